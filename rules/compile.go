@@ -1,0 +1,62 @@
+package rules
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"postern/internal/address"
+)
+
+// compile builds the indexes that make a decision's cost independent of the policy's size.
+func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
+	slices.SortFunc(drafts, func(a, b *draft) int { return strings.Compare(a.name, b.name) })
+	p.scope, p.names = newPrefixSet(scope), nameIndex{}
+	namesReachScope := p.scope == nil || slices.ContainsFunc(scope, hasPublic) ||
+		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict == Allow && p.scope.overlaps(d.cidrs) })
+
+	listed := map[netip.Prefix][]*rule{}
+	var tcpPorts, udpPorts []portRange
+	for i, d := range drafts {
+		r := d.compile()
+		r.rank = int32(i)
+		r.beyondScope = !namesReachScope
+		if p.scope != nil && d.resolvesTo != nil {
+			r.beyondScope = !p.scope.overlaps(d.resolvesTo)
+		}
+		p.rules = append(p.rules, r)
+		for _, name := range d.domains {
+			p.names.add(name, r)
+		}
+		for _, prefix := range d.cidrs {
+			listed[prefix] = appendOnce(listed[prefix], r)
+		}
+
+		p.refusesByName = p.refusesByName || d.verdict != Allow && d.domains != nil
+		p.directDNS = p.directDNS || d.directDNS
+		if d.verdict == Allow && d.cidrs != nil && r.tcp {
+			tcpPorts = append(tcpPorts, r.ports...)
+		}
+		if d.verdict == Allow && d.cidrs != nil && r.udp {
+			udpPorts = append(udpPorts, r.ports...)
+		}
+	}
+	p.addresses = newAddressIndex(listed)
+	p.addressPorts = map[Protocol]portSet{TCP: newPortSet(tcpPorts), UDP: newPortSet(udpPorts)}
+}
+
+// hasPublic reports whether a CIDR holds a public address. Every range that is
+// not public is itself a CIDR with public neighbours, so a few probes tell.
+func hasPublic(prefix netip.Prefix) bool {
+	bytes := prefix.Addr().AsSlice()
+	for bit := prefix.Bits(); ; bit++ {
+		if a, _ := netip.AddrFromSlice(bytes); address.Classify(a, false).Public {
+			return true
+		}
+		if bit == prefix.Addr().BitLen() {
+			return false
+		}
+		bytes = prefix.Addr().AsSlice()
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+}

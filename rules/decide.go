@@ -1,0 +1,109 @@
+package rules
+
+import "postern/internal/address"
+
+// Decide judges a flow. It allocates nothing.
+func (p *Policy) Decide(f Flow) Decision {
+	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
+	m := match{Flow: f}
+	p.match(&m)
+	outOfScope := f.Address.IsValid() && p.scope.limits(f.Address)
+
+	if f.Port == dnsPort && (f.Protocol == TCP || f.Protocol == UDP) {
+		if m.direct == nil || outOfScope {
+			return Decision{Reason: ReasonDNSPort}
+		}
+		m.allow = m.direct
+	}
+	if d, forbidden := p.forbidden(&m); forbidden {
+		return d
+	}
+	if m.allow != nil && !outOfScope {
+		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
+	}
+	if reason := p.harmless(f); reason != "" {
+		return Decision{Reason: reason}
+	}
+
+	d := m.refusal()
+	if outOfScope {
+		d = Decision{Reason: ReasonOutOfScope}
+	}
+	d = p.trip(d, onUnexpectedEgress, f.Source)
+	if !f.Address.IsValid() && (d.Verdict != Kill || d.DryRun) {
+		// An unresolved name needs a lookup, which has a switch of its own.
+		if lookup := p.DecideLookup(f); lookup.Verdict == Kill {
+			return lookup
+		}
+	}
+	return d
+}
+
+// DecideLookup judges a lookup of f.Name or, if f.Address is set, that address
+// as an answer to it. Port and protocol play no part. It allocates nothing.
+func (p *Policy) DecideLookup(f Flow) Decision {
+	f.Source = address.Canonical(f.Source)
+	if !f.Name.IsValid() {
+		return p.trip(Decision{Reason: ReasonNoRule}, onOutboundDNS, f.Source)
+	}
+	d := p.decideName(Flow{Source: f.Source, Name: f.Name})
+	if d.Verdict != Allow || d.Reason == ReasonLocal || !f.Address.IsValid() {
+		return d
+	}
+	// The scope is left to the flow, so that an attempt to leave it shows as one.
+	f.Address = address.Canonical(f.Address)
+	m := match{Flow: f, lookup: true}
+	p.match(&m)
+	if refusal, forbidden := p.forbidden(&m); forbidden {
+		return refusal
+	}
+	if m.allow == nil && d.Reason != ReasonZone {
+		return m.refusal()
+	}
+	return d
+}
+
+func (p *Policy) decideName(f Flow) Decision {
+	zone := p.Zone(f.Name)
+	reverse := f.Name.within("in-addr.arpa") || f.Name.within("ip6.arpa")
+	if zone == nil && (reverse || f.Name.within("localhost")) {
+		return Decision{Verdict: Allow, Reason: ReasonLocal}
+	}
+	m := match{Flow: f, lookup: true}
+	p.match(&m)
+	switch d, forbidden := p.forbidden(&m); {
+	case forbidden && reverse:
+		return Decision{Rule: d.Rule, Reason: d.Reason}
+	case forbidden:
+		return d
+	case m.allow != nil && zone == nil:
+		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
+	case zone != nil:
+		return Decision{Verdict: Allow, Rule: zone.Name.text, Reason: ReasonZone}
+	}
+	return p.trip(m.refusal(), onOutboundDNS, f.Source)
+}
+
+func (p *Policy) forbidden(m *match) (Decision, bool) {
+	switch {
+	case m.kill != nil:
+		return Decision{Verdict: Kill, Rule: m.kill.name, Reason: ReasonKillRule, DryRun: p.rehearses(m.Source)}, true
+	case m.deny != nil:
+		return Decision{Rule: m.deny.name, Reason: ReasonDenyRule}, true
+	}
+	return Decision{}, false
+}
+
+// harmless names the unmatched traffic that ordinary programs send unasked,
+// which must not end a session.
+func (p *Policy) harmless(f Flow) Reason {
+	if f.Protocol != TCP && (address.IsGroup(f.Address) || f.Address.IsLinkLocalUnicast()) {
+		return ReasonLinkLocal
+	}
+	if f.Protocol == UDP && f.Port == httpsPort {
+		if f.Protocol = TCP; p.Decide(f).Verdict == Allow {
+			return ReasonQUIC
+		}
+	}
+	return ""
+}

@@ -1,0 +1,49 @@
+package rules
+
+import (
+	"strings"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"postern/rules/internal/syntax"
+)
+
+func (d *decoder) filesystem(block *hclsyntax.Block) {
+	s := &d.policy.sandbox
+	paths := func(into *[]string) func(syntax.Value) {
+		return func(v syntax.Value) { *into = syntax.Each(d.Reader, v, parsePath) }
+	}
+	d.body(block.Body, schema{attributes: attributes{
+		"home":    func(v syntax.Value) { s.Home, _ = syntax.One(d.Reader, v, parsePath) },
+		"read":    paths(&s.Read),
+		"write":   paths(&s.Write),
+		"hide":    paths(&s.Hide),
+		"sockets": paths(&s.Sockets),
+	}})
+}
+
+func parsePath(text string) (string, error) {
+	switch {
+	case text == "" || strings.ContainsRune(text, 0):
+		return "", syntax.Wrong(text, "is not a path", `write one such as "~/.cache/agent" or "data"`)
+	case strings.HasPrefix(text, "~") && text != "~" && !strings.HasPrefix(text, "~/"):
+		return "", syntax.Wrong(text, "names another user's home", "write the full path")
+	case strings.HasPrefix(text, "$"):
+		return "", syntax.Wrong(text, "begins with a variable, which a policy does not expand", `write "~/..." or the full path`)
+	}
+	return text, nil
+}
+
+func (d *decoder) environment(block *hclsyntax.Block) {
+	d.body(block.Body, schema{attributes: attributes{
+		"pass": func(v syntax.Value) { d.policy.sandbox.Pass = syntax.Each(d.Reader, v, parseVariable) },
+	}})
+}
+
+func parseVariable(text string) (string, error) {
+	odd := func(r rune) bool { return outsideLabel(r) && r != '*' && r != '.' }
+	if text == "" || strings.ContainsFunc(strings.ToLower(text), odd) {
+		return "", syntax.Wrong(text, "is not the name of a variable", `write a name such as "CI" or "MY_APP_*"; --env NAME=VALUE sets a value`)
+	}
+	return text, nil
+}

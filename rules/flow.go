@@ -1,0 +1,48 @@
+package rules
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// Protocol is an IP protocol number. ICMP stands for ICMPv6 too.
+type Protocol uint8
+
+// The protocols that a rule can name.
+const (
+	ICMP Protocol = 1
+	TCP  Protocol = 6
+	UDP  Protocol = 17
+)
+
+// String gives the protocol's name in a policy, or else its number.
+func (p Protocol) String() string {
+	switch p {
+	case ICMP:
+		return "icmp"
+	case TCP:
+		return "tcp"
+	case UDP:
+		return "udp"
+	default:
+		return strconv.Itoa(int(p))
+	}
+}
+
+// Flow is the question that a policy answers.
+type Flow struct {
+	// Source is the gateway's client. It is invalid for a wrapped command.
+	Source netip.Addr
+	// Name is the name by which the client knows Address, if any.
+	Name Name
+	// Address is invalid while Name is unresolved. The flow is then judged as if
+	// the name led to an address that its rule accepts and no other rule lists.
+	Address  netip.Addr
+	Port     uint16
+	Protocol Protocol
+	// Unpinned says that the client stated Name but was never told that it leads
+	// to Address. Such a name can get the flow refused, but never admitted.
+	Unpinned bool
+	// Own says that Address belongs to the machine that postern runs on.
+	Own bool
+}

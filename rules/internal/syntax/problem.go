@@ -1,0 +1,108 @@
+package syntax
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/agext/levenshtein"
+	"github.com/hashicorp/hcl/v2"
+
+	"postern/internal/plain"
+)
+
+const (
+	maxProblems  = 20
+	maxMessage   = 400
+	snippetWidth = 60
+)
+
+// Mistake is a fault in one value, and what to do about it.
+type Mistake struct{ Cause, Fix string }
+
+func (m Mistake) Error() string { return m.Cause + ": " + m.Fix }
+
+// Wrong describes what is wrong with the given text.
+func Wrong(text, cause, fix string) error {
+	return Mistake{fmt.Sprintf("%q %s", plain.Clip(text, 100), cause), fix}
+}
+
+type problem struct {
+	Mistake
+	at hcl.Range
+}
+
+// Report notes a mistake.
+func (r *Reader) Report(at hcl.Range, cause, fix string) {
+	p := problem{Mistake{cause, fix}, at}
+	switch {
+	case slices.Contains(r.problems, p):
+	case len(r.problems) == maxProblems:
+		r.unlisted++
+	default:
+		r.problems = append(r.problems, p)
+	}
+}
+
+// ReportError notes the Mistake in err.
+func (r *Reader) ReportError(at hcl.Range, err error) {
+	mistake := Mistake{Cause: err.Error()}
+	errors.As(err, &mistake)
+	r.Report(at, mistake.Cause, mistake.Fix)
+}
+
+// Err renders everything that was reported, or is nil.
+func (r *Reader) Err() error {
+	if len(r.problems) == 0 {
+		return nil
+	}
+	var parts []string
+	for _, p := range r.problems {
+		parts = append(parts, fmt.Sprintf("%s: %s\n%s  fix: %s", Position(p.at),
+			plain.Text(plain.Clip(p.Cause, maxMessage)), snippet(r.sources[p.at.Filename], p.at),
+			plain.Text(plain.Clip(p.Fix, maxMessage))))
+	}
+	if r.unlisted > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", r.unlisted))
+	}
+	return errors.New(strings.Join(parts, "\n\n"))
+}
+
+// Position writes where a range starts, as editors expect it.
+func Position(at hcl.Range) string {
+	return fmt.Sprintf("%s:%d:%d", plain.Text(at.Filename), at.Start.Line, at.Start.Column)
+}
+
+// snippet shows the line on which a range starts, and underlines the range.
+func snippet(source []byte, at hcl.Range) string {
+	start := min(at.Start.Byte, len(source))
+	before := source[bytes.LastIndexByte(source[:start], '\n')+1 : start]
+	rest, _, _ := bytes.Cut(source[start:], []byte("\n"))
+	rest = bytes.TrimSuffix(rest, []byte("\r"))
+	length := max(0, min(at.End.Byte-start, len(rest)))
+
+	show := func(b []byte) string {
+		return plain.Text(strings.ReplaceAll(plain.Clip(string(b), snippetWidth), "\t", "  "))
+	}
+	lead := show(before[max(0, len(before)-snippetWidth):])
+	marked := show(rest[:length])
+	number := fmt.Sprintf("  %d", at.Start.Line)
+	return fmt.Sprintf("%s | %s%s%s\n%s | %s%s\n", number, lead, marked, show(rest[length:]),
+		strings.Repeat(" ", len(number)), strings.Repeat(" ", utf8.RuneCountInString(lead)),
+		strings.Repeat("^", max(1, utf8.RuneCountInString(marked))))
+}
+
+// Suggest offers the known word that the given one probably meant, or else the fallback.
+func Suggest(word string, known []string, fallback string) string {
+	word = strings.ToLower(plain.Clip(word, 100))
+	best, distance := fallback, 3
+	for _, candidate := range known {
+		if d := levenshtein.Distance(word, candidate, nil); d < distance {
+			best, distance = fmt.Sprintf("did you mean %q?", candidate), d
+		}
+	}
+	return best
+}

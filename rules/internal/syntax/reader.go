@@ -1,0 +1,112 @@
+// Package syntax reads the subset of HCL that policies are written in, and
+// collects mistakes with their positions. It must never run an expression:
+// HCL's own evaluator would do arithmetic, loop and coerce in silence.
+package syntax
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+)
+
+const (
+	maxDepth  = 32
+	maxDigits = 15
+)
+
+// Reader holds the files of one policy. The zero value is ready.
+type Reader struct {
+	sources  map[string][]byte
+	problems []problem
+	unlisted int
+
+	locals map[string]*local
+	depth  int
+	values int
+}
+
+// Parse reads one file. It returns nil if the file has mistakes of syntax.
+func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
+	if r.sources == nil {
+		r.sources = map[string][]byte{}
+	}
+	r.sources[name] = source
+	tokens, diagnostics := hclsyntax.LexConfig(source, name, hcl.InitialPos)
+	if !r.accept(diagnostics) || !r.screen(tokens) {
+		return nil
+	}
+	file, diagnostics := hclsyntax.ParseConfig(source, name, hcl.InitialPos)
+	if !r.accept(diagnostics) {
+		return nil
+	}
+	body, _ := file.Body.(*hclsyntax.Body)
+	return body
+}
+
+// accept keeps only HCL's first complaint, since the rest tend to follow from it.
+func (r *Reader) accept(diagnostics hcl.Diagnostics) bool {
+	if !diagnostics.HasErrors() {
+		return true
+	}
+	first := diagnostics[0]
+	var at hcl.Range
+	if first.Subject != nil {
+		at = *first.Subject
+	}
+	r.Report(at, first.Summary, first.Detail)
+	return false
+}
+
+// screen refuses whatever would make HCL's parser recurse or compute without bound.
+func (r *Reader) screen(tokens hclsyntax.Tokens) bool {
+	var open []hclsyntax.TokenType
+	for _, token := range tokens {
+		switch token.Type {
+		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen:
+			if open = append(open, token.Type); len(open) > maxDepth {
+				r.Report(token.Range, fmt.Sprintf("brackets nest more than %d deep", maxDepth), "flatten this value")
+				return false
+			}
+		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen:
+			if last := len(open) - 1; last >= 0 && closes(open[last], token.Type) {
+				open = open[:last]
+			}
+		case hclsyntax.TokenNumberLit:
+			if len(token.Bytes) > maxDigits || strings.Trim(string(token.Bytes), "0123456789") != "" {
+				r.Report(token.Range, "this is not a whole number of a usable size",
+					`write a port as 443, and put an address in quotes: "10.0.0.1"`)
+				return false
+			}
+		case hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			r.Report(token.Range, "a policy has no templates", "write the value out, or name it in locals and use local.NAME")
+			return false
+		case hclsyntax.TokenPlus, hclsyntax.TokenMinus, hclsyntax.TokenStar, hclsyntax.TokenSlash,
+			hclsyntax.TokenPercent, hclsyntax.TokenBang, hclsyntax.TokenQuestion, hclsyntax.TokenAnd,
+			hclsyntax.TokenOr, hclsyntax.TokenEqualOp, hclsyntax.TokenNotEqual, hclsyntax.TokenLessThan,
+			hclsyntax.TokenLessThanEq, hclsyntax.TokenGreaterThan, hclsyntax.TokenGreaterThanEq:
+			r.Report(token.Range, fmt.Sprintf("a policy has no operators such as %q", token.Bytes),
+				`put ranges, CIDRs and patterns in quotes: "8000-8100", "10.0.0.0/8", "*.example.com"`)
+			return false
+		}
+	}
+	return true
+}
+
+func closes(opener, closer hclsyntax.TokenType) bool {
+	return opener == hclsyntax.TokenOBrace && closer == hclsyntax.TokenCBrace ||
+		opener == hclsyntax.TokenOBrack && closer == hclsyntax.TokenCBrack ||
+		opener == hclsyntax.TokenOParen && closer == hclsyntax.TokenCParen
+}
+
+// Attributes lists a body's attributes in the order in which they were written.
+func Attributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
+	list := make([]*hclsyntax.Attribute, 0, len(body.Attributes))
+	for _, attribute := range body.Attributes {
+		list = append(list, attribute)
+	}
+	slices.SortFunc(list, func(a, b *hclsyntax.Attribute) int { return a.SrcRange.Start.Byte - b.SrcRange.Start.Byte })
+	return list
+}

@@ -1,0 +1,131 @@
+package rules
+
+import (
+	"net/netip"
+
+	"postern/internal/address"
+)
+
+// match collects the rules that bear on one flow or lookup.
+type match struct {
+	Flow
+	// lookup asks about every port and protocol at once: one allow is enough,
+	// and only a total deny or kill counts.
+	lookup bool
+	class  address.Class
+
+	allow, deny, kill *rule
+	direct            *rule // an allow with direct_dns
+	near              *rule // an allow that failed only on where the flow leads
+	nearReason        Reason
+}
+
+func (p *Policy) match(m *match) {
+	if m.Address.IsValid() {
+		m.class = address.Classify(m.Address, m.Own)
+		m.byAddress(p.addresses.find(m.Address), m.Address)
+		inner, _ := address.Embedded(m.Address)
+		m.byAddress(p.addresses.find(inner), inner)
+	}
+	if name := m.Name.text; name != "" {
+		m.byName(p.names[name].exact)
+		for name != "" {
+			name = parent(name)
+			m.byName(p.names[name].below)
+		}
+	}
+}
+
+func (m *match) applies(r *rule) bool {
+	switch {
+	case r.sources.limits(m.Source):
+		return false
+	case m.lookup:
+		return r.verdict == Allow || r.total
+	default:
+		return r.covers(m.Protocol, m.Port)
+	}
+}
+
+func (m *match) byAddress(entry *addressEntry, a netip.Addr) {
+	for ; entry != nil; entry = entry.wider {
+		for _, r := range entry.rules {
+			switch {
+			case !m.applies(r) || r.exceptCIDRs.contains(a):
+			case r.verdict != Allow:
+				m.take(r)
+			case a != m.Address: // an embedded address refuses, but never admits
+			case entry.bits < m.class.MinBits:
+				m.miss(r, ReasonGuardedAddress)
+			default:
+				m.take(r)
+			}
+		}
+	}
+}
+
+func (m *match) byName(listed []*rule) {
+	for _, r := range listed {
+		if !m.applies(r) || r.exceptDomains.contains(m.Name) {
+			continue
+		}
+		if reason := m.obstacle(r); reason != "" {
+			m.miss(r, reason)
+		} else {
+			m.take(r)
+		}
+	}
+}
+
+// obstacle says why a rule that lists the flow's name does not admit its address.
+func (m *match) obstacle(r *rule) Reason {
+	switch {
+	case r.verdict != Allow:
+		return ""
+	case !m.Address.IsValid() && r.beyondScope:
+		return ReasonOutOfScope
+	case !m.Address.IsValid():
+		return ""
+	case m.Unpinned:
+		return ReasonNameMismatch
+	case r.resolvesTo == nil && !m.class.Public:
+		return ReasonPrivateAddress
+	case r.resolvesTo == nil:
+		return ""
+	}
+	switch bits := r.resolvesTo.narrowest(m.Address); {
+	case bits < 0:
+		return ReasonOutsideResolvesTo
+	case bits < m.class.MinBits:
+		return ReasonGuardedAddress
+	}
+	return ""
+}
+
+func (m *match) take(r *rule) {
+	switch r.verdict {
+	case Kill:
+		m.kill = first(m.kill, r)
+	case Deny:
+		m.deny = first(m.deny, r)
+	case Allow:
+		m.allow = first(m.allow, r)
+		if r.directDNS {
+			m.direct = first(m.direct, r)
+		}
+	}
+}
+
+func (m *match) miss(r *rule, reason Reason) {
+	if first(m.near, r) != m.near {
+		m.near, m.nearReason = r, reason
+	}
+}
+
+// refusal is the decision for something that no rule admits or forbids.
+func (m *match) refusal() Decision {
+	if m.near != nil {
+		return Decision{Rule: m.near.name, Reason: m.nearReason}
+	}
+	return Decision{Reason: ReasonNoRule}
+}

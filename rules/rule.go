@@ -1,0 +1,89 @@
+package rules
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// draft is a rule as it was written, in a file or as a flag. What was left out is nil.
+type draft struct {
+	name, position string
+	verdict        Verdict
+	domains        []pattern
+	cidrs          []netip.Prefix
+	exceptDomains  []pattern
+	exceptCIDRs    []netip.Prefix
+	resolvesTo     []netip.Prefix
+	sources        []netip.Prefix
+	ports          []portRange
+	protocols      []Protocol
+	directDNS      bool
+}
+
+// rule is a compiled rule, less its domains or cidrs, which are in the policy's indexes.
+type rule struct {
+	rank           int32 // its place among the rules by name
+	verdict        Verdict
+	tcp, udp, icmp bool
+	// total marks a deny or kill with no limit of port or protocol.
+	total     bool
+	directDNS bool
+	// beyondScope marks an allow whose names can lead nowhere inside the scope.
+	beyondScope bool
+	ports       portSet
+
+	sources, resolvesTo, exceptCIDRs *prefixSet
+	exceptDomains                    nameSet
+	name, position                   string
+}
+
+func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
+
+// compile fills in the defaults for what was left out.
+func (d *draft) compile() *rule {
+	r := &rule{
+		name: d.name, position: d.position, verdict: d.verdict, directDNS: d.directDNS,
+		ports:   newPortSet(d.ports),
+		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
+		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),
+		total: d.verdict != Allow && d.ports == nil && d.protocols == nil,
+	}
+	switch {
+	case d.protocols != nil:
+		r.tcp, r.udp, r.icmp = slices.Contains(d.protocols, TCP), slices.Contains(d.protocols, UDP), slices.Contains(d.protocols, ICMP)
+	case d.verdict == Allow && (d.domains != nil || d.ports != nil):
+		r.tcp = true
+	default:
+		r.tcp, r.udp, r.icmp = true, true, d.ports == nil
+	}
+	switch {
+	case d.ports != nil:
+	case d.verdict == Allow && d.domains != nil:
+		r.ports = portSet{{httpPort, httpPort}, {httpsPort, httpsPort}}
+	default:
+		r.ports = allPorts()
+	}
+	return r
+}
+
+func (r *rule) covers(protocol Protocol, port uint16) bool {
+	switch protocol {
+	case TCP:
+		return r.tcp && r.ports.contains(port)
+	case UDP:
+		return r.udp && r.ports.contains(port)
+	case ICMP:
+		return r.icmp
+	default:
+		return r.total
+	}
+}
+
+// first picks the rule whose name sorts first. Either may be nil.
+func first(a, b *rule) *rule {
+	if a == nil || b != nil && b.rank < a.rank {
+		return b
+	}
+	return a
+}

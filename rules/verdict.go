@@ -1,0 +1,55 @@
+package rules
+
+// Verdict is what happens to a flow or a lookup. The zero Verdict refuses.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Deny Verdict = iota
+	Allow
+	Kill
+)
+
+// String gives the word that policies and the audit log use.
+func (v Verdict) String() string {
+	switch v {
+	case Allow:
+		return "allow"
+	case Kill:
+		return "kill"
+	default:
+		return "deny"
+	}
+}
+
+// Reason is a stable code for why a verdict was reached.
+type Reason string
+
+// The reasons that follow from a policy alone. The data path adds others.
+const (
+	ReasonAllowRule         Reason = "allow_rule"
+	ReasonDenyRule          Reason = "deny_rule"
+	ReasonKillRule          Reason = "kill_rule"
+	ReasonZone              Reason = "zone"
+	ReasonLocal             Reason = "local"
+	ReasonNoRule            Reason = "no_rule"
+	ReasonOutOfScope        Reason = "out_of_scope"
+	ReasonPrivateAddress    Reason = "private_address"
+	ReasonGuardedAddress    Reason = "guarded_address"
+	ReasonOutsideResolvesTo Reason = "outside_resolves_to"
+	ReasonNameMismatch      Reason = "name_mismatch"
+	ReasonDNSPort           Reason = "dns_port"
+	ReasonQUIC              Reason = "quic"
+	ReasonLinkLocal         Reason = "link_local"
+)
+
+// Decision is a verdict with its grounds.
+type Decision struct {
+	Verdict Verdict
+	// Rule names the rule, zone or kill switch setting behind the verdict. For a
+	// near miss, it is the allow rule that failed to admit the address.
+	Rule   string
+	Reason Reason
+	// DryRun says that a Kill is to be refused and recorded, but ends nothing.
+	DryRun bool
+}
