@@ -1,0 +1,98 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/explain"
+	"postern/internal/plain"
+	"postern/rules"
+)
+
+func policyFlags(command *cobra.Command, in *rules.Input) {
+	flags := command.Flags()
+	flags.StringArrayVar(&in.Paths, "policy", nil, "read the policy from this file, or folder of *.hcl files: a `path`")
+	flags.StringArrayVar(&in.Allow, "allow", nil, "also allow this `target`: example.com, '*.example.com:8443', 10.0.0.0/24, udp://10.0.0.5:123")
+	flags.StringArrayVar(&in.Scope, "scope", nil, "let no allow rule match outside this `CIDR`")
+}
+
+func policyCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "policy",
+		Short: "Check a policy, or ask it about a target",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return errors.New("name a subcommand: check or explain") },
+	}
+	command.AddCommand(checkCommand(), explainCommand())
+	return command
+}
+
+func checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "check PATH...",
+		Short: "Report the mistakes in a policy; the paths together are one policy",
+		Args:  cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, paths []string) error {
+			policy, err := rules.Load(rules.Input{Paths: paths})
+			if errors.As(err, new(*fs.PathError)) {
+				return exit{statusCannotRun, err}
+			}
+			if err != nil {
+				fmt.Println(err)
+				return exit{status: statusNo}
+			}
+			fmt.Printf("ok: %s in %s\n", plain.Count(policy.Len(), "rule"), plain.Count(len(policy.Files()), "file"))
+			return nil
+		},
+	}
+}
+
+func explainCommand() *cobra.Command {
+	var in rules.Input
+	var question explain.Question
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "explain [flags] TARGET",
+		Short: "Say what a policy does with a target, and why",
+		Long: `Say what a policy does with a target, and why. No packet is sent.
+
+A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
+"POST https://host/path". The exit status is 0 if it is allowed, and 1 if not.`,
+		Example: "  postern policy explain --policy lab.hcl pay.example.com:443",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if in.Paths == nil && in.Allow == nil {
+				return errors.New("no policy to ask: name one with --policy")
+			}
+			policy, err := rules.Load(in)
+			if err != nil {
+				return exit{statusCannotRun, err}
+			}
+			question.Target = strings.Join(args, " ")
+			answer, err := explain.Ask(policy, question)
+			if err == nil && asJSON {
+				err = json.NewEncoder(os.Stdout).Encode(answer)
+			} else if err == nil {
+				fmt.Print(answer)
+			}
+			switch {
+			case err != nil:
+				return exit{statusCannotRun, err}
+			case answer.Verdict != rules.Allow.String():
+				return exit{status: statusNo}
+			}
+			return nil
+		},
+	}
+	policyFlags(command, &in)
+	command.Flags().StringVar(&question.Source, "source", "", "ask for the gateway client with this `address`")
+	command.Flags().StringVar(&question.ResolvesTo, "resolves-to", "", "suppose that the target's name leads to this `address`")
+	command.Flags().BoolVar(&asJSON, "json", false, "print the answer as JSON")
+	return command
+}

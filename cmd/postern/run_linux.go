@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/appliance"
+	"postern/internal/plain"
+	"postern/internal/sandbox"
+	"postern/internal/wording"
+	"postern/rules"
+)
+
+func runCommand() *cobra.Command {
+	var in rules.Input
+	r := appliance.Run{Notify: func(notice string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(notice)) }}
+	command := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a command, and let only what the policy allows leave",
+		Long: `Run a command, and let only what the policy allows leave. With no policy, nothing does.
+
+The exit status is the command's own, or 122 if the kill switch ended it, 125 if
+postern failed, 126 if the command cannot be run and 127 if it was not found.`,
+		Example: `  postern run --allow example.com -- curl https://example.com
+  postern run --policy lab.hcl --scope 10.10.11.0/24 -- nmap 10.10.11.5`,
+		RunE: func(_ *cobra.Command, args []string) (err error) {
+			if len(args) == 0 {
+				return errors.New("no command to run: write it after --")
+			}
+			if r.Policy, err = rules.Load(in); err != nil {
+				return exit{statusRunFailed, err}
+			}
+			r.Command, r.PolicyPaths = args, in.Paths
+			return run(r)
+		},
+	}
+	flags := command.Flags()
+	flags.SetInterspersed(false)
+	policyFlags(command, &in)
+	flags.Var((*portList)(&r.HostPorts), "host-port", "make this port of the host's loopback appear on the command's")
+	flags.Var((*portList)(&r.Publish), "publish", "make this port of the command's loopback appear on the host's")
+	flags.StringArrayVar(&r.Read, "read", nil, "let the command read this `path`")
+	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
+	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
+	flags.StringVar(&r.Audit, "audit", "", "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)")
+	return command
+}
+
+func run(r appliance.Run) error {
+	// A closed standard error must not replace the command's exit status.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	outcome, err := r.Do()
+	if outcome.Session != nil {
+		fmt.Fprint(os.Stderr, wording.Summary(outcome.Session, outcome.Audit))
+	}
+	if outcome.Signal != 0 {
+		sandbox.Raise(outcome.Signal)
+	}
+	return exit{outcome.Status, err}
+}
+
+// portList is a flag that may be repeated.
+type portList []uint16
+
+func (l *portList) Type() string   { return "port" }
+func (l *portList) String() string { return strings.Trim(fmt.Sprint([]uint16(*l)), "[]") }
+
+func (l *portList) Set(text string) error {
+	port, err := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
+	if err != nil || port == 0 {
+		return errors.New("write one port from 1 to 65535, and repeat the flag for more")
+	}
+	*l = append(*l, uint16(port))
+	return nil
+}

@@ -1,0 +1,137 @@
+package dnsguard
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"postern/internal/session"
+	"postern/rules"
+)
+
+const (
+	maxAliases = 12
+	// maxAddresses keeps one answer within what a session can pin for a name.
+	maxAddresses = 64
+)
+
+// answer is lookup for a client that asked for one record type.
+func (g *Guard) answer(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) answer {
+	a := g.lookup(ctx, s, allowed, qtype)
+	other := map[uint16]uint16{dns.TypeA: dns.TypeAAAA, dns.TypeAAAA: dns.TypeA}[qtype]
+	if a.refusal.Reason == "" || other == 0 || s.Killed() != nil {
+		return a
+	}
+	// musl takes NXDOMAIN for either family as final, so a name that is fine in
+	// the other one only lacks records in this one.
+	sibling, _ := g.follow(ctx, s, allowed, other)
+	if slices.ContainsFunc(addressesIn(sibling.records), func(found netip.Addr) bool {
+		return s.JudgeLookup(allowed.Name, found).Verdict == rules.Allow
+	}) {
+		a.rcode = dns.RcodeSuccess
+	}
+	return a
+}
+
+// lookup resolves an allowed name, withholds what the policy refuses and pins the rest.
+func (g *Guard) lookup(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) answer {
+	refuse := func(e session.Event) rules.Decision {
+		e.Type = dns.Type(qtype).String()
+		return s.Record(e)
+	}
+	a, forbidden := g.follow(ctx, s, allowed, qtype)
+	if forbidden != nil {
+		return answer{rcode: dns.RcodeNameError, refusal: refuse(*forbidden)}
+	}
+	var refusal rules.Decision
+	pinned := 0
+	a.records = slices.DeleteFunc(a.records, func(record dns.RR) bool {
+		stripService(record)
+		found := addressOf(record)
+		if !found.IsValid() {
+			return false
+		}
+		if e := s.JudgeLookup(allowed.Name, found); e.Verdict != rules.Allow {
+			if d := refuse(e); refusal.Verdict != rules.Kill {
+				refusal = d
+			}
+			return true
+		}
+		if pinned++; pinned <= maxAddresses {
+			s.Pin(allowed.Name, found, time.Duration(record.Header().Ttl)*time.Second)
+		}
+		return pinned > maxAddresses
+	})
+	if refusal.Reason != "" && pinned == 0 || s.Killed() != nil && refusal.Verdict == rules.Kill {
+		return answer{rcode: dns.RcodeNameError, refusal: refusal}
+	}
+	return a
+}
+
+// follow walks from a name through its aliases, and keeps only the records on
+// that path. An alias needs no allow rule, but a deny or kill rule stops it.
+func (g *Guard) follow(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) (a answer, forbidden *session.Event) {
+	policy, name := s.Policy(), allowed.Name
+	var from answer
+	stale := true
+	for range maxAliases {
+		if stale {
+			if from = g.ask(ctx, policy, name, qtype); from.err != nil {
+				return from, nil
+			}
+		}
+		if found := owned(from.records, name, qtype); found != nil {
+			a.records = append(a.records, found...)
+			return a, nil
+		}
+		aliases := owned(from.records, name, dns.TypeCNAME)
+		if aliases == nil {
+			if stale || len(from.authority) > 0 || from.rcode != dns.RcodeSuccess {
+				a.rcode, a.authority = from.rcode, from.authority
+				return a, nil
+			}
+			stale = true // an authoritative server stops at the edge of its zone
+			continue
+		}
+		alias, _ := aliases[0].(*dns.CNAME)
+		target, ok := wireName(alias.Target)
+		if !ok {
+			break
+		}
+		if e := s.JudgeLookup(target, netip.Addr{}); e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule {
+			return answer{}, &e
+		}
+		// One zone's servers have no say about another's names.
+		stale = policy.Zone(target) != policy.Zone(name)
+		a.records, name = append(a.records, alias), target
+	}
+	return answer{rcode: dns.RcodeServerFailure, err: errors.New("the aliases of " + allowed.Name.String() + " lead nowhere")}, nil
+}
+
+func owned(records []dns.RR, name rules.Name, rrtype uint16) []dns.RR {
+	var found []dns.RR
+	for _, record := range records {
+		h := record.Header()
+		if h.Rrtype == rrtype && h.Class == dns.ClassINET && strings.EqualFold(h.Name, name.String()+".") {
+			found = append(found, record)
+		}
+	}
+	return found
+}
+
+// ask gets the records for one name from the only source that may give them.
+func (g *Guard) ask(ctx context.Context, policy *rules.Policy, name rules.Name, qtype uint16) answer {
+	if a, ok := local(policy, name, qtype); ok {
+		return a
+	}
+	servers := policy.Upstreams()
+	if zone := policy.Zone(name); zone != nil {
+		servers = zone.Upstreams
+	}
+	return g.upstreams.ask(ctx, servers, question{name, qtype})
+}

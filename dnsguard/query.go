@@ -1,0 +1,93 @@
+package dnsguard
+
+import (
+	"net/netip"
+	"strings"
+	"sync"
+
+	"github.com/miekg/dns"
+
+	"postern/internal/audit"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// handle judges one query before it returns, and sends the reply when there is one.
+func (g *Guard) handle(s *session.Session, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) {
+	query := new(dns.Msg)
+	err := query.Unpack(wire)
+	reply := func(a answer) {
+		if packed, err := a.message(query, stream).Pack(); err == nil {
+			send(packed)
+		}
+	}
+	if err != nil || query.Response || len(query.Question) != 1 {
+		d := s.Record(session.Event{Kind: audit.DNS}.Refused(session.ReasonMalformed))
+		if query.Question = nil; !query.Response && len(wire) >= headerSize {
+			reply(answer{rcode: dns.RcodeFormatError, refusal: d})
+		}
+		return
+	}
+
+	question := query.Question[0]
+	e, rcode := judge(s, question.Name), dns.RcodeNameError
+	e.Type = dns.Type(question.Qtype).String()
+	switch {
+	case e.Verdict != rules.Allow:
+	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype):
+		// The name exists, and NXDOMAIN would have the client's cache forget that.
+		e, rcode = e.Refused(session.ReasonUnsupported), dns.RcodeNotImplemented
+	case !g.queries.take(s):
+		e, rcode = e.Refused(session.ReasonLimit), dns.RcodeServerFailure
+	default:
+		d := s.Record(e)
+		pending.Go(func() {
+			defer g.queries.give(s)
+			if d.Verdict == rules.Allow {
+				reply(g.answer(g.ctx, s, e, question.Qtype))
+			} else {
+				reply(answer{rcode: rcode, refusal: d})
+			}
+		})
+		return
+	}
+	reply(answer{rcode: rcode, refusal: s.Record(e)})
+}
+
+// wireName reads a name as the DNS library writes it, where a backslash escapes odd bytes.
+func wireName(text string) (rules.Name, bool) {
+	name, err := rules.ParseName(text)
+	return name, err == nil
+}
+
+// judge never allows a malformed name, but lets the domain that it is under get
+// the session killed: odd bytes must not be a way to probe in safety.
+func judge(s *session.Session, text string) session.Event {
+	if name, ok := wireName(text); ok {
+		return s.JudgeLookup(name, netip.Addr{})
+	}
+	var standIn rules.Name
+	for _, start := range dns.Split(text) {
+		if name, ok := wireName("_." + text[start:]); ok {
+			standIn = name
+			break
+		}
+	}
+	e := s.JudgeLookup(standIn, netip.Addr{}).Refused(session.ReasonMalformed)
+	e.Name, e.BadName = rules.Name{}, strings.ToLower(text)
+	if text != "." {
+		e.BadName = strings.TrimSuffix(e.BadName, ".")
+	}
+	return e
+}
+
+// forwarded lists the record types that programs ask for. Each further type would
+// be that many more ways to spell a message in lookups of one allowed name.
+func forwarded(qtype uint16) bool {
+	switch qtype {
+	case dns.TypeA, dns.TypeAAAA, dns.TypeCNAME, dns.TypeMX, dns.TypeTXT, dns.TypeSRV, dns.TypeNS, dns.TypeSOA, dns.TypePTR,
+		dns.TypeHTTPS, dns.TypeSVCB, dns.TypeCAA, dns.TypeNAPTR, dns.TypeSSHFP, dns.TypeTLSA, dns.TypeURI:
+		return true
+	}
+	return false
+}

@@ -1,0 +1,130 @@
+package dnsguard
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+const (
+	// Each session may have this many lookups under way, and this many TCP connections.
+	maxQueries = 512
+	maxStreams = 128
+
+	maxQuerySize = 4096
+	streamIdle   = 10 * time.Second
+)
+
+// ServeUDP answers on a socket, as whichever address each query was sent to.
+// The guard closes the socket.
+func (g *Guard) ServeUDP(conn *net.UDPConn) error {
+	err4 := ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
+	err6 := ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
+	if err4 != nil && err6 != nil {
+		return errors.Join(err4, err6, conn.Close())
+	}
+	buffer := make([]byte, maxQuerySize)
+	g.loops.Go(conn, func() error {
+		n, peer, err := dns.ReadFromSessionUDP(conn, buffer)
+		if err != nil {
+			return err
+		}
+		if s := g.sessionOf(peer.RemoteAddr()); s != nil {
+			g.handle(s, buffer[:n], false, &g.handlers, func(reply []byte) { _, _ = dns.WriteToSessionUDP(conn, reply, peer) })
+		}
+		return nil
+	})
+	return nil
+}
+
+// ServeTCP answers on a listener, which the guard closes.
+func (g *Guard) ServeTCP(listener *net.TCPListener) {
+	g.loops.Accept(listener, func(conn *net.TCPConn) {
+		s := g.sessionOf(conn.RemoteAddr())
+		if s != nil && g.streams.take(s) {
+			g.handlers.Go(func() {
+				defer g.streams.give(s)
+				g.serveStream(s, conn)
+			})
+			return
+		}
+		if s != nil {
+			s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Protocol: rules.TCP}}.Refused(session.ReasonLimit))
+		}
+		session.Reset(conn)
+	})
+}
+
+func (g *Guard) serveStream(s *session.Session, conn *net.TCPConn) {
+	defer conn.Close()
+	var pending sync.WaitGroup
+	defer pending.Wait()
+	// Shutting down, unlike closing, lets the queries that have arrived be judged.
+	defer context.AfterFunc(g.ctx, func() { _, _ = conn.CloseRead(), conn.CloseWrite() })()
+	stream := &dns.Conn{Conn: conn}
+	buffer := make([]byte, maxQuerySize)
+	for {
+		_ = conn.SetReadDeadline(time.Now().Add(streamIdle))
+		n, err := stream.Read(buffer)
+		if err != nil {
+			return
+		}
+		g.handle(s, buffer[:n], true, &pending, func(reply []byte) {
+			_ = conn.SetWriteDeadline(time.Now().Add(streamIdle))
+			if _, err := stream.Write(reply); err != nil {
+				_ = conn.Close()
+			}
+		})
+	}
+}
+
+func (g *Guard) sessionOf(client net.Addr) *session.Session {
+	var a netip.AddrPort
+	switch client := client.(type) {
+	case *net.UDPAddr:
+		a = client.AddrPort()
+	case *net.TCPAddr:
+		a = client.AddrPort()
+	}
+	return g.sessions(address.Canonical(a.Addr()))
+}
+
+// quota counts something that each session may have only so many of.
+type quota struct {
+	limit int
+	mu    sync.Mutex
+	used  map[*session.Session]int
+}
+
+func (q *quota) take(s *session.Session) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.used[s] >= q.limit {
+		return false
+	}
+	if q.used == nil {
+		q.used = map[*session.Session]int{}
+	}
+	q.used[s]++
+	return true
+}
+
+func (q *quota) give(s *session.Session) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.used[s]--; q.used[s] == 0 {
+		delete(q.used, s)
+	}
+}

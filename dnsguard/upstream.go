@@ -1,0 +1,124 @@
+package dnsguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"postern/internal/address"
+	"postern/internal/race"
+	"postern/rules"
+)
+
+const (
+	// upstreamTimeout ends before the five seconds after which libc asks again.
+	upstreamTimeout = 4 * time.Second
+	// failoverDelay is how long one upstream has before the next is asked as well.
+	failoverDelay = 400 * time.Millisecond
+	// attempts is how often each upstream is asked, since UDP loses queries.
+	attempts = 2
+)
+
+type question struct {
+	name  rules.Name
+	qtype uint16
+}
+
+// upstreams asks resolvers, and remembers their answers and which of them work.
+type upstreams struct {
+	cache *cache
+	host  func() []netip.AddrPort
+
+	mu sync.Mutex
+	// working maps the first resolver of a list to the one that answered last.
+	working map[netip.AddrPort]netip.AddrPort
+}
+
+func newUpstreams() *upstreams {
+	return &upstreams{cache: newCache(), host: sync.OnceValue(hostResolvers), working: map[netip.AddrPort]netip.AddrPort{}}
+}
+
+// hostResolvers follows libc in asking the loopback when the host names none.
+func hostResolvers() []netip.AddrPort {
+	var servers []netip.AddrPort
+	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
+		for _, server := range config.Servers {
+			if a, err := netip.ParseAddr(server); err == nil {
+				servers = append(servers, netip.AddrPortFrom(address.Canonical(a).WithZone(a.Zone()), 53))
+			}
+		}
+	}
+	if servers == nil {
+		return []netip.AddrPort{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 53)}
+	}
+	return servers
+}
+
+func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q question) answer {
+	if servers == nil {
+		servers = u.host()
+	}
+	if a, ok := u.cache.get(q); ok {
+		return a
+	}
+	u.mu.Lock()
+	start := max(0, slices.Index(servers, u.working[servers[0]]))
+	u.mu.Unlock()
+	server := func(attempt int) netip.AddrPort { return servers[(start+attempt)%len(servers)] }
+
+	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
+	defer cancel()
+	reply, winner, err := race.First(ctx, attempts*len(servers), failoverDelay,
+		func(ctx context.Context, attempt int) (*dns.Msg, error) { return exchange(ctx, server(attempt), q) },
+		func(*dns.Msg) {})
+	if err != nil {
+		return answer{rcode: dns.RcodeServerFailure, err: fmt.Errorf("cannot resolve %s: %w", q.name, err)}
+	}
+	u.mu.Lock()
+	u.working[servers[0]] = server(winner)
+	u.mu.Unlock()
+	return u.cache.put(q, reply)
+}
+
+// exchange builds its query from the name and the type alone, with an identifier
+// and a source port of its own.
+func exchange(ctx context.Context, server netip.AddrPort, q question) (*dns.Msg, error) {
+	query := new(dns.Msg).SetQuestion(q.name.String()+".", q.qtype).SetEdns0(udpSize, false)
+	reply, err := roundTrip(ctx, "udp", server, query)
+	if err == nil && reply.Rcode == dns.RcodeFormatError { // a server from before EDNS
+		query.Extra = nil
+		reply, err = roundTrip(ctx, "udp", server, query)
+	}
+	if reply != nil && reply.Truncated {
+		reply, err = roundTrip(ctx, "tcp", server, query)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+		return nil, fmt.Errorf("%s answered %s", server, dns.RcodeToString[reply.Rcode])
+	case !reply.Response || len(reply.Question) != 1 || reply.Question[0].Qtype != q.qtype ||
+		!strings.EqualFold(reply.Question[0].Name, query.Question[0].Name):
+		return nil, errors.New(server.String() + " answered another question")
+	}
+	return reply, nil
+}
+
+func roundTrip(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	client := dns.Client{Net: network, Timeout: upstreamTimeout}
+	conn, err := client.DialContext(ctx, server.String())
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	return reply, err
+}

@@ -1,0 +1,192 @@
+package firewall
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/packet"
+	"postern/internal/socket"
+)
+
+// Numbers from linux/netfilter/nfnetlink_queue.h and linux/netfilter.h.
+const (
+	messagePacket  = unix.NFNL_SUBSYS_QUEUE<<8 | 0
+	messageVerdict = unix.NFNL_SUBSYS_QUEUE<<8 | 1
+	messageConfig  = unix.NFNL_SUBSYS_QUEUE<<8 | 2
+
+	attributeHeader  = 1
+	attributeVerdict = 2
+	attributeMark    = 3
+	attributePayload = 10
+
+	configCommand   = 1
+	configParams    = 2
+	configMaxLength = 3
+	commandBind     = 1
+	copyPacket      = 2
+
+	verdictDrop   = 0
+	verdictRepeat = 4
+)
+
+const (
+	// maxHeld is more than the judge ever holds, so packets are only ever lost at
+	// the socket, where they are counted.
+	maxHeld       = 1 << 17
+	receiveBuffer = 4 << 20
+)
+
+// Queue carries packets from a gate's NFQUEUE rule to their judge. While nothing
+// reads it, and once it is closed, the kernel drops them.
+//
+// It speaks netlink itself because it must adopt a socket from a namespace that
+// this process cannot enter, which go-nfqueue does not offer.
+type Queue struct {
+	file  *os.File
+	loops socket.Loops
+	drops uint32
+}
+
+// OpenQueue binds to the queue in the given namespace.
+func OpenQueue(namespace socket.Namespace) (*Queue, error) {
+	file, err := namespace(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
+	if err == nil {
+		q := &Queue{file: file}
+		if err = q.bind(); err == nil {
+			return q, nil
+		}
+		_ = file.Close()
+	}
+	return nil, fmt.Errorf("cannot open the packet queue: %w: the kernel needs the module nfnetlink_queue", err)
+}
+
+func (q *Queue) bind() error {
+	err := socket.Control(q.file, func(fd int) error {
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
+	})
+	if err != nil {
+		return err
+	}
+	err = q.send(messageConfig, unix.NLM_F_ACK,
+		attribute(configCommand, []byte{commandBind, 0, 0, 0}),
+		attribute(configParams, append(bigEndian(0xffff), copyPacket)),
+		attribute(configMaxLength, bigEndian(maxHeld)))
+	if err != nil {
+		return err
+	}
+	reply := make([]byte, 256)
+	if _, err := q.file.Read(reply); err != nil {
+		return err
+	}
+	if code := int32(binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:])); code != 0 {
+		return syscall.Errno(-code)
+	}
+	return nil
+}
+
+// Serve calls judge for each packet, one at a time. judge must not block or keep
+// the payload, and must call answer once, at any time and from any goroutine.
+// lost is told how many packets the kernel dropped because judge fell behind.
+func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), lost func(packets int)) {
+	buffer := make([]byte, 0xffff+4096)
+	q.loops.Go(q.file, func() error {
+		n, err := q.file.Read(buffer)
+		if err == nil {
+			if id, data, ok := parseMessage(buffer[:n]); ok {
+				judge(packet.Parse(data), func(fate packet.Fate) { q.answer(id, fate) })
+			}
+		} else if !errors.Is(err, unix.ENOBUFS) {
+			return err
+		}
+		// The kernel reports a flood once, when it begins, so the count is read each time.
+		if dropped := q.newDrops(); dropped > 0 {
+			lost(dropped)
+		}
+		return nil
+	})
+}
+
+// Close stops the queue. Until ctx ends, it first judges the packets that have arrived.
+func (q *Queue) Close(ctx context.Context) {
+	q.loops.Stop(ctx)
+	_ = q.file.Close()
+}
+
+func (q *Queue) newDrops() int {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	info[unix.SK_MEMINFO_DROPS] = q.drops
+	_ = socket.Control(q.file, func(fd int) error {
+		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+		return nil
+	})
+	dropped := info[unix.SK_MEMINFO_DROPS] - q.drops
+	q.drops += dropped
+	return int(dropped)
+}
+
+func (q *Queue) answer(id uint32, fate packet.Fate) {
+	verdict := uint32(verdictRepeat)
+	if fate == packet.Drop {
+		verdict = verdictDrop
+	}
+	// A packet whose verdict is lost stays held, which is as good as dropped.
+	_ = q.send(messageVerdict, 0,
+		attribute(attributeVerdict, binary.BigEndian.AppendUint32(bigEndian(verdict), id)),
+		attribute(attributeMark, bigEndian(uint32(fate))))
+}
+
+func (q *Queue) send(kind, flags uint16, attributes ...[]byte) error {
+	message := make([]byte, unix.NLMSG_HDRLEN, 64)
+	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), queueNumber)
+	for _, a := range attributes {
+		message = append(message, a...)
+	}
+	binary.NativeEndian.PutUint32(message, uint32(len(message)))
+	binary.NativeEndian.PutUint16(message[4:], kind)
+	binary.NativeEndian.PutUint16(message[6:], unix.NLM_F_REQUEST|flags)
+	_, err := q.file.Write(message)
+	return err
+}
+
+func bigEndian(n uint32) []byte { return binary.BigEndian.AppendUint32(nil, n) }
+
+func align(n int) int { return (n + unix.NLA_ALIGNTO - 1) &^ (unix.NLA_ALIGNTO - 1) }
+
+func attribute(kind uint16, value []byte) []byte {
+	a := make([]byte, align(unix.NLA_HDRLEN+len(value)))
+	binary.NativeEndian.PutUint16(a, uint16(unix.NLA_HDRLEN+len(value)))
+	binary.NativeEndian.PutUint16(a[2:], kind)
+	copy(a[unix.NLA_HDRLEN:], value)
+	return a
+}
+
+// parseMessage reads one queued packet; the kernel sends each in its own datagram.
+func parseMessage(message []byte) (id uint32, data []byte, ok bool) {
+	const start = unix.NLMSG_HDRLEN + 4
+	if len(message) < start || binary.NativeEndian.Uint16(message[4:]) != messagePacket {
+		return 0, nil, false
+	}
+	for rest := message[start:]; len(rest) >= unix.NLA_HDRLEN; {
+		length := int(binary.NativeEndian.Uint16(rest))
+		if length < unix.NLA_HDRLEN || length > len(rest) {
+			break
+		}
+		switch kind, value := binary.NativeEndian.Uint16(rest[2:]), rest[unix.NLA_HDRLEN:length]; {
+		case kind == attributeHeader && len(value) >= 4:
+			id, ok = binary.BigEndian.Uint32(value), true
+		case kind == attributePayload:
+			data = value
+		}
+		rest = rest[min(align(length), len(rest)):]
+	}
+	return id, data, ok
+}

@@ -1,0 +1,107 @@
+package appliance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"postern/dnsguard"
+	"postern/firewall"
+	"postern/internal/audit"
+	"postern/internal/packet"
+	"postern/internal/session"
+	"postern/internal/socket"
+	"postern/proxy"
+	"postern/rules"
+)
+
+// gate is the resolver, the proxy and the packet judge of one wrapped command.
+type gate struct {
+	session *session.Session
+	guard   *dnsguard.Guard
+	proxy   *proxy.Proxy
+	queue   *firewall.Queue
+}
+
+// openGate returns a gate that must be closed, even with an error.
+func openGate(s *session.Session, namespace socket.Namespace, links []firewall.Gate) (*gate, error) {
+	sessions := func(client netip.Addr) *session.Session {
+		if slices.ContainsFunc(links, func(link firewall.Gate) bool { return link.Client == client }) {
+			return s
+		}
+		return nil
+	}
+	g := &gate{session: s, guard: dnsguard.New(sessions)}
+	g.proxy = proxy.New(proxy.Config{Sessions: sessions, Resolve: g.guard.Resolve, Gate: namespace})
+	for _, link := range links {
+		if err := g.listen(namespace, link); err != nil {
+			return g, fmt.Errorf("cannot open the gate: %w", err)
+		}
+	}
+	var err error
+	if g.queue, err = firewall.OpenQueue(namespace); err != nil {
+		return g, err
+	}
+	g.queue.Serve(
+		func(p packet.Packet, answer func(packet.Fate)) { g.proxy.HandlePacket(s, p, answer) },
+		func(lost int) {
+			s.Record(session.Event{Kind: audit.Flow, Count: lost}.Refused(session.ReasonOverflow))
+		})
+	return g, nil
+}
+
+func (g *gate) listen(namespace socket.Namespace, link firewall.Gate) error {
+	// Port 53 of every address is the resolver's.
+	resolver := netip.AddrPortFrom(netip.PrefixFrom(link.Address, 0).Masked().Addr(), 53)
+	for at, serve := range map[netip.AddrPort]func(*net.TCPListener){
+		resolver: g.guard.ServeTCP,
+		netip.AddrPortFrom(link.Address, link.RelayPort): g.proxy.ServeTransparent,
+		netip.AddrPortFrom(link.Address, link.ProxyPort): g.proxy.ServeExplicit,
+	} {
+		listener, err := namespace.ListenTCP(at, true)
+		if err != nil {
+			return err
+		}
+		serve(listener)
+	}
+	conn, err := namespace.ListenUDP(resolver, true)
+	if err != nil {
+		return err
+	}
+	return g.guard.ServeUDP(conn)
+}
+
+// join makes ports of one namespace's loopback appear on another's.
+func (g *gate) join(flag string, reason rules.Reason, ports []uint16, from, to socket.Namespace) error {
+	for _, port := range slices.Compact(slices.Sorted(slices.Values(ports))) {
+		grant := rules.Decision{Verdict: rules.Allow, Rule: fmt.Sprint(flag, " ", port), Reason: reason}
+		for _, a := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
+			listener, err := from.ListenTCP(netip.AddrPortFrom(a, port), false)
+			switch {
+			case err == nil:
+				g.proxy.ServeLoopback(listener, to, g.session, grant)
+			case a.Is4() || !errors.Is(err, unix.EAFNOSUPPORT) && !errors.Is(err, unix.EADDRNOTAVAIL):
+				return fmt.Errorf("%s: %w: choose another port", grant.Rule, err)
+			}
+		}
+	}
+	return nil
+}
+
+// close stops the gate. Until ctx ends, it first judges and passes on all that
+// the command sent: a packet counts even if its sender did not wait for it.
+func (g *gate) close(ctx context.Context) {
+	if g.queue != nil {
+		g.queue.Close(ctx)
+	}
+	g.proxy.StopAccepting(ctx)
+	g.session.Drain(ctx)
+	g.guard.Close(ctx)
+	g.session.End()
+	g.proxy.Close()
+}

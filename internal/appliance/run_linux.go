@@ -1,0 +1,205 @@
+// Package appliance joins a policy, a sandbox, the resolver, the proxy and the
+// firewall. It must never start a command before all of them are ready.
+package appliance
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"postern/firewall"
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/netns"
+	"postern/internal/sandbox"
+	"postern/internal/sandbox/confine"
+	"postern/internal/sandbox/view"
+	"postern/internal/session"
+	"postern/internal/socket"
+	"postern/rules"
+)
+
+// statusKilled is the exit status of a run that the kill switch ended.
+const statusKilled = 122
+
+// Run describes one wrapped command.
+type Run struct {
+	Command []string
+	Policy  *rules.Policy
+	// PolicyPaths holds the files and folders that the policy was loaded from.
+	PolicyPaths        []string
+	Read, Write, Env   []string
+	HostPorts, Publish []uint16
+	// Audit is the log's path. If it is empty, a new file is made in the default folder.
+	Audit string
+	// Rehearsal builds and checks everything, but does not start the command.
+	Rehearsal bool
+	// Notify tells the user something.
+	Notify func(string)
+}
+
+// Outcome is how a run ended.
+type Outcome struct {
+	// Status is the exit status, and Signal what ended the command, if anything did.
+	Status int
+	Signal syscall.Signal
+	Audit  string
+	// Session is nil if the run failed before it had one.
+	Session *session.Session
+}
+
+// Do runs the command, and returns when nothing of it is left. The outcome is valid even with an error.
+func (r Run) Do() (Outcome, error) {
+	o := Outcome{Status: sandbox.StatusFailed}
+	links, rulesets, err := r.links()
+	if err != nil {
+		return o, err
+	}
+	box, err := sandbox.Launch(r.Command, rulesets, r.Rehearsal)
+	if err != nil {
+		return o, err
+	}
+	id := session.NewID()
+	log, err := r.openLog(id)
+	if err != nil {
+		box.Close()
+		return o, err
+	}
+	etc, hosts := sandbox.Etc(links[0].Address)
+	own := new(address.Own)
+	for _, link := range sandbox.Gates() {
+		own.Extra = append(own.Extra, link.Address, link.Client)
+	}
+	o.Audit = r.Audit
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: own, Hosts: hosts, OnKill: box.Kill})
+	if err == nil {
+		err = r.supervise(&o, box, links, etc)
+		_ = o.Session.RecordExit(o.Status) // Close has the error
+	} else {
+		box.Close()
+		err = nil
+	}
+	if logErr := log.Close(); logErr != nil {
+		err = errors.Join(err, fmt.Errorf("the audit log is incomplete, so nothing more was allowed: %w: make room, or name another file with --audit", logErr))
+		if o.Status != statusKilled {
+			o.Status, o.Signal = sandbox.StatusFailed, 0
+		}
+	}
+	return o, err
+}
+
+// links leaves IPv6 out where it cannot be filtered.
+func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err error) {
+	for _, port := range r.HostPorts {
+		if slices.Contains(r.Publish, port) {
+			return nil, nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
+		}
+	}
+	if names := r.Policy.LimitedToSources(); names != nil {
+		r.Notify("sources names the clients of a gateway, so these match nothing here: " + strings.Join(names, ", "))
+	}
+	for _, link := range sandbox.Gates() {
+		ruleset := link.Ruleset(r.Policy)
+		switch err := ruleset.Installed(); {
+		case ruleset.IPv6 && !netns.HasIPv6():
+		case ruleset.IPv6 && err != nil:
+			r.Notify("IPv6 is off for the command: " + err.Error())
+		case err != nil:
+			return nil, nil, err
+		default:
+			links, rulesets = append(links, link), append(rulesets, ruleset)
+		}
+	}
+	return links, rulesets, nil
+}
+
+func (r *Run) openLog(id string) (*audit.Log, error) {
+	if r.Audit == "" {
+		folder, err := audit.DefaultFolder()
+		if err != nil {
+			return nil, err
+		}
+		r.Audit = filepath.Join(folder, "run-"+time.Now().UTC().Format("20060102-150405")+"-"+id+".jsonl")
+	}
+	return audit.Open(r.Audit)
+}
+
+// supervise furnishes the sandbox, runs the command, and closes the sandbox.
+func (r *Run) supervise(o *Outcome, box *sandbox.Sandbox, links []firewall.Gate, etc map[string]string) error {
+	v, err := r.furnish(box, links[0], etc)
+	if err != nil {
+		box.Close()
+		return err
+	}
+	g, err := openGate(o.Session, box.Gate, links)
+	if err == nil {
+		err = cmp.Or(
+			g.join("--host-port", session.ReasonHostPort, r.HostPorts, box.Agent, socket.Here),
+			g.join("--publish", session.ReasonPublish, r.Publish, socket.Here, box.Agent))
+	}
+	var status syscall.WaitStatus
+	if err == nil && !r.Rehearsal {
+		if err = box.Start(); err == nil {
+			status, err = box.Wait()
+		}
+	}
+	patience, cancel := box.Interruptible()
+	defer cancel()
+	if err != nil {
+		cancel()
+	}
+	g.close(patience)
+	box.Close()
+	for _, notice := range v.Disarm() {
+		r.Notify(notice)
+	}
+
+	var notStarted *sandbox.StartError
+	switch {
+	case o.Session.Killed() != nil:
+		o.Status, err = statusKilled, nil
+	case errors.As(err, &notStarted):
+		o.Status = notStarted.Status
+	case err != nil:
+	case status.Signaled():
+		o.Status, o.Signal = 128+int(status.Signal()), status.Signal()
+	default:
+		o.Status = status.ExitStatus()
+	}
+	return err
+}
+
+func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]string) (*view.View, error) {
+	request := view.Request{
+		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0], Path: os.Getenv("PATH"),
+		Seal: slices.Concat(r.PolicyPaths, r.Policy.Files()), Mask: []string{r.Audit},
+		Etc: etc, MaskSockets: !confine.BlocksSockets(),
+	}
+	if self, err := os.Executable(); err == nil {
+		request.Seal = append(request.Seal, self)
+	}
+	if folder, err := audit.DefaultFolder(); err == nil {
+		request.Mask = append(request.Mask, folder)
+	}
+	v, err := view.Plan(request)
+	if err != nil {
+		return nil, err
+	}
+	for _, notice := range v.Notices {
+		r.Notify(notice)
+	}
+	env, err := sandbox.Environment(r.Policy.Sandbox().Pass, map[string]string{
+		"HOME": v.Home, "PWD": v.Dir, "POSTERN_PROXY": "http://" + netip.AddrPortFrom(link.Address, link.ProxyPort).String(),
+	}, r.Env)
+	if err != nil {
+		return nil, err
+	}
+	return v, box.Furnish(v, env)
+}

@@ -1,0 +1,78 @@
+package audit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+// tailBytes is room for two records of the largest size.
+const tailBytes = 64 << 10
+
+// chain numbers records and links each to the line before it.
+type chain struct {
+	out  io.Writer
+	seq  uint64
+	prev [sha256.Size]byte
+	line bytes.Buffer
+}
+
+func (c *chain) append(entry Entry) error {
+	if entry.Count == 1 {
+		entry.Count = 0
+	}
+	c.line.Reset()
+	record := Record{formatVersion, c.seq + 1, time.Now().UTC(), entry, hex.EncodeToString(c.prev[:])}
+	if err := json.NewEncoder(&c.line).Encode(&record); err != nil {
+		return err
+	}
+	line := c.line.Bytes()
+	if _, err := c.out.Write(line); err != nil {
+		return err
+	}
+	c.seq, c.prev = record.Seq, sha256.Sum256(line[:len(line)-1])
+	return nil
+}
+
+// resume continues the chain of a file that has records. A line that a crash
+// left unfinished stays, and is part of the chain.
+func (c *chain) resume(path string, size int64) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	tail := make([]byte, min(size, tailBytes))
+	if _, err := file.ReadAt(tail, size-int64(len(tail))); err != nil {
+		return err
+	}
+	tail, whole := bytes.CutSuffix(tail, []byte("\n"))
+	lines := bytes.Split(tail, []byte("\n"))
+	c.prev = sha256.Sum256(lines[len(lines)-1])
+	if c.seq, err = lastSeq(lines); err != nil || whole {
+		return err
+	}
+	_, err = c.out.Write([]byte("\n"))
+	return err
+}
+
+func lastSeq(lines [][]byte) (uint64, error) {
+	opening := fmt.Appendf(nil, `{"v":%d,"seq":`, formatVersion)
+	for i := len(lines) - 1; i >= 0; i-- {
+		line := lines[i]
+		if len(line) == 0 || !bytes.HasPrefix(line, opening) && !bytes.HasPrefix(opening, line) {
+			return 0, errors.New("it holds something other than a version 1 audit log: name a new file")
+		}
+		var record Record
+		if json.Unmarshal(line, &record) == nil {
+			return record.Seq, nil
+		}
+	}
+	return 0, nil
+}

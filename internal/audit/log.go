@@ -1,0 +1,121 @@
+package audit
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Log is an open audit log. It is safe for concurrent use.
+type Log struct {
+	mu     sync.Mutex
+	file   *os.File
+	chain  chain
+	folder folder
+	window *time.Timer // nil while nothing waits for a window's end
+	// err is final: after a write that may be partial, the chain cannot go on.
+	err error
+}
+
+// DefaultFolder is where logs go when the user names no file.
+func DefaultFolder() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "postern"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no place for the audit log: %w: name a file with --audit", err)
+	}
+	return filepath.Join(home, ".local", "state", "postern"), nil
+}
+
+// Open creates a log, or continues one that no other process is writing.
+func Open(path string) (*Log, error) {
+	l := &Log{folder: newFolder()}
+	if err := l.open(path); err != nil {
+		_ = l.file.Close()
+		return nil, fmt.Errorf("cannot use %s as the audit log: %w", path, err)
+	}
+	return l, nil
+}
+
+func (l *Log) open(path string) (err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return fmt.Errorf("%w: name another file with --audit", err)
+	}
+	if l.file, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
+		return fmt.Errorf("%w: name another file with --audit", errors.Unwrap(err))
+	}
+	l.chain.out = l.file
+	info, err := l.file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	if err := syscall.Flock(int(l.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return fmt.Errorf("another postern is writing to it (%w): give each its own file", err)
+	}
+	if info, err = l.file.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
+	return l.chain.resume(path, info.Size())
+}
+
+// Write records an entry. Unless it repeats others or is part of a flood, it is
+// in the file when Write returns.
+func (l *Log) Write(entry Entry) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return l.err
+	}
+	if entry.Kind == Session {
+		l.flush()
+	}
+	if !l.folder.fold(entry) {
+		l.append(entry)
+	}
+	if l.window == nil {
+		l.window = time.AfterFunc(foldWindow, l.endWindow)
+	}
+	return l.err
+}
+
+func (l *Log) append(entry Entry) {
+	if l.err == nil {
+		l.err = l.chain.append(entry)
+	}
+}
+
+func (l *Log) flush() {
+	for _, total := range l.folder.release() {
+		l.append(*total)
+	}
+}
+
+func (l *Log) endWindow() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flush()
+	if len(l.folder.spent) > 0 && l.err == nil {
+		l.window.Reset(foldWindow)
+	} else {
+		l.window = nil
+	}
+}
+
+// Close writes what was only counted, and returns the first error that the log met.
+func (l *Log) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.window != nil {
+		l.window.Stop()
+	}
+	l.flush()
+	err := errors.Join(l.err, l.file.Close())
+	l.err = os.ErrClosed
+	return err
+}

@@ -1,0 +1,61 @@
+// Package audit writes the hash-chained log of decisions. It must never lose a
+// decision in silence: a record is written, or counted for a later one, or
+// Write fails.
+package audit
+
+import (
+	"net/netip"
+	"time"
+)
+
+const formatVersion = 1
+
+// Kind is what a record is about.
+type Kind string
+
+// The kinds of record.
+const (
+	Session Kind = "session"
+	DNS     Kind = "dns"
+	Flow    Kind = "flow"
+	HTTP    Kind = "http"
+)
+
+// Decision is the part of a record that repeats can share.
+type Decision struct {
+	Session  string     `json:"session"`
+	Kind     Kind       `json:"kind"`
+	Verdict  string     `json:"verdict,omitempty"`
+	Rule     string     `json:"rule,omitempty"`
+	Reason   string     `json:"reason,omitempty"`
+	DryRun   bool       `json:"dry_run,omitempty"`
+	Source   netip.Addr `json:"source,omitzero"`
+	Name     string     `json:"name,omitempty"`
+	Type     string     `json:"type,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Port     uint16     `json:"port,omitempty"`
+	Protocol string     `json:"protocol,omitempty"`
+	Method   string     `json:"method,omitempty"`
+	Path     string     `json:"path,omitempty"`
+}
+
+// Entry is a decision with its totals.
+type Entry struct {
+	Decision
+	BytesOut int64 `json:"bytes_out,omitempty"`
+	BytesIn  int64 `json:"bytes_in,omitempty"`
+	// Count is how many decisions the entry stands for. Zero means one.
+	Count int `json:"count,omitempty"`
+	// Exit is the status with which a session ended.
+	Exit *int `json:"exit,omitempty"`
+}
+
+// Record is one line of the log.
+type Record struct {
+	Version int       `json:"v"`
+	Seq     uint64    `json:"seq"`
+	Time    time.Time `json:"time"`
+	Entry
+	// Prev is the SHA-256 of the line before, without its newline, in hex.
+	Prev string `json:"prev"`
+}

@@ -1,0 +1,118 @@
+// Package explain answers what a policy would do with a target. It must never
+// judge by itself, nor send a packet: it puts the data path's questions to the policy.
+package explain
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/plain"
+	"postern/internal/session"
+	"postern/internal/wording"
+	"postern/rules"
+)
+
+// Question is a target and what is supposed about it, as the user wrote them.
+type Question struct{ Target, Source, ResolvesTo string }
+
+// Answer uses the audit log's names for what they share.
+type Answer struct {
+	Target   string     `json:"target"`
+	Verdict  string     `json:"verdict"`
+	Rule     string     `json:"rule,omitempty"`
+	Reason   string     `json:"reason"`
+	DryRun   bool       `json:"dry_run,omitempty"`
+	Position string     `json:"position,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Why      string     `json:"why"`
+	Remedy   string     `json:"remedy,omitempty"`
+	Note     string     `json:"note,omitempty"`
+}
+
+// Ask answers a question.
+func Ask(policy *rules.Policy, q Question) (Answer, error) {
+	f, err := parseTarget(q.Target)
+	if err != nil {
+		return Answer{}, err
+	}
+	if f.Source, err = parseAddress("--source", q.Source); err != nil {
+		return Answer{}, err
+	}
+	supposed, err := parseAddress("--resolves-to", q.ResolvesTo)
+	switch zone := policy.Zone(f.Name); {
+	case err != nil:
+		return Answer{}, err
+	case supposed.IsValid() && !f.Name.IsValid():
+		return Answer{}, fmt.Errorf("--resolves-to is for a name, and %q is an address: leave it out", q.Target)
+	case supposed.IsValid():
+		f.Address = supposed
+	case zone != nil && zone.Records[f.Name] != nil:
+		f.Address = zone.Records[f.Name][0]
+	}
+	f.Own = new(address.Own).Contains(f.Address)
+
+	e, note := judge(policy, f)
+	a := Answer{
+		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
+		Position: policy.Position(e.Rule), Address: f.Address, Why: wording.Why(e.Decision), Note: note,
+		Remedy: wording.Remedy(wording.Single(e), policy),
+	}
+	if e.Reason == rules.ReasonZone {
+		a.Position = ""
+	}
+	return a, nil
+}
+
+func parseAddress(flag, text string) (netip.Addr, error) {
+	_, a, _ := rules.ParseHost(text)
+	if text != "" && !a.IsValid() {
+		return a, fmt.Errorf("%s %q is not an address: write one such as 10.0.0.5", flag, text)
+	}
+	return a, nil
+}
+
+// judge takes the steps that a client would: the lookup, its answer, the flow.
+func judge(policy *rules.Policy, f rules.Flow) (e session.Event, note string) {
+	lookup := session.Event{Kind: audit.DNS, Flow: f, Decision: policy.DecideLookup(f)}
+	if f.Protocol == 0 {
+		return lookup, ""
+	}
+	unresolved := f
+	unresolved.Address = netip.Addr{}
+	switch name := policy.DecideLookup(unresolved); {
+	case !f.Name.IsValid():
+	case name.Verdict != rules.Allow:
+		if f = unresolved; policy.Decide(f) != name {
+			note = fmt.Sprintf("a client that looks the name up first gets no further than that: %s (%s)", name.Verdict, strings.TrimSpace(string(name.Reason)+" "+name.Rule))
+		}
+	case lookup.Verdict != rules.Allow:
+		return lookup, "the lookup's answer is withheld, so no flow follows"
+	case !f.Address.IsValid():
+		note = "where the name leads can change this: ask again with --resolves-to ADDRESS"
+	}
+	return session.Event{Kind: audit.Flow, Flow: f, Decision: policy.Decide(f)}, note
+}
+
+// String gives the answer as text. Its first word is the verdict.
+func (a Answer) String() string {
+	text := a.Verdict + " " + plain.Text(a.Target) + "\n"
+	line := func(label, value string) {
+		if value != "" {
+			text += fmt.Sprintf("  %-9s %s\n", label+":", value)
+		}
+	}
+	line("reason", a.Reason+": "+a.Why)
+	if a.Position != "" {
+		a.Rule += " at " + a.Position
+	}
+	line("rule", a.Rule)
+	if a.DryRun {
+		line("dry run", "refused and recorded, but nothing is ended")
+	}
+	line("to allow", a.Remedy)
+	line("note", a.Note)
+	return text
+}

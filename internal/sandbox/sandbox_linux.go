@@ -1,0 +1,205 @@
+// Package sandbox runs a command in namespaces whose only link leads to a gate.
+// It must never run the command unless all of its confinement is in place, and
+// never leave a process behind.
+//
+// The supervisor stays in the host's namespaces. Its child, init, is the first
+// process of the new ones: it builds them, hands the supervisor sockets that
+// belong to them, and is the command's parent.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"postern/firewall"
+	"postern/internal/sandbox/view"
+	"postern/internal/socket"
+)
+
+// StartError says that the command did not run.
+type StartError struct {
+	// Status is the exit status that tells why.
+	Status int
+	text   string
+}
+
+func (e *StartError) Error() string { return e.text }
+
+// Sandbox is the supervisor's handle on init. Kill and the namespaces are safe
+// for concurrent use.
+type Sandbox struct {
+	// Gate is the namespace with the rules, and Agent the command's.
+	Gate, Agent socket.Namespace
+
+	process  *exec.Cmd
+	conns    [2]*net.UnixConn
+	init     channel
+	messages chan message
+	args     []string
+	pipes    []int
+	terminal terminal
+	signals  chan os.Signal
+	killed   atomic.Bool
+}
+
+// Launch starts to build the network of a sandbox for a command, with a ruleset
+// for each of the first Gates. verify has the rules read back once they are loaded.
+func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, error) {
+	if err := checkStreams(); err != nil {
+		return nil, err
+	}
+	s := &Sandbox{args: args, pipes: namedPipes(args), messages: make(chan message, signalBacklog), terminal: terminal{fd: -1}}
+	s.process = &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{initName}, Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "XTABLES_LOCKFILE=/proc/self/comm"},
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: SameUser(),
+	}
+	attributes := s.process.SysProcAttr
+	attributes.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
+	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP}
+	attributes.Pdeathsig = unix.SIGKILL
+	defer func() {
+		for _, file := range s.process.ExtraFiles {
+			_ = file.Close()
+		}
+	}()
+	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_SEQPACKET} {
+		ours, theirs, err := socketPair(kind)
+		if err != nil {
+			return nil, err
+		}
+		s.conns[i], s.process.ExtraFiles = ours, append(s.process.ExtraFiles, theirs)
+	}
+	for _, fd := range s.pipes {
+		s.process.ExtraFiles = append(s.process.ExtraFiles, os.NewFile(uintptr(fd), "pipe"))
+	}
+	if err := s.process.Start(); err != nil {
+		_, _ = s.conns[0].Close(), s.conns[1].Close()
+		return nil, ExplainNamespaces(errors.Unwrap(err))
+	}
+	sockets := &socketClient{conn: s.conns[1]}
+	s.Gate, s.Agent, s.init = sockets.namespace(inGate), sockets.namespace(inAgent), newChannel(s.conns[0])
+	go s.init.receive(s.messages)
+	_ = s.init.encoder.Encode(network{rulesets, verify}) // if init has failed, Furnish says why
+	return s, nil
+}
+
+// Probe reports, as an error with its fix, whether this user can make and use namespaces.
+func Probe() error {
+	s, err := Launch([]string{""}, nil, false)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.Furnish(&view.View{}, nil)
+}
+
+// Furnish gives the sandbox its files and variables, and waits until it is whole.
+func (s *Sandbox) Furnish(v *view.View, env []string) error {
+	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes}) // as in Launch
+	return s.expect(ready)
+}
+
+// Start runs the command. From here on, this process's signals and its standard
+// input and output are the command's.
+func (s *Sandbox) Start() error {
+	s.terminal, s.signals = openTerminal(), catchSignals()
+	s.init.send(message{Kind: start})
+	if err := s.expect(started); err != nil && !s.killed.Load() {
+		return err
+	}
+	releaseStreams(0, 1)
+	return nil
+}
+
+func (s *Sandbox) expect(kind messageKind) error {
+	switch m := <-s.messages; m.Kind {
+	case kind:
+		return nil
+	case failed:
+		return &StartError{m.Status, m.Text}
+	default:
+		return errors.New("the sandbox ended while it was being built: run postern doctor")
+	}
+}
+
+// Wait passes signals on, and stops whenever the command does, until the command
+// and all that it started have ended.
+func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
+	askedToStop := false
+	for {
+		select {
+		case caught := <-s.signals:
+			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
+				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
+				s.init.send(message{Kind: forward, Signal: number})
+			}
+		case m := <-s.messages:
+			switch m.Kind {
+			case exited:
+				return syscall.WaitStatus(m.Status), nil
+			case stopped:
+				if m.OwnGroup && (m.Signal == unix.SIGTTIN || m.Signal == unix.SIGTTOU) && s.terminal.isOurs() {
+					s.init.send(message{Kind: foreground})
+				} else {
+					s.init.send(message{Kind: maySleep})
+				}
+			case sleep:
+				s.sleep(m.Signal, askedToStop)
+			default:
+				return 0, errors.New("the sandbox was ended before its command was done")
+			}
+		}
+	}
+}
+
+func (s *Sandbox) sleep(by syscall.Signal, asked bool) {
+	// An editor suspends itself by signalling its process group. That signal did
+	// not leave the sandbox, and the shell waits for the whole job to stop.
+	if by == unix.SIGTSTP && !asked && s.terminal.isOurs() {
+		withAction(by, actionIgnore, func() { _ = unix.Kill(0, by) })
+	}
+	Raise(by)
+	s.init.send(message{Kind: awake})
+}
+
+// Interruptible returns a context that ends if the user gets impatient.
+func (s *Sandbox) Interruptible() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case caught := <-s.signals:
+				if caught == unix.SIGINT || caught == unix.SIGTERM {
+					cancel()
+				}
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+// Kill ends every process in the sandbox. It does not wait.
+func (s *Sandbox) Kill() {
+	s.killed.Store(true)
+	_ = s.process.Process.Kill()
+}
+
+// Close ends the sandbox and waits until nothing of it is left.
+func (s *Sandbox) Close() {
+	_ = s.process.Process.Kill()
+	_ = s.process.Wait()
+	_, _ = s.conns[0].Close(), s.conns[1].Close()
+	for open := true; open; {
+		_, open = <-s.messages
+	}
+	s.terminal.close(s.killed.Load())
+}

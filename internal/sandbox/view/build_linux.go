@@ -1,0 +1,173 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// staging is where the new root is put together. It exists on every system, and
+// nothing is read from it once the sources are cloned.
+const staging = "/sys"
+
+const (
+	harmless = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = harmless | unix.MOUNT_ATTR_RDONLY
+)
+
+// Root is a built view that the process has not entered yet.
+type Root struct{ fd int }
+
+// Build makes the mounts. The caller must have a mount namespace of its own.
+func Build(mounts []Mount) (Root, error) {
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return Root{}, fmt.Errorf("make mounts private: %w", err)
+	}
+	trees := make([]int, len(mounts))
+	for i, m := range mounts {
+		var err error
+		if trees[i], err = m.tree(); err != nil && !m.Optional {
+			return Root{}, fmt.Errorf("prepare %s: %w", m.Path, err)
+		}
+	}
+	fd, err := newFilesystem("tmpfs", harmless, "mode", "755")
+	if err == nil {
+		err = unix.MoveMount(fd, "", unix.AT_FDCWD, staging, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	if err != nil {
+		return Root{}, fmt.Errorf("make the root: %w", err)
+	}
+	root := Root{fd}
+	for i, m := range mounts {
+		if err := root.place(m, trees[i]); err != nil {
+			return Root{}, fmt.Errorf("mount %s: %w", m.Path, err)
+		}
+	}
+	return root, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly})
+}
+
+// Enter makes the view the root of every process in the mount namespace, and lets go of the host's.
+func (r Root) Enter() error {
+	defer unix.Close(r.fd)
+	if err := unix.Fchdir(r.fd); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+}
+
+// tree makes the detached mount that m needs from the host, or returns -1.
+func (m Mount) tree() (int, error) {
+	switch m.Kind {
+	case ReadOnly, Writable, Device:
+		source, err := open(unix.AT_FDCWD, m.Source, 0)
+		if err != nil {
+			return -1, err
+		}
+		defer unix.Close(source)
+		// A device can be written through a read-only mount, but not given away or opened to others.
+		return clone(source, map[Kind]uint64{ReadOnly: readOnly, Writable: harmless, Device: readOnly &^ unix.MOUNT_ATTR_NODEV}[m.Kind])
+	case Scratch:
+		mode := uint64(m.Mode.Perm())
+		if m.Mode&fs.ModeSticky != 0 {
+			mode |= unix.S_ISVTX
+		}
+		return newFilesystem("tmpfs", harmless, "mode", strconv.FormatUint(mode, 8))
+	case Proc:
+		return newFilesystem("proc", harmless|unix.MOUNT_ATTR_NOEXEC)
+	case Sys:
+		return newFilesystem("sysfs", readOnly|unix.MOUNT_ATTR_NOEXEC)
+	case Terminals:
+		return newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "600")
+	default:
+		return -1, nil
+	}
+}
+
+func (r Root) place(m Mount, tree int) error {
+	switch {
+	case m.Kind >= Pin:
+		return r.guard(m)
+	case m.Kind == Link:
+		err := r.inParent(m.Path, func(parent int, name string) error { return unix.Symlinkat(m.Source, parent, name) })
+		if errors.Is(err, unix.EEXIST) { // it lies in a shared folder
+			return nil
+		}
+		return err
+	case m.Kind == File:
+		return r.inParent(m.Path, func(parent int, name string) error { return create(parent, name, m.Source) })
+	case tree < 0:
+		return nil
+	}
+	defer unix.Close(tree)
+	target, err := r.ensure(m.Path, isFolder(tree))
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	return attach(tree, target)
+}
+
+// guard works on what the view holds, never on the host's paths, so it cannot show anything new.
+func (r Root) guard(m Mount) error {
+	target, err := open(r.fd, m.Path, unix.RESOLVE_IN_ROOT)
+	if errors.Is(err, unix.ENOENT) { // something private is mounted over it
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	var tree int
+	switch {
+	case m.Kind == Pin:
+		tree, err = clone(target, harmless)
+	case m.Kind == Seal:
+		tree, err = clone(target, readOnly)
+	case isFolder(target):
+		tree, err = newFilesystem("tmpfs", readOnly, "mode", "555")
+	default:
+		var empty int
+		if empty, err = open(r.fd, emptyFile, unix.RESOLVE_IN_ROOT); err == nil {
+			defer unix.Close(empty)
+			tree, err = clone(empty, readOnly)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	return attach(tree, target)
+}
+
+// ensure opens a mount point, and makes it if need be.
+func (r Root) ensure(path string, folder bool) (int, error) {
+	fd, err := open(r.fd, path, unix.RESOLVE_IN_ROOT)
+	if !errors.Is(err, unix.ENOENT) {
+		return fd, err
+	}
+	err = r.inParent(path, func(parent int, name string) error {
+		if folder {
+			return unix.Mkdirat(parent, name, 0o755)
+		}
+		return create(parent, name, "")
+	})
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return -1, err
+	}
+	return open(r.fd, path, unix.RESOLVE_IN_ROOT)
+}
+
+func (r Root) inParent(path string, do func(parent int, name string) error) error {
+	parent, err := r.ensure(filepath.Dir(path), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	return do(parent, filepath.Base(path))
+}

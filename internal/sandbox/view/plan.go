@@ -1,0 +1,231 @@
+package view
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"postern/rules"
+)
+
+// Request is what a view is planned from.
+type Request struct {
+	Policy rules.Sandbox
+	// Read and Write are grants from the command line, which must exist.
+	Read, Write []string
+	// Command is the program to run, and Path the PATH to find it in.
+	Command, Path string
+	// Seal holds what the command must not change, and Mask what it must not see.
+	Seal, Mask []string
+	// Etc holds the files of /etc that are replaced, by name.
+	Etc map[string]string
+	// MaskSockets is for kernels that cannot refuse a connection to a socket by its path.
+	MaskSockets bool
+}
+
+type planner struct {
+	View
+	request Request
+	cwd     string
+	// writable holds the host's folders that the command can change.
+	writable []string
+	mounts   map[string]Mount
+	guards   map[string]Kind
+}
+
+// grant is a path that the user asked for.
+type grant struct {
+	place
+	kind   Kind
+	origin string
+}
+
+// Plan works a view out. It changes nothing on the host, but for making the
+// folders that the policy grants for writing, and a missing .git/hooks.
+func Plan(request Request) (*View, error) {
+	p := &planner{request: request, mounts: map[string]Mount{}, guards: map[string]Kind{}}
+	cwd, err := os.Getwd()
+	if err == nil {
+		p.cwd, err = filepath.EvalSymlinks(cwd)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the working directory: %w", err)
+	}
+	p.system()
+	p.home()
+	grants, err := p.grants()
+	if err != nil {
+		return nil, err
+	}
+	p.toolchains()
+	for _, g := range grants {
+		if err := p.grant(g); err != nil {
+			return nil, err
+		}
+	}
+	p.command()
+	p.dropCovered()
+	if err := p.protect(grants); err != nil {
+		return nil, err
+	}
+
+	outsideIn := func(a, b Mount) int { return cmp.Or(depth(a)-depth(b), strings.Compare(a.Path, b.Path)) }
+	var guards []Mount
+	for path, kind := range p.guards {
+		guards = append(guards, Mount{Path: path, Kind: kind})
+	}
+	slices.SortFunc(guards, outsideIn)
+	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), guards...)
+	return &p.View, nil
+}
+
+func (p *planner) add(mounts ...Mount) {
+	for _, m := range mounts {
+		p.mounts[m.Path] = m
+	}
+}
+
+// home puts the private home where the real one is, so that paths into it keep working.
+func (p *planner) home() {
+	p.Home = "/home/agent"
+	if found, err := resolve(filepath.Join("/", os.Getenv("HOME"))); err == nil && found.info.IsDir() && !reserved(found.real) && !isSystem(found.real) {
+		p.Home = found.real
+		p.add(found.links...)
+	}
+	p.add(Mount{Path: p.Home, Kind: Scratch, Mode: 0o700})
+}
+
+func (p *planner) absolute(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return p.Home + path[1:]
+	}
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return p.cwd + "/" + path
+}
+
+// grants resolves what was asked for, the weakest claim to a path first.
+func (p *planner) grants() ([]grant, error) {
+	var grants []grant
+	if p.Dir = p.cwd; !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
+		grants = append(grants, grant{place{real: p.cwd}, Writable, "the working directory"})
+	}
+	policy := p.request.Policy
+	for _, list := range []struct {
+		origin string
+		paths  []string
+		kind   Kind
+	}{
+		{"filesystem.home", slices.DeleteFunc([]string{policy.Home}, func(s string) bool { return s == "" }), Writable},
+		{"filesystem.sockets", policy.Sockets, ReadOnly},
+		{"filesystem.read", policy.Read, ReadOnly},
+		{"--read", p.request.Read, ReadOnly},
+		{"filesystem.write", policy.Write, Writable},
+		{"--write", p.request.Write, Writable},
+	} {
+		fromPolicy := !strings.HasPrefix(list.origin, "--")
+		for _, path := range list.paths {
+			found, err := resolve(p.absolute(path))
+			if errors.Is(err, fs.ErrNotExist) && fromPolicy && list.kind == Writable {
+				if err = os.MkdirAll(p.absolute(path), 0o700); err == nil {
+					found, err = resolve(p.absolute(path))
+				}
+			}
+			switch {
+			case errors.Is(err, fs.ErrNotExist) && fromPolicy:
+				p.Notices = append(p.Notices, fmt.Sprintf("%s lists %s, which does not exist here", list.origin, path))
+			case err != nil:
+				return nil, fmt.Errorf("%s %s: %w: name a path that exists and that you can reach", list.origin, path, err)
+			default:
+				grants = append(grants, grant{found, list.kind, list.origin})
+			}
+		}
+	}
+	for _, g := range grants {
+		if g.kind == Writable {
+			p.writable = append(p.writable, g.real)
+		}
+	}
+	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.real) && g.origin != "filesystem.home" }) {
+		p.withoutWorkingDirectory()
+	}
+	return grants, nil
+}
+
+func (p *planner) withoutWorkingDirectory() {
+	if isSystem(p.cwd) || within(p.cwd, "/etc") {
+		return // it is there, read-only
+	}
+	if p.cwd != "/" {
+		p.Dir = p.Home
+		p.Notices = append(p.Notices, fmt.Sprintf(
+			"%s is too much to share unasked, so the command starts in a private home: run from a project's folder, or add --read . or --write .", p.cwd))
+	}
+}
+
+// tooWide reports whether a folder holds a home or the system, and so is shared only on request.
+func (p *planner) tooWide(folder string) bool {
+	return within(p.Home, folder) || within(folder, "/proc") || within(folder, "/sys") || folder == "/dev" || isSystem(folder) ||
+		slices.Contains([]string{"/home", "/root", "/run", "/var"}, folder) || filepath.Dir(folder) == "/home"
+}
+
+func (p *planner) grant(g grant) error {
+	if link, found := g.escapes(p.writable); found {
+		return fmt.Errorf("%s: %s is a link that a wrapped command could have made, and it leads to %s: if you mean that, name that path", g.origin, link, g.real)
+	}
+	if reserved(g.real) {
+		return fmt.Errorf("%s: %s cannot be shared, since the sandbox has its own: name the files or folders that the command needs", g.origin, g.real)
+	}
+	m := Mount{Path: g.real, Kind: g.kind, Source: g.real}
+	switch {
+	case g.origin == "filesystem.home" && !g.info.IsDir():
+		return fmt.Errorf("%s: %s is not a folder: name one", g.origin, g.real)
+	case g.origin == "filesystem.home":
+		m.Path, g.links = p.Home, nil
+	case g.origin == "filesystem.sockets":
+		p.Sockets = append(p.Sockets, g.real)
+		if p.shows(g.real) {
+			p.add(g.links...)
+			return nil
+		}
+	case g.info != nil && g.info.Mode()&fs.ModeDevice != 0:
+		m.Kind = Device
+	}
+	p.add(append(g.links, m)...)
+	return nil
+}
+
+// enclosing returns the nearest mount above a path.
+func (p *planner) enclosing(path string) (m Mount, found bool) {
+	for !found && path != "/" {
+		path = filepath.Dir(path)
+		m, found = p.mounts[path]
+	}
+	return m, found
+}
+
+// shows reports whether the view has the host's path in its usual place.
+func (p *planner) shows(path string) bool {
+	m, found := p.mounts[path]
+	if !found {
+		m, found = p.enclosing(path)
+	}
+	return found && m.binds() && m.Source == m.Path
+}
+
+// dropCovered removes binds that change nothing, since a file cannot be renamed
+// across a mount, or replaced under one.
+func (p *planner) dropCovered() {
+	for path, m := range p.mounts {
+		if outer, found := p.enclosing(path); found && m.binds() && m.Source == path && outer.Kind == m.Kind && outer.Source == outer.Path {
+			delete(p.mounts, path)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// protect covers what must stay unchanged or unseen inside the folders that are shared.
+func (p *planner) protect(grants []grant) error {
+	seal, mask := slices.Clone(p.request.Seal), slices.Clone(p.request.Mask)
+	for _, g := range grants {
+		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && !slices.ContainsFunc(grants, func(w grant) bool {
+			return w.kind == Writable && within(w.real, g.real) && (w.real != g.real || w.info != nil)
+		}) {
+			seal = append(seal, g.real)
+		}
+	}
+	for _, folder := range p.writable {
+		if git := filepath.Join(folder, ".git"); !slices.Contains(p.writable, git) {
+			seal = append(seal, p.repository(git)...)
+		}
+	}
+	for _, pattern := range p.request.Policy.Hide {
+		found, err := p.glob(pattern)
+		if err != nil {
+			return fmt.Errorf("filesystem.hide: %s: %w: check its brackets", pattern, err)
+		}
+		mask = append(mask, found...)
+	}
+	if p.request.MaskSockets {
+		mask = append(mask, p.hostSockets(grants)...)
+	}
+	for kind, paths := range map[Kind][]string{Seal: seal, Mask: mask} {
+		for _, path := range paths {
+			if err := p.guard(p.absolute(path), kind); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// glob takes only the user's own text as a pattern, not the folder that it is relative to.
+func (p *planner) glob(pattern string) ([]string, error) {
+	literal := p.absolute(pattern)
+	own := strings.TrimPrefix(pattern, "~")
+	base := strings.NewReplacer(`\`, `\\`, `[`, `\[`, `*`, `\*`, `?`, `\?`).Replace(strings.TrimSuffix(literal, own))
+	found, err := filepath.Glob(filepath.Clean(base + own))
+	return append(found, literal), err
+}
+
+// repository lists the parts of a repository that make git run programs, which
+// it would later do outside the sandbox.
+func (p *planner) repository(git string) []string {
+	if info, err := os.Stat(git); err != nil || !info.IsDir() {
+		return []string{git} // a file here says where the repository is
+	}
+	var parts []string
+	if exists(git + "/objects") {
+		_ = os.Mkdir(git+"/hooks", 0o755) // if this user cannot, nor can the command
+	}
+	for _, name := range []string{"hooks", "config", "config.worktree", "commondir"} {
+		parts = append(parts, filepath.Join(git, name))
+	}
+	// commondir would have git take its config and hooks from elsewhere.
+	if !exists(git + "/commondir") {
+		p.Traps = append(p.Traps, git+"/commondir")
+	}
+	for _, folder := range []string{"/modules", "/worktrees"} {
+		_ = filepath.WalkDir(git+folder, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && exists(path+"/HEAD") {
+				parts = append(parts, p.repository(path)...)
+				return filepath.SkipDir
+			}
+			return nil
+		})
+	}
+	return parts
+}
+
+// guard seals or masks a host path wherever the view shows it. It also pins each
+// folder and link on the way there, or the path could be moved aside and made anew.
+func (p *planner) guard(path string, kind Kind) error {
+	found, err := resolve(path)
+	for _, link := range found.links {
+		p.guardReal(link.Path, Pin)
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission) && slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.real, folder) }):
+		return fmt.Errorf("cannot protect %s: %w: make the folders above it searchable", path, err)
+	case err == nil && found.info.Mode()&fs.ModeDevice == 0:
+		p.guardReal(found.real, kind)
+	}
+	return nil
+}
+
+func (p *planner) guardReal(real string, kind Kind) {
+	for _, m := range p.mounts {
+		switch {
+		case !m.binds():
+		case within(real, m.Source) && (m.Kind == Writable || kind == Mask):
+			at := m.Path + strings.TrimPrefix(real, m.Source)
+			p.guards[at] = max(p.guards[at], kind)
+			for at = filepath.Dir(at); m.Kind == Writable && at != m.Path && within(at, m.Path); at = filepath.Dir(at) {
+				p.guards[at] = max(p.guards[at], Pin)
+			}
+		case within(m.Source, real) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
+			p.guards[m.Path] = max(p.guards[m.Path], kind)
+		}
+	}
+}
+
+// Disarm moves aside the traps that the command has set, and says what it did.
+func (v *View) Disarm() (notices []string) {
+	for _, path := range v.Traps {
+		if !exists(path) {
+			continue
+		}
+		_ = os.Chmod(filepath.Dir(path), 0o755) // the command may have taken the write bit away
+		folder, err := os.MkdirTemp(filepath.Dir(path), "refused-")
+		if err == nil {
+			err = os.Rename(path, filepath.Join(folder, filepath.Base(path)))
+		}
+		outcome := "it is now in " + folder
+		if err != nil {
+			outcome = fmt.Sprintf("remove it before you run git (%v)", err)
+		}
+		notices = append(notices, fmt.Sprintf("the command made %s, which would let it choose what git runs: %s", path, outcome))
+	}
+	return notices
+}

@@ -1,0 +1,66 @@
+package view
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const maxLinks = 40
+
+// place is where a path really leads, and the symbolic links on the way.
+type place struct {
+	real  string
+	info  fs.FileInfo
+	links []Mount
+}
+
+// resolve is filepath.EvalSymlinks that also tells which links it followed.
+func resolve(path string) (place, error) {
+	p := place{real: "/"}
+	for rest := path; rest != ""; {
+		var step string
+		step, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(p.real, step)
+		info, err := os.Lstat(next)
+		if err != nil {
+			return p, err
+		}
+		if info.Mode()&fs.ModeSymlink == 0 {
+			p.real, p.info = next, info
+			continue
+		}
+		target, err := os.Readlink(next)
+		if err != nil {
+			return p, err
+		}
+		if p.links = append(p.links, Mount{Path: next, Kind: Link, Source: target}); len(p.links) > maxLinks {
+			return p, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
+		}
+		if filepath.IsAbs(target) {
+			p.real = "/"
+		}
+		rest = target + "/" + rest
+	}
+	return p, nil
+}
+
+// escapes returns a link on the way that leads out of a folder in which a
+// command may have made it.
+func (p place) escapes(writable []string) (link string, found bool) {
+	for _, l := range p.links {
+		for _, folder := range writable {
+			if within(l.Path, folder) && !within(p.real, folder) {
+				return l.Path, true
+			}
+		}
+	}
+	return "", false
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

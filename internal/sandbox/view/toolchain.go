@@ -1,0 +1,87 @@
+package view
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// toolchains shows, read-only, the folders on PATH and what their programs need.
+func (p *planner) toolchains() {
+	for _, entry := range filepath.SplitList(p.request.Path) {
+		if !filepath.IsAbs(entry) {
+			continue
+		}
+		if exists(filepath.Join(entry, "../pyvenv.cfg")) {
+			p.offer(p.Home + "/.local/share/uv/python") // where uv's environments link to
+		}
+		folder, ok := p.offer(entry)
+		if !ok {
+			continue
+		}
+		p.offerToolchain(folder)
+		programs, _ := os.ReadDir(folder)
+		for _, program := range programs {
+			if program.Name() == "rustup" {
+				p.offer(p.Home + "/.rustup")
+			}
+			if program.Type()&fs.ModeSymlink != 0 {
+				p.offerProgram(filepath.Join(folder, program.Name()))
+			}
+		}
+	}
+}
+
+// command shows a program that is named by its path.
+func (p *planner) command() {
+	if strings.Contains(p.request.Command, "/") {
+		p.offerProgram(p.absolute(p.request.Command))
+	}
+}
+
+func (p *planner) offerProgram(path string) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		if program, ok := p.offer(path); ok {
+			p.offerToolchain(filepath.Dir(program))
+		}
+	}
+}
+
+// offerToolchain shows the folder above a bin folder, if that is an installation.
+func (p *planner) offerToolchain(folder string) {
+	root := filepath.Dir(folder)
+	if root == p.Home+"/.local" {
+		p.offer(root + "/lib")
+		return
+	}
+	marked := func(marker string) bool { return exists(filepath.Join(root, marker)) }
+	if !slices.Contains([]string{"bin", "sbin", "shims", "condabin"}, filepath.Base(folder)) ||
+		!slices.ContainsFunc([]string{"lib", "libexec", "pyvenv.cfg", "pkg/tool", "versions", "installs", "tools/image"}, marked) {
+		return
+	}
+	if _, ok := p.offer(root); ok {
+		for _, secret := range []string{".env", ".netrc", ".npmrc", "credentials", "credentials.toml"} {
+			p.request.Mask = append(p.request.Mask, filepath.Join(root, secret))
+		}
+	}
+}
+
+// offer shows a path that the user did not ask for, if that is safe, and
+// reports whether that added anything.
+func (p *planner) offer(path string) (real string, added bool) {
+	found, err := resolve(path)
+	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.real) || reserved(found.real) {
+		return "", false
+	}
+	if _, taken := p.mounts[found.real]; taken && !p.shows(found.real) {
+		return "", false
+	}
+	p.add(found.links...)
+	if p.shows(found.real) || slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.real, folder) }) {
+		return "", false
+	}
+	p.add(Mount{Path: found.real, Kind: ReadOnly, Source: found.real})
+	return found.real, true
+}

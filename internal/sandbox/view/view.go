@@ -1,0 +1,67 @@
+// Package view plans and builds the file system that a wrapped command sees. It
+// must never show a path that was not granted, whatever links an earlier
+// command has left in the folders that it could write to.
+package view
+
+import (
+	"io/fs"
+	"path/filepath"
+	"strings"
+)
+
+// Kind is what a Mount puts at its path.
+type Kind int
+
+// The kinds of mount. The last three act on what the others have built.
+const (
+	ReadOnly Kind = iota
+	Writable
+	Device
+	Scratch
+	Link
+	File
+	Proc
+	Sys
+	Terminals
+	// Pin makes a path impossible to rename or remove.
+	Pin
+	// Seal also makes it read-only.
+	Seal
+	// Mask also makes it empty.
+	Mask
+)
+
+// Mount is one step in building a view.
+type Mount struct {
+	Path string
+	Kind Kind
+	// Source is the host's real path for a bind, a Link's target or a File's content.
+	Source string
+	// Mode is the permissions of a Scratch folder.
+	Mode fs.FileMode
+	// Optional says that the view is still right if the source has gone.
+	Optional bool
+}
+
+func (m Mount) binds() bool { return m.Kind <= Device }
+
+// View is a planned file system.
+type View struct {
+	// Mounts are in the order in which they are made.
+	Mounts []Mount
+	// Home and Dir are the command's home and the folder that it starts in.
+	Home, Dir string
+	// Sockets holds the paths at or below which the host's Unix sockets are granted.
+	Sockets []string
+	// Notices holds what the user should be told.
+	Notices []string
+	// Traps holds host paths that cannot be sealed because they do not exist.
+	Traps []string
+}
+
+// within reports whether a clean path is the folder or lies below it.
+func within(path, folder string) bool {
+	return path == folder || folder == "/" || strings.HasPrefix(path, folder+"/")
+}
+
+func depth(m Mount) int { return strings.Count(filepath.Clean(m.Path), "/") }

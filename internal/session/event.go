@@ -1,0 +1,82 @@
+package session
+
+import (
+	"strconv"
+
+	"postern/internal/audit"
+	"postern/internal/plain"
+	"postern/rules"
+)
+
+// The reasons that come from the data path, not from the policy.
+const (
+	ReasonAuditFailed     rules.Reason = "audit_failed"
+	ReasonClosed          rules.Reason = "closed"
+	ReasonHostPort        rules.Reason = "host_port"
+	ReasonICMPUnavailable rules.Reason = "icmp_unavailable"
+	ReasonKilled          rules.Reason = "session_killed"
+	ReasonLimit           rules.Reason = "limit"
+	ReasonMalformed       rules.Reason = "malformed"
+	ReasonNameRequired    rules.Reason = "name_required"
+	ReasonOverflow        rules.Reason = "overflow"
+	ReasonPublish         rules.Reason = "publish"
+	ReasonSpoofed         rules.Reason = "spoofed_source"
+	ReasonStray           rules.Reason = "stray_packet"
+	ReasonUnsupported     rules.Reason = "unsupported"
+)
+
+// maxText bounds each piece of a client's text in a record.
+const maxText = 512
+
+// Event is a decision and what it was about.
+type Event struct {
+	Kind audit.Kind
+	rules.Flow
+	rules.Decision
+	// BadName is what the client gave as a name, if that was not one.
+	BadName string
+	// Type is the record type of a lookup.
+	Type         string
+	Method, Path string
+	// Count is how many packets the event stands for. Zero means one.
+	Count int
+}
+
+// Refused returns the event as a refusal for the given reason. A kill stays a kill.
+func (e Event) Refused(reason rules.Reason) Event {
+	if e.Verdict != rules.Kill {
+		e.Decision = rules.Decision{}
+	}
+	if e.Reason != rules.ReasonKillRule {
+		e.Reason = reason
+	}
+	return e
+}
+
+// ShownName is the name as the client gave it, in printable ASCII.
+func (e Event) ShownName() string {
+	if e.BadName != "" {
+		return ascii(e.BadName)
+	}
+	return e.Name.String()
+}
+
+func (e Event) entry(session string) audit.Entry {
+	d := audit.Decision{
+		Session: session, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
+		Source: e.Source, Name: e.ShownName(), Type: e.Type, Address: e.Address, Port: e.Port,
+		Method: ascii(e.Method), Path: ascii(e.Path),
+	}
+	if e.Protocol != 0 {
+		d.Protocol = e.Protocol.String()
+	}
+	return audit.Entry{Decision: d, Count: e.Count}
+}
+
+func ascii(text string) string {
+	if text == "" {
+		return ""
+	}
+	quoted := strconv.QuoteToASCII(plain.Clip(text, maxText))
+	return quoted[1 : len(quoted)-1]
+}

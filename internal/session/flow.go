@@ -1,0 +1,150 @@
+package session
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"postern/rules"
+)
+
+const (
+	// maxSockets bounds what a session holds open. A relayed flow takes two.
+	maxSockets = 16384
+	// drainPatience is how long Drain waits for a destination that takes no bytes.
+	drainPatience = 5 * time.Second
+)
+
+// Flow is one side of a live flow: a socket that a kill must cut.
+type Flow struct {
+	// Out and In count the bytes sent to the destination and received from it.
+	Out, In atomic.Int64
+
+	session *Session
+	ctx     context.Context
+	cancel  context.CancelFunc
+	busy    atomic.Bool
+
+	mu       sync.Mutex
+	conn     net.Conn
+	admitted *Event
+}
+
+// Open reserves room for a socket of the flow that e describes. If there is
+// none, it records the refusal and returns nil with it.
+func (s *Session) Open(e Event) (*Flow, rules.Decision) {
+	s.mu.Lock()
+	if s.ended || s.Killed() != nil || len(s.flows) >= maxSockets {
+		ended := s.ended
+		s.mu.Unlock()
+		if ended {
+			return nil, rules.Decision{Reason: ReasonClosed}
+		}
+		if s.Killed() != nil {
+			return nil, s.Record(e.Refused(ReasonKilled))
+		}
+		return nil, s.Record(e.Refused(ReasonLimit))
+	}
+	defer s.mu.Unlock()
+	f := &Flow{session: s}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	s.flows[f] = struct{}{}
+	s.open.Add(1)
+	return f, e.Decision
+}
+
+// Context ends when the flow is cut or closed.
+func (f *Flow) Context() context.Context { return f.ctx }
+
+// Attach hands the flow its socket. If the flow is over, it resets the socket and returns false.
+func (f *Flow) Attach(conn net.Conn) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ctx.Err() != nil {
+		Reset(conn)
+		return false
+	}
+	f.conn = conn
+	return true
+}
+
+// Admitted names the decision under which the flow's bytes are recorded when it closes.
+func (f *Flow) Admitted(e Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.admitted = &e
+}
+
+// SetBusy says whether the client may have sent bytes that are not yet passed on.
+func (f *Flow) SetBusy(busy bool) { f.busy.Store(busy) }
+
+// Cut resets the socket, so that the peer sees an error and nothing queued is sent.
+// The owner must still call Close.
+func (f *Flow) Cut() { f.release(true) }
+
+// Close ends the flow. It may be called more than once.
+func (f *Flow) Close() {
+	f.release(false)
+	s := f.session
+	s.mu.Lock()
+	_, first := s.flows[f]
+	delete(s.flows, f)
+	s.mu.Unlock()
+	if !first {
+		return
+	}
+	defer s.open.Done()
+	f.mu.Lock()
+	admitted := f.admitted
+	f.mu.Unlock()
+	if admitted != nil {
+		entry := admitted.entry(s.config.ID)
+		entry.Reason, entry.BytesOut, entry.BytesIn = string(ReasonClosed), f.Out.Load(), f.In.Load()
+		_ = s.config.Log.Write(entry) // a failed log refuses the next flow
+	}
+}
+
+func (f *Flow) release(reset bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.conn == nil:
+	case reset:
+		Reset(f.conn)
+	default:
+		_ = f.conn.Close()
+	}
+	f.conn = nil
+	f.cancel()
+}
+
+// Reset closes a connection so that its peer sees an error.
+func Reset(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
+}
+
+// Drain waits until what a finished client sent has been passed on, as its own
+// kernel would have done for it.
+func (s *Session) Drain(ctx context.Context) {
+	var sentBefore int64
+	for progress := time.Now(); ctx.Err() == nil && time.Since(progress) < drainPatience; time.Sleep(time.Millisecond) {
+		busy, sent := false, int64(0)
+		s.mu.Lock()
+		for f := range s.flows {
+			busy = busy || f.busy.Load()
+			sent += f.Out.Load() + f.In.Load()
+		}
+		s.mu.Unlock()
+		if !busy {
+			return
+		}
+		if sent != sentBefore {
+			sentBefore, progress = sent, time.Now()
+		}
+	}
+}

@@ -1,0 +1,112 @@
+// Package session holds one agent's state: its pins, its live flows and its
+// kill switch. It must never hand back an Allow that is not in the audit log,
+// or any Allow after a kill.
+package session
+
+import (
+	"crypto/rand"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/rules"
+)
+
+// Config is what a session is made from.
+type Config struct {
+	ID     string
+	Policy *rules.Policy
+	Log    *audit.Log
+	Own    *address.Own
+	// Hosts holds the names that the client resolves without a lookup.
+	Hosts map[rules.Name][]netip.Addr
+	// OnKill is called once, before flows are cut. It must not block or use the session.
+	OnKill func()
+}
+
+// Session is safe for concurrent use.
+type Session struct {
+	config Config
+	pins   *pins
+	killed atomic.Pointer[Event]
+
+	mu       sync.Mutex
+	flows    map[*Flow]struct{}
+	ended    bool
+	refusals tally
+	open     sync.WaitGroup
+}
+
+// NewID makes an identifier that no other session has had.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// Start begins a session and records that it did.
+func Start(config Config) (*Session, error) {
+	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}}
+	return s, config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
+}
+
+// End cuts the flows that are left, and waits until their owners have closed them.
+func (s *Session) End() {
+	s.mu.Lock()
+	s.ended = true
+	for f := range s.flows {
+		f.release(f.busy.Load())
+	}
+	s.mu.Unlock()
+	s.open.Wait()
+}
+
+// RecordExit writes the session's last record.
+func (s *Session) RecordExit(status int) error {
+	reason := "ended"
+	if s.Killed() != nil {
+		reason = "killed"
+	}
+	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: audit.Session, Reason: reason}, Exit: &status})
+}
+
+// Policy is the policy in force.
+func (s *Session) Policy() *rules.Policy { return s.config.Policy }
+
+// Killed returns what tripped the kill switch, or nil.
+func (s *Session) Killed() *Event { return s.killed.Load() }
+
+// Record audits a decision and acts on a kill. It returns the decision to obey,
+// which is a refusal if the session is dead or the log cannot be written.
+func (s *Session) Record(e Event) rules.Decision {
+	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e) {
+		return e.Decision
+	}
+	if s.Killed() != nil && e.Verdict != rules.Deny {
+		e.Decision = rules.Decision{Reason: ReasonKilled}
+	}
+	if err := s.config.Log.Write(e.entry(s.config.ID)); err != nil && e.Verdict == rules.Allow {
+		e.Decision = rules.Decision{Reason: ReasonAuditFailed}
+	}
+	if e.Verdict != rules.Allow && s.Killed() == nil {
+		s.mu.Lock()
+		s.refusals.add(e)
+		s.mu.Unlock()
+	}
+	return e.Decision
+}
+
+// kill reports whether this was the first kill. The lock keeps the records of
+// the flows that it cuts behind its own.
+func (s *Session) kill(e Event) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.killed.CompareAndSwap(nil, &e) {
+		return false
+	}
+	s.config.OnKill()
+	for f := range s.flows {
+		f.release(true)
+	}
+	_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
+	return true
+}

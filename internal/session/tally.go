@@ -1,0 +1,76 @@
+package session
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/audit"
+	"postern/rules"
+)
+
+const (
+	maxRefusals     = 100
+	maxRefusalPorts = 3
+)
+
+// Refusal stands for refusals that differ at most in their port.
+type Refusal struct {
+	// Event is the first of them.
+	Event
+	Times int
+	// Ports holds the first few ports, and MorePorts says whether there were others.
+	Ports           []uint16
+	MorePorts       bool
+	Lowest, Highest uint16
+}
+
+type refusalKey struct {
+	lookup   bool
+	name     string
+	address  netip.Addr
+	protocol rules.Protocol
+	decision rules.Decision
+}
+
+// tally keeps enough about a session's refusals to summarise them.
+type tally struct {
+	byKey map[refusalKey]int
+	list  []Refusal
+	total int
+}
+
+func (t *tally) add(e Event) {
+	times := max(1, e.Count)
+	t.total += times
+	key := refusalKey{e.Kind == audit.DNS, e.ShownName(), e.Address, e.Protocol, e.Decision}
+	if e.Name.IsValid() {
+		key.address = netip.Addr{}
+	}
+	i, known := t.byKey[key]
+	if !known {
+		if i = len(t.list); i == maxRefusals {
+			return
+		}
+		if t.byKey == nil {
+			t.byKey = map[refusalKey]int{}
+		}
+		t.byKey[key], t.list = i, append(t.list, Refusal{Event: e, Lowest: e.Port})
+	}
+	r := &t.list[i]
+	r.Times += times
+	r.Lowest, r.Highest = min(r.Lowest, e.Port), max(r.Highest, e.Port)
+	switch {
+	case slices.Contains(r.Ports, e.Port):
+	case len(r.Ports) < maxRefusalPorts:
+		r.Ports = append(r.Ports, e.Port)
+	default:
+		r.MorePorts = true
+	}
+}
+
+// Refusals returns the first kinds of refusal before any kill, and the number of all refusals.
+func (s *Session) Refusals() (kinds []Refusal, total int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.refusals.list), s.refusals.total
+}

@@ -1,0 +1,49 @@
+// Package wording puts decisions into words, the same ones at every layer. It
+// must never show a client's text unescaped.
+package wording
+
+import (
+	"fmt"
+
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// Refusal is the line that a refused client is given, in ASCII.
+func Refusal(d rules.Decision) string {
+	if d.Rule == "" {
+		return fmt.Sprintf("refused by postern: %s (reason %s)", Why(d), d.Reason)
+	}
+	return fmt.Sprintf("refused by postern: %s (rule %+q, reason %s)", Why(d), d.Rule, d.Reason)
+}
+
+// Why explains a decision's reason.
+func Why(d rules.Decision) string {
+	return map[rules.Reason]string{
+		rules.ReasonAllowRule:         "an allow rule matches",
+		rules.ReasonDenyRule:          "a deny rule matches",
+		rules.ReasonKillRule:          "a kill rule matches",
+		rules.ReasonZone:              "the name is in a zone",
+		rules.ReasonLocal:             "postern answers this itself, and asks no upstream",
+		rules.ReasonNoRule:            "no rule allows it",
+		rules.ReasonOutOfScope:        "it is outside the scope",
+		rules.ReasonPrivateAddress:    "the name leads to an address that is not public",
+		rules.ReasonGuardedAddress:    "loopback, link-local and this machine's own addresses need a CIDR inside them",
+		rules.ReasonOutsideResolvesTo: "the name leads outside its rule's resolves_to",
+		rules.ReasonNameMismatch:      "the stated name is not the one that led to this address",
+		rules.ReasonDNSPort:           "port 53 is answered by postern's resolver",
+		rules.ReasonQUIC:              "QUIC is not allowed, though TCP is",
+		rules.ReasonLinkLocal:         "it is link-local or multicast traffic",
+		session.ReasonAuditFailed:     "the audit log cannot be written",
+		session.ReasonClosed:          "the session has ended",
+		session.ReasonICMPUnavailable: "this machine does not let postern's user send pings",
+		session.ReasonKilled:          "the session was killed",
+		session.ReasonLimit:           "the session has too many flows or lookups under way",
+		session.ReasonMalformed:       "it is malformed",
+		session.ReasonNameRequired:    "on ports 80 and 443 a flow under a domain rule must state its name",
+		session.ReasonOverflow:        "packets came faster than they could be judged",
+		session.ReasonSpoofed:         "its source address is forged",
+		session.ReasonStray:           "the packet belongs to no flow",
+		session.ReasonUnsupported:     "postern does not carry this kind of traffic",
+	}[d.Reason]
+}

@@ -1,0 +1,170 @@
+package wording
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/plain"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// maxListed keeps a summary short enough to read.
+const maxListed = 8
+
+// Summary tells what a session was refused, and why it was killed. It is empty
+// if nothing was refused.
+func Summary(s *session.Session, auditPath string) string {
+	var text strings.Builder
+	refusals, total := s.Refusals()
+	if total > 0 {
+		fmt.Fprintf(&text, "postern: refused %s:\n", plain.Count(total, "attempt"))
+	}
+	for _, r := range refusals[:min(len(refusals), maxListed)] {
+		text.WriteString(describe(r, s.Policy()))
+		total -= r.Times
+	}
+	if total > 0 {
+		fmt.Fprintf(&text, "  and %d more\n", total)
+	}
+	if e := s.Killed(); e != nil {
+		fmt.Fprintf(&text, "postern: killed by %s:\n%s", e.Rule, describe(Single(*e), s.Policy()))
+	}
+	if text.Len() > 0 {
+		fmt.Fprintf(&text, "postern: audit log: %s\n", plain.Text(auditPath))
+	}
+	return text.String()
+}
+
+// Single makes a Refusal of one event.
+func Single(e session.Event) session.Refusal {
+	return session.Refusal{Event: e, Times: 1, Ports: []uint16{e.Port}, Lowest: e.Port, Highest: e.Port}
+}
+
+func describe(r session.Refusal, policy *rules.Policy) string {
+	line := fmt.Sprintf("  %s: %s (%s)", subject(r), Why(r.Decision), r.Reason)
+	if r.Times > 1 {
+		line += fmt.Sprintf(", %d times", r.Times)
+	}
+	if r.DryRun {
+		line += "; without dry_run, " + r.Rule + " would have killed the run"
+	}
+	if remedy := Remedy(r, policy); remedy != "" {
+		line += "\n    to allow it: " + remedy
+	}
+	return line + "\n"
+}
+
+func subject(r session.Refusal) string {
+	switch {
+	case r.Kind == audit.DNS && r.ShownName() == "":
+		return "a lookup"
+	case r.Kind == audit.DNS && r.Address.IsValid():
+		return fmt.Sprintf("lookup of %s (%s)", r.ShownName(), r.Address)
+	case r.Kind == audit.DNS:
+		return "lookup of " + plain.Clip(r.ShownName(), 260)
+	case r.BadName != "":
+		return fmt.Sprintf(`"%s"`, plain.Clip(r.ShownName(), 80))
+	case !r.Name.IsValid() && !r.Address.IsValid():
+		return "traffic"
+	}
+	host := r.Name.String()
+	if host == "" {
+		host = r.Address.String()
+	}
+	return target(r.Protocol, host, strings.Join(ports(r), ","))
+}
+
+func ports(r session.Refusal) []string {
+	if r.MorePorts {
+		return []string{fmt.Sprintf("%d-%d", max(1, r.Lowest), r.Highest)}
+	}
+	var list []string
+	for _, port := range r.Ports {
+		if port != 0 {
+			list = append(list, strconv.Itoa(int(port)))
+		}
+	}
+	return list
+}
+
+func target(protocol rules.Protocol, host, ports string) string {
+	if ports != "" {
+		if strings.Contains(host, ":") {
+			host = "[" + host + "]"
+		}
+		host += ":" + ports
+	}
+	switch protocol {
+	case rules.TCP, 0:
+		return host
+	case rules.UDP, rules.ICMP:
+		return protocol.String() + "://" + host
+	default:
+		return "IP protocol " + protocol.String() + " to " + host
+	}
+}
+
+// Remedy gives the flag or the change of policy that would allow what was
+// refused. It is empty where none would.
+func Remedy(r session.Refusal, policy *rules.Policy) string {
+	rule := fmt.Sprintf("rule %q", r.Rule)
+	if position := policy.Position(r.Rule); position != "" {
+		rule += " at " + position
+	}
+	switch r.Reason {
+	case rules.ReasonDenyRule, rules.ReasonKillRule:
+		return "change " + rule + ", which no allow rule can override"
+	case rules.ReasonOutOfScope:
+		if r.Address.IsValid() {
+			return "--scope " + r.Address.String() + ", and a rule that allows it"
+		}
+		return "add the name's addresses with --scope"
+	case rules.ReasonPrivateAddress, rules.ReasonOutsideResolvesTo:
+		if policy.Position(r.Rule) != "" {
+			return fmt.Sprintf("add %q to resolves_to in %s", r.Address, rule)
+		}
+		return allowFlags(r, r.Address.String())
+	case rules.ReasonGuardedAddress, session.ReasonNameRequired:
+		return allowFlags(r, r.Address.String())
+	case rules.ReasonNoRule, rules.ReasonQUIC:
+		// A name admits only public addresses.
+		if r.Name.IsValid() && (r.Address == netip.Addr{} || address.Classify(r.Address, r.Own).Public) {
+			return allowFlags(r, r.Name.String())
+		}
+		return allowFlags(r, r.Address.String())
+	case rules.ReasonNameMismatch:
+		return "have the client look that name up and connect to its address"
+	case rules.ReasonDNSPort:
+		return "set direct_dns = true in an allow rule with that address"
+	case session.ReasonICMPUnavailable:
+		return PingFix
+	}
+	return ""
+}
+
+// PingFix is how to let an ordinary user's postern relay pings.
+const PingFix = `sudo sysctl net.ipv4.ping_group_range="0 2147483647"`
+
+func allowFlags(r session.Refusal, host string) string {
+	list := ports(r)
+	switch {
+	case r.Kind == audit.DNS && r.Name.IsValid(), r.Protocol == rules.ICMP:
+		list = []string{""}
+	case r.Protocol != rules.TCP && r.Protocol != rules.UDP:
+		return ""
+	}
+	var flags []string
+	for _, port := range list {
+		value := target(r.Protocol, host, port)
+		if strings.Contains(value, "[") {
+			value = "'" + value + "'"
+		}
+		flags = append(flags, "--allow "+value)
+	}
+	return strings.Join(flags, " ")
+}

@@ -1,0 +1,80 @@
+// Package opening tells from a client's first bytes what it speaks, and which
+// name it states. It must give the same result however those bytes were split.
+package opening
+
+import (
+	"bytes"
+	"strings"
+)
+
+// MaxSize is the most that Classify needs in order to decide.
+const MaxSize = 64 << 10
+
+const maxMethod = 32
+
+// Kind is what the bytes so far turn out to be.
+type Kind int
+
+// The kinds of opening.
+const (
+	// Unsure bytes could become an HTTP request, but could as well be all that
+	// some other protocol sends before it waits.
+	Unsure Kind = iota
+	// Partial bytes are plainly the start of a ClientHello or a request line.
+	Partial
+	// Opaque bytes are neither TLS nor HTTP/1.
+	Opaque
+	Malformed
+	TLS
+	HTTP
+)
+
+// Classify reads an opening. serverName is set for TLS, if the client sent one.
+func Classify(data []byte) (kind Kind, serverName string) {
+	data = data[:min(len(data), MaxSize)]
+	if len(data) > 0 && data[0] == recordHandshake {
+		kind, serverName = classifyTLS(data)
+	} else {
+		kind = classifyText(data)
+	}
+	switch {
+	case len(data) == MaxSize && kind == Partial:
+		return Malformed, ""
+	case len(data) == MaxSize && kind == Unsure:
+		return Opaque, ""
+	}
+	return kind, serverName
+}
+
+// classifyText calls anything HTTP that a lenient server might, so that the
+// strict parser which comes next gets to refuse it.
+func classifyText(data []byte) Kind {
+	const space = " \t\r\v\f"
+	line, _, whole := bytes.Cut(bytes.TrimLeft(data, space+"\n"), []byte("\n"))
+	method, rest := line, []byte(nil)
+	if i := bytes.IndexAny(line, space); i >= 0 {
+		method, rest = line[:i], bytes.TrimLeft(line[i:], space)
+	}
+	if len(method) > maxMethod || bytes.ContainsFunc(method, notToken) {
+		return Opaque
+	}
+	hasTarget := bytes.HasPrefix(rest, []byte("/")) || bytes.HasPrefix(rest, []byte("http"))
+	switch {
+	case !whole && hasTarget && bytes.Equal(method, bytes.ToUpper(method)):
+		return Partial
+	case !whole:
+		return Unsure
+	}
+	words := bytes.Fields(rest)
+	if len(words) < 2 || string(method) == "PRI" { // PRI opens HTTP/2
+		return Opaque
+	}
+	if version := words[len(words)-1]; bytes.HasPrefix(bytes.ToUpper(version), []byte("HTTP/")) {
+		return HTTP
+	}
+	return Opaque
+}
+
+func notToken(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+}

@@ -1,0 +1,103 @@
+package proxy
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// naming is how much a stream's verdict depends on a name that it states.
+type naming int
+
+const (
+	// nameUnread streams are allowed whatever they say.
+	nameUnread naming = iota
+	// nameOptional streams are dialed at once, and a name is judged if one comes.
+	nameOptional
+	// nameRequired streams are dialed only when they have stated an allowed name.
+	nameRequired
+	// nameEachRequest streams came to the explicit proxy, and have no destination of their own.
+	nameEachRequest
+)
+
+func isWebPort(port uint16) bool { return port == 80 || port == 443 }
+
+// judgeAddress judges a stream of which only the destination is known.
+func (st *stream) judgeAddress(f rules.Flow) {
+	st.judged = st.session.JudgePinned(f, isWebPort(f.Port))
+	if st.naming = st.namingFor(f); st.judged.Name.IsValid() && st.naming == nameOptional && isWebPort(f.Port) {
+		st.naming = nameRequired
+	}
+}
+
+// namingFor is nameUnread where an address rule admits the flow and no name could undo that.
+func (st *stream) namingFor(f rules.Flow) naming {
+	f.Name = rules.Name{}
+	if st.session.Judge(f).Verdict == rules.Allow && (!isWebPort(f.Port) || !st.session.Policy().RefusesByName()) {
+		return nameUnread
+	}
+	return nameOptional
+}
+
+// judgeStated judges a stream by its TLS server name or a Host header, which is
+// empty if it has stated none.
+func (st *stream) judgeStated(host string) session.Event {
+	nameless := st.judged.Flow
+	nameless.Name = rules.Name{}
+	name, literal, err := rules.ParseHost(host)
+	unnamed := host == "" || literal == nameless.Address
+	switch {
+	case unnamed && st.naming == nameRequired:
+		return st.session.Judge(nameless).Refused(session.ReasonNameRequired)
+	case unnamed:
+		return st.judged
+	case err != nil:
+		e := st.session.Judge(nameless).Refused(session.ReasonMalformed)
+		e.BadName = host
+		return e
+	case literal.IsValid():
+		e := st.session.Judge(nameless)
+		if e.Verdict != rules.Allow {
+			e = e.Refused(rules.ReasonNameMismatch)
+		}
+		return e
+	}
+
+	f := nameless
+	f.Name = name
+	switch {
+	case name == st.judged.Name: // a live flow outlives its pin
+		return st.session.Judge(f)
+	case st.target.IsValid():
+		f.Unpinned = true
+		e := st.session.Judge(f)
+		if e.Verdict == rules.Allow {
+			e = e.Refused(rules.ReasonNameMismatch)
+		}
+		return e
+	}
+	return st.session.JudgeStated(f)
+}
+
+// route lists the addresses to try for an allowed flow: the one that the client
+// chose and then, if it never had the chance to see that fail, the name's others.
+func (st *stream) route(f rules.Flow) []netip.Addr {
+	if st.naming != nameRequired {
+		return []netip.Addr{f.Address}
+	}
+	return append([]netip.Addr{f.Address}, allowed(st.session, f, slices.DeleteFunc(st.session.Pinned(f.Name),
+		func(a netip.Addr) bool { return a == f.Address }))...)
+}
+
+// allowed keeps the addresses at which a flow would be admitted.
+func allowed(s *session.Session, f rules.Flow, addresses []netip.Addr) []netip.Addr {
+	var kept []netip.Addr
+	for _, f.Address = range addresses {
+		if s.Judge(f).Verdict == rules.Allow {
+			kept = append(kept, f.Address)
+		}
+	}
+	return kept
+}

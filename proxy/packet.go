@@ -1,0 +1,44 @@
+package proxy
+
+import (
+	"postern/internal/address"
+	"postern/internal/packet"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+const dnsPort = 53
+
+// HandlePacket decides the fate of a packet that the kernel holds for a
+// session. It does not block, and calls answer once.
+func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(packet.Fate)) {
+	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
+	refuse := func(reason rules.Reason, fate packet.Fate) {
+		e := s.JudgePinned(pkt.Flow(), false)
+		if e.Verdict == rules.Allow || reason == session.ReasonSpoofed {
+			e = e.Refused(reason)
+		}
+		s.Record(e)
+		answer(fate)
+	}
+	switch {
+	case p.config.Sessions(pkt.Source.Addr()) != s:
+		refuse(session.ReasonSpoofed, packet.Drop)
+	case pkt.Kind == packet.Malformed:
+		refuse(session.ReasonMalformed, packet.Drop)
+	case pkt.Kind == packet.Other, address.IsGroup(pkt.Destination.Addr()):
+		refuse(session.ReasonUnsupported, packet.Prohibited)
+	case pkt.Kind == packet.Stray && (p.recent.Contains(key) || pkt.Destination.Port() == dnsPort):
+		answer(packet.Closed)
+	case pkt.Kind == packet.Stray:
+		refuse(session.ReasonStray, packet.Closed)
+	case pkt.Destination.Port() == dnsPort && s.Judge(pkt.Flow()).Reason == rules.ReasonDNSPort:
+		answer(packet.Deliver)
+	case pkt.Protocol == rules.TCP:
+		p.holdSYN(s, key, pkt.Flow(), answer)
+	case pkt.Protocol == rules.UDP:
+		p.sendDatagram(s, key, pkt, answer)
+	default:
+		p.echo(s, pkt, answer)
+	}
+}

@@ -1,0 +1,94 @@
+// Package proxy carries the flows that a policy allows: TCP of any protocol,
+// HTTP and CONNECT, UDP and ICMP echo. It must never open a socket to the
+// outside except through dial, which judges and audits that very address.
+package proxy
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/elazarl/goproxy"
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"postern/internal/address"
+	"postern/internal/session"
+	"postern/internal/socket"
+	"postern/proxy/internal/relay"
+	"postern/rules"
+)
+
+// recentFlows is how many flows' late packets can be told from a scan's.
+const recentFlows = 16384
+
+// Config is what a proxy depends on.
+type Config struct {
+	// Sessions returns nil for a client that is not to be served.
+	Sessions func(client netip.Addr) *session.Session
+	// Resolve looks up a name that a client gave to the explicit proxy. It returns
+	// addresses, or a refusal that it has recorded, or an error.
+	Resolve func(context.Context, *session.Session, rules.Name) ([]netip.Addr, rules.Decision, error)
+	// Gate is the namespace in which clients' packets arrive.
+	Gate socket.Namespace
+}
+
+// Proxy relays flows. Each flow ends with its session. HandlePacket is safe for
+// concurrent use; the other methods are for one goroutine.
+type Proxy struct {
+	config  Config
+	buffers relay.Buffers
+	forward *goproxy.ProxyHttpServer
+	web     *webServer
+	loops   socket.Loops
+	workers sync.WaitGroup
+	recent  *lru.Cache[tuple, struct{}]
+
+	mu        sync.Mutex
+	held      map[tuple]*heldSYN
+	datagrams map[tuple]*datagramFlow
+}
+
+// tuple identifies a flow as its client sees it.
+type tuple struct {
+	protocol            rules.Protocol
+	source, destination netip.AddrPort
+}
+
+// New makes a proxy.
+func New(config Config) *Proxy {
+	p := &Proxy{config: config, forward: newForwarder(), held: map[tuple]*heldSYN{}, datagrams: map[tuple]*datagramFlow{}}
+	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
+	p.web = startWebServer(p)
+	return p
+}
+
+// StopAccepting closes the listeners. Until ctx ends, it first takes up the
+// connections that have arrived.
+func (p *Proxy) StopAccepting(ctx context.Context) { p.loops.Stop(ctx) }
+
+// Close waits for the proxy's work to stop. The sessions must have ended.
+func (p *Proxy) Close() {
+	p.workers.Wait()
+	p.web.close()
+}
+
+// accept gives a client's connection to its session, or resets it.
+func (p *Proxy) accept(conn *net.TCPConn, s *session.Session, about session.Event) *stream {
+	if s != nil {
+		if flow, _ := s.Open(about); flow != nil {
+			st := &stream{proxy: p, session: s, flow: flow, judged: about}
+			if st.attach(conn) {
+				return st
+			}
+			return nil
+		}
+	}
+	session.Reset(conn)
+	return nil
+}
+
+func endpoint(a net.Addr) netip.AddrPort {
+	tcp, _ := a.(*net.TCPAddr)
+	return address.CanonicalPort(tcp.AddrPort())
+}

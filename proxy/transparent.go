@@ -1,0 +1,122 @@
+package proxy
+
+import (
+	"net"
+	"time"
+
+	"postern/internal/packet"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// handshakeTimeout is how long a client has to finish a handshake that was let
+// through. A SYN scan never does.
+const handshakeTimeout = 5 * time.Second
+
+// heldSYN is a flow between its SYN and its arrival at the listener. A relay
+// that accepted first would make every port look open.
+type heldSYN struct {
+	released bool // guarded by Proxy.mu
+	arrived  chan *net.TCPConn
+	stream   *stream
+}
+
+func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func(packet.Fate)) {
+	p.mu.Lock()
+	earlier := p.held[key]
+	released := earlier != nil && earlier.released
+	p.mu.Unlock()
+	switch {
+	case released:
+		answer(packet.Relay)
+		return
+	case earlier != nil:
+		answer(packet.Drop)
+		return
+	}
+
+	st := &stream{proxy: p, session: s, key: key}
+	if st.judgeAddress(f); st.judged.Verdict != rules.Allow {
+		s.Record(st.judged)
+		answer(packet.Closed)
+		return
+	}
+	if st.flow, _ = s.Open(st.judged); st.flow == nil {
+		answer(packet.Closed)
+		return
+	}
+	held := &heldSYN{arrived: make(chan *net.TCPConn, 1), stream: st}
+	p.mu.Lock()
+	p.held[key] = held
+	p.mu.Unlock()
+	p.workers.Go(func() {
+		if conn := p.release(held, answer); conn == nil {
+			st.close()
+		} else if st.attach(conn) {
+			st.serve(nil)
+		}
+	})
+}
+
+// release dials, passes the outcome to the client, and waits for its connection.
+func (p *Proxy) release(held *heldSYN, answer func(packet.Fate)) *net.TCPConn {
+	st, fate := held.stream, packet.Relay
+	if st.naming != nameRequired {
+		var err error
+		if st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow); err != nil {
+			fate = fateOf(rules.TCP, err)
+		}
+	} else if !routable(st.key.destination) {
+		fate = packet.Unreachable
+	}
+	if fate != packet.Relay {
+		p.forget(held)
+		answer(fate)
+		return nil
+	}
+
+	p.recent.Add(st.key, struct{}{})
+	p.mu.Lock()
+	held.released = true
+	p.mu.Unlock()
+	answer(packet.Relay)
+	select {
+	case conn := <-held.arrived:
+		return conn
+	case <-time.After(handshakeTimeout):
+	case <-st.flow.Context().Done():
+	}
+	p.forget(held)
+	select {
+	case conn := <-held.arrived:
+		return conn
+	default:
+		return nil
+	}
+}
+
+func (p *Proxy) forget(held *heldSYN) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if key := held.stream.key; p.held[key] == held {
+		delete(p.held, key)
+	}
+}
+
+// ServeTransparent takes the connections whose SYN HandlePacket let through.
+// The proxy closes the listener.
+func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
+	p.loops.Accept(listener, func(conn *net.TCPConn) {
+		key := tuple{rules.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		held := p.held[key]
+		if held == nil || !held.released {
+			session.Reset(conn)
+			return
+		}
+		delete(p.held, key)
+		held.stream.flow.SetBusy(true)
+		held.arrived <- conn
+	})
+}

@@ -1,0 +1,133 @@
+package proxy
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"postern/internal/packet"
+	"postern/internal/session"
+	"postern/internal/socket"
+	"postern/rules"
+)
+
+const (
+	datagramIdle = 2 * time.Minute
+	// errorWait is how long a datagram is held for an ICMP error about it.
+	errorWait = 3 * time.Second
+	// sendTimeout keeps a full socket from holding up the packet queue.
+	sendTimeout = 50 * time.Millisecond
+)
+
+// datagramFlow relays UDP. The kernel keeps the client's latest datagram after
+// a copy has been sent on, so that it can quote it in an ICMP error.
+type datagramFlow struct {
+	out *outbound
+
+	mu     sync.Mutex
+	held   func(packet.Fate)
+	active time.Time
+	over   bool
+}
+
+func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, answer func(packet.Fate)) {
+	p.mu.Lock()
+	d := p.datagrams[key]
+	p.mu.Unlock()
+	if d == nil || !d.hold(answer) {
+		out, err := dial(context.Background(), s, s.JudgePinned(pkt.Flow(), false).Flow)
+		if err != nil {
+			answer(fateOf(rules.UDP, err))
+			return
+		}
+		d = &datagramFlow{out: out}
+		d.hold(answer)
+		p.mu.Lock()
+		p.datagrams[key] = d
+		p.mu.Unlock()
+		p.recent.Add(key, struct{}{})
+		defer p.workers.Go(func() { p.relayReplies(s, key, d) })
+	}
+	_ = d.out.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
+	n, err := d.out.conn.Write(pkt.Payload)
+	d.out.flow.Out.Add(int64(n))
+	if err != nil {
+		d.release(fateOf(rules.UDP, err))
+	}
+}
+
+// hold reports false if the flow has just ended.
+func (d *datagramFlow) hold(answer func(packet.Fate)) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.over {
+		return false
+	}
+	d.answer(packet.Drop)
+	d.held, d.active = answer, time.Now()
+	return true
+}
+
+func (d *datagramFlow) release(fate packet.Fate) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.answer(fate)
+}
+
+func (d *datagramFlow) answer(fate packet.Fate) {
+	if d.held != nil {
+		d.held(fate)
+		d.held = nil
+	}
+}
+
+// step acts on the outcome of one wait for a reply, and reports whether the flow is over.
+func (d *datagramFlow) step(err error) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch quiet := time.Since(d.active); {
+	case err == nil:
+		d.active = time.Now()
+	case !socket.IsTimeout(err):
+		d.over = true
+		d.answer(fateOf(rules.UDP, err))
+	case quiet >= errorWait:
+		d.over = quiet >= datagramIdle
+		d.answer(packet.Drop)
+	}
+	return d.over
+}
+
+func (p *Proxy) relayReplies(s *session.Session, key tuple, d *datagramFlow) {
+	var inside *net.UDPConn
+	var insideFlow *session.Flow
+	reply := func(data []byte) (err error) {
+		if inside == nil {
+			if insideFlow, _ = s.Open(d.out.judged); insideFlow == nil {
+				return net.ErrClosed
+			}
+			if inside, err = p.config.Gate.ListenUDP(key.destination, true); err != nil || !insideFlow.Attach(inside) {
+				return net.ErrClosed
+			}
+		}
+		d.out.flow.In.Add(int64(len(data)))
+		_, err = inside.WriteToUDPAddrPort(data, key.source)
+		return err
+	}
+	conn, _ := d.out.conn.(*net.UDPConn)
+	for over := false; !over; {
+		_ = conn.SetReadDeadline(time.Now().Add(errorWait))
+		over = d.step(p.buffers.Read(conn, reply))
+	}
+
+	p.mu.Lock()
+	if p.datagrams[key] == d {
+		delete(p.datagrams, key)
+	}
+	p.mu.Unlock()
+	if insideFlow != nil {
+		insideFlow.Close()
+	}
+	d.out.flow.Close()
+}

@@ -1,0 +1,120 @@
+package proxy
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+
+	"postern/internal/session"
+	"postern/proxy/internal/opening"
+	"postern/rules"
+)
+
+// idlePerClient bounds the servers that one client's connection keeps open.
+const idlePerClient = 4
+
+// webConn is a stream as net/http sees it. It has upstream connections of its
+// own, so nothing that a server ties to a connection is shared with another.
+type webConn struct {
+	net.Conn
+	stream    *stream
+	read      []byte
+	transport *http.Transport
+	// dialed is the stream's outbound socket until a request uses it.
+	dialed atomic.Pointer[outbound]
+	ended  sync.Once
+
+	// unparsed says that bytes have come which are not yet a request.
+	unparsed bool
+	// stopped is called at the end of the client's bytes, once net/http no longer watches for that.
+	stopped func()
+}
+
+// route is where a judged request may go.
+type route struct {
+	flow      rules.Flow
+	addresses []netip.Addr
+}
+
+type routeKey struct{}
+
+func newWebConn(st *stream, read []byte) *webConn {
+	c := &webConn{Conn: st.client, stream: st, read: read}
+	c.dialed.Store(st.out)
+	st.out = nil
+	c.transport = &http.Transport{
+		DialContext: c.dial, DisableCompression: true, MaxIdleConns: idlePerClient,
+		MaxResponseHeaderBytes: 4 * opening.MaxSize, ExpectContinueTimeout: lingerTimeout,
+	}
+	return c
+}
+
+func (c *webConn) Read(buffer []byte) (int, error) {
+	if len(c.read) == 0 {
+		n, err := c.Conn.Read(buffer)
+		if err != nil && c.stopped != nil {
+			c.stopped()
+		}
+		return n, err
+	}
+	n := copy(buffer, c.read)
+	if c.read = c.read[n:]; len(c.read) == 0 {
+		c.read = nil
+	}
+	return n, nil
+}
+
+func (c *webConn) CloseWrite() error { return c.stream.client.CloseWrite() }
+
+// end is called when net/http, or whoever took the connection from it, is done.
+func (c *webConn) end() {
+	c.ended.Do(func() {
+		c.transport.CloseIdleConnections()
+		c.stream.out = c.dialed.Swap(nil)
+		c.stream.close()
+	})
+}
+
+// dial ignores the address that the transport asks for: only the route was judged.
+func (c *webConn) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	out := c.dialed.Swap(nil)
+	if out == nil {
+		r, _ := ctx.Value(routeKey{}).(route)
+		var err error
+		if out, err = dialAny(c.stream.flow.Context(), c.stream.session, r.flow, r.addresses); err != nil {
+			return nil, err
+		}
+	}
+	return &countedConn{out.conn, out.flow}, nil
+}
+
+// countedConn is an outbound socket as net/http sees it.
+type countedConn struct {
+	net.Conn
+	flow *session.Flow
+}
+
+func (c *countedConn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	c.flow.In.Add(int64(n))
+	return n, err
+}
+
+func (c *countedConn) Write(data []byte) (int, error) {
+	n, err := c.Conn.Write(data)
+	c.flow.Out.Add(int64(n))
+	return n, err
+}
+
+func (c *countedConn) CloseWrite() error {
+	tcp, _ := c.Conn.(*net.TCPConn)
+	return tcp.CloseWrite()
+}
+
+func (c *countedConn) Close() error {
+	c.flow.Close()
+	return nil
+}

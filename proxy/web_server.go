@@ -1,0 +1,84 @@
+package proxy
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+
+	"postern/internal/audit"
+	"postern/internal/session"
+	"postern/proxy/internal/opening"
+)
+
+// webServer parses the requests of every stream that turns out to be HTTP. It is
+// its own listener.
+type webServer struct {
+	server  http.Server
+	conns   chan net.Conn
+	closed  chan struct{}
+	stopped sync.WaitGroup
+}
+
+type webConnKey struct{}
+
+func startWebServer(p *Proxy) *webServer {
+	w := &webServer{conns: make(chan net.Conn), closed: make(chan struct{})}
+	w.server = http.Server{
+		Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+			c, _ := r.Context().Value(webConnKey{}).(*webConn)
+			c.unparsed = false
+			c.handle(rw, r)
+		}),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, webConnKey{}, conn)
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			// net/http answers a malformed request by itself, and this is the only trace of it.
+			switch c, _ := conn.(*webConn); {
+			case state == http.StateActive:
+				c.unparsed = true
+			case state == http.StateClosed:
+				if c.unparsed {
+					c.stream.session.Record(session.Event{Kind: audit.HTTP, Flow: c.stream.judged.Flow}.Refused(session.ReasonMalformed))
+				}
+				c.end()
+			}
+		},
+		ReadHeaderTimeout:            openingTimeout,
+		MaxHeaderBytes:               opening.MaxSize,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+	}
+	w.stopped.Go(func() { _ = w.server.Serve(w) })
+	return w
+}
+
+// serve takes a stream over. read holds what was read from the client already.
+func (w *webServer) serve(st *stream, read []byte) { w.conns <- newWebConn(st, read) }
+
+func (w *webServer) close() {
+	_ = w.Close()
+	w.stopped.Wait()
+}
+
+func (w *webServer) Accept() (net.Conn, error) {
+	select {
+	case conn := <-w.conns:
+		return conn, nil
+	case <-w.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (w *webServer) Close() error {
+	select {
+	case <-w.closed:
+	default:
+		close(w.closed)
+	}
+	return nil
+}
+
+func (w *webServer) Addr() net.Addr { return new(net.TCPAddr) }
