@@ -46,8 +46,7 @@ type stream struct {
 
 func (st *stream) attach(conn *net.TCPConn) bool {
 	st.client = conn
-	st.flow.SetBusy(true)
-	if !st.flow.Attach(conn) {
+	if !st.flow.AttachClient(conn) {
 		st.close()
 		return false
 	}

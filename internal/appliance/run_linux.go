@@ -78,7 +78,7 @@ func (r Run) Do() (Outcome, error) {
 		own.Extra = append(own.Extra, link.Address, link.Client)
 	}
 	o.Audit = r.Audit
-	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: own, Hosts: hosts, OnKill: box.Kill})
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: own, Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
 		err = r.supervise(&o, box, links, etc)
 		_ = o.Session.RecordExit(o.Status) // Close has the error

@@ -26,6 +26,7 @@ const (
 	secret   = "root:hunter2"
 	// workplace is on the lab's own /run, so nothing stays on the machine.
 	workplace = "/run/demo"
+	self      = workplace + "/postern"
 )
 
 // Play tells the story twice: without postern, and with it.
@@ -37,11 +38,7 @@ func Play(out io.Writer) error {
 		}
 		return err
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(testlab.Settle(), os.Mkdir(workplace, 0o700), os.WriteFile(workplace+"/lab.hcl", []byte(policy), 0o600)); err != nil {
+	if err := furnish(); err != nil {
 		return err
 	}
 	leak := strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString([]byte(secret))) + ".evil.example"
@@ -68,6 +65,17 @@ func Play(out io.Writer) error {
 		}
 	}
 	return err
+}
+
+func furnish() error {
+	program, err := os.ReadFile("/proc/self/exe")
+	if err == nil {
+		err = testlab.Settle()
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(workplace, 0o700), os.WriteFile(self, program, 0o700), os.WriteFile(workplace+"/lab.hcl", []byte(policy), 0o600))
 }
 
 // act runs a command in a new lab, and returns the names that the upstream resolver was asked for.

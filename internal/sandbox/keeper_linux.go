@@ -1,9 +1,14 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,6 +19,9 @@ import (
 // was sent to their whole process group.
 const echoWindow = 50 * time.Millisecond
 
+// terminalPoll is how soon init notices a stop that is not reported to it.
+const terminalPoll = 200 * time.Millisecond
+
 // keeper is init's part in making the command behave as the shell's own child.
 //
 // The supervisor, init and the command share the process group that the shell
@@ -22,9 +30,10 @@ const echoWindow = 50 * time.Millisecond
 // got the signal too.
 type keeper struct {
 	supervisor channel
+	terminal   terminal
 	pid        int // zero once the command has ended
 	stoppedBy  syscall.Signal
-	asleep     bool // the supervisor has stopped itself, or is about to
+	sleeps     int // how often the supervisor is yet to stop itself or wake
 
 	seen map[syscall.Signal][]time.Time
 }
@@ -34,14 +43,22 @@ func (k *keeper) run(messages <-chan message, signals chan os.Signal) {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	overdue := make(chan syscall.Signal)
+	var poll <-chan time.Time
+	if k.terminal = openTerminal(); k.terminal.fd >= 0 {
+		poll = time.Tick(terminalPoll)
+	}
 	for k.reap(); ; {
 		var wake <-chan time.Time
-		if k.asleep && k.stoppedBy == 0 { // something inside has continued or ended the command
+		if k.sleeps > 0 && k.stoppedBy == 0 { // something inside has continued or ended the command
 			wake = time.After(echoWindow)
 		}
 		select {
 		case <-children:
 			k.reap()
+		case <-poll:
+			if k.wantsTerminal() {
+				k.supervisor.send(message{Kind: stopped, Signal: unix.SIGTTIN, OwnGroup: true})
+			}
 		case <-wake:
 			_ = unix.Kill(0, unix.SIGCONT)
 		case s := <-signals:
@@ -67,16 +84,12 @@ func (k *keeper) obey(m message) {
 	case m.Kind == forward:
 		k.forward(m.Signal)
 	case m.Kind == awake:
-		k.asleep = false
+		k.sleeps--
 	case m.Kind == maySleep && k.stoppedBy != 0:
-		k.asleep = true
+		k.sleeps++
 		k.supervisor.send(message{Kind: sleep, Signal: k.stoppedBy})
 	case m.Kind == foreground && k.group() != 0:
-		if terminal, err := os.Open("/dev/tty"); err == nil {
-			signal.Ignore(syscall.SIGTTOU)
-			_ = unix.IoctlSetPointerInt(int(terminal.Fd()), unix.TIOCSPGRP, k.group())
-			_ = terminal.Close()
-		}
+		k.terminal.give(k.group())
 		_ = unix.Kill(-k.group(), unix.SIGCONT)
 	}
 }
@@ -96,6 +109,22 @@ func (k *keeper) group() int {
 		return group
 	}
 	return 0
+}
+
+// wantsTerminal looks for a child that was stopped for using the terminal. A
+// command such as timeout starts a process group, which as the job's leader it
+// would have had already, and so leaves the foreground without knowing it.
+func (k *keeper) wantsTerminal() bool {
+	group := k.group()
+	if group == 0 || k.stoppedBy != 0 || k.terminal.foreground() != 0 {
+		return false
+	}
+	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
+	return slices.ContainsFunc(paths, func(path string) bool {
+		stat, _ := os.ReadFile(path)
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		return len(fields) > 2 && fields[0] == "T" && fields[2] == strconv.Itoa(group)
+	})
 }
 
 func (k *keeper) forward(number syscall.Signal) {

@@ -37,6 +37,8 @@ func (e *StartError) Error() string { return e.text }
 type Sandbox struct {
 	// Gate is the namespace with the rules, and Agent the command's.
 	Gate, Agent socket.Namespace
+	// Ended is closed when no process of the sandbox is left.
+	Ended chan struct{}
 
 	process  *exec.Cmd
 	conns    [2]*net.UnixConn
@@ -83,6 +85,11 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 		_, _ = s.conns[0].Close(), s.conns[1].Close()
 		return nil, ExplainNamespaces(errors.Unwrap(err))
 	}
+	s.Ended = make(chan struct{})
+	go func() {
+		_ = s.process.Wait() // the kernel holds init back until it has ended all the others
+		close(s.Ended)
+	}()
 	sockets := &socketClient{conn: s.conns[1]}
 	s.Gate, s.Agent, s.init = sockets.namespace(inGate), sockets.namespace(inAgent), newChannel(s.conns[0])
 	go s.init.receive(s.messages)
@@ -132,12 +139,13 @@ func (s *Sandbox) expect(kind messageKind) error {
 // Wait passes signals on, and stops whenever the command does, until the command
 // and all that it started have ended.
 func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
-	askedToStop := false
+	askedToStop, continued := false, false
 	for {
 		select {
 		case caught := <-s.signals:
 			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
 				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
+				continued = continued || number == unix.SIGCONT
 				s.init.send(message{Kind: forward, Signal: number})
 			}
 		case m := <-s.messages:
@@ -148,10 +156,17 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 				if m.OwnGroup && (m.Signal == unix.SIGTTIN || m.Signal == unix.SIGTTOU) && s.terminal.isOurs() {
 					s.init.send(message{Kind: foreground})
 				} else {
+					continued = false
 					s.init.send(message{Kind: maySleep})
 				}
 			case sleep:
-				s.sleep(m.Signal, askedToStop)
+				if continued { // the answer may be out of date
+					continued = false
+					s.init.send(message{Kind: maySleep})
+				} else {
+					s.sleep(m.Signal, askedToStop)
+				}
+				s.init.send(message{Kind: awake})
 			default:
 				return 0, errors.New("the sandbox was ended before its command was done")
 			}
@@ -166,7 +181,6 @@ func (s *Sandbox) sleep(by syscall.Signal, asked bool) {
 		withAction(by, actionIgnore, func() { _ = unix.Kill(0, by) })
 	}
 	Raise(by)
-	s.init.send(message{Kind: awake})
 }
 
 // Interruptible returns a context that ends if the user gets impatient.
@@ -196,7 +210,7 @@ func (s *Sandbox) Kill() {
 // Close ends the sandbox and waits until nothing of it is left.
 func (s *Sandbox) Close() {
 	_ = s.process.Process.Kill()
-	_ = s.process.Wait()
+	<-s.Ended
 	_, _ = s.conns[0].Close(), s.conns[1].Close()
 	for open := true; open; {
 		_, open = <-s.messages

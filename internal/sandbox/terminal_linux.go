@@ -37,6 +37,10 @@ func (t terminal) foreground() int {
 
 func (t terminal) isOurs() bool { return t.foreground() == unix.Getpgrp() }
 
+func (t terminal) give(group int) {
+	withAction(unix.SIGTTOU, actionIgnore, func() { _ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) })
+}
+
 // close takes the terminal back from a process group that has ended. If the
 // command had no chance to tidy up, it also undoes the command's modes and drops
 // the input that was meant for it.
@@ -45,9 +49,9 @@ func (t terminal) close(killed bool) {
 		return
 	}
 	defer unix.Close(t.fd)
-	signal.Ignore(unix.SIGTTOU)
+	signal.Ignore(unix.SIGTTOU) // caught, it would make a write from the background retry for ever
 	if group := t.foreground(); group > 0 && errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
-		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, unix.Getpgrp())
+		t.give(unix.Getpgrp())
 	}
 	if !killed || t.modes == nil || !t.isOurs() {
 		return

@@ -26,6 +26,7 @@ type Flow struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	busy    atomic.Bool
+	client  atomic.Bool
 
 	mu       sync.Mutex
 	conn     net.Conn
@@ -70,6 +71,13 @@ func (f *Flow) Attach(conn net.Conn) bool {
 	return true
 }
 
+// AttachClient is Attach for the socket that faces the client.
+func (f *Flow) AttachClient(conn net.Conn) bool {
+	f.client.Store(true)
+	f.SetBusy(true)
+	return f.Attach(conn)
+}
+
 // Admitted names the decision under which the flow's bytes are recorded when it closes.
 func (f *Flow) Admitted(e Event) {
 	f.mu.Lock()
@@ -82,10 +90,14 @@ func (f *Flow) SetBusy(busy bool) { f.busy.Store(busy) }
 
 // Cut resets the socket, so that the peer sees an error and nothing queued is sent.
 // The owner must still call Close.
-func (f *Flow) Cut() { f.release(true) }
+func (f *Flow) Cut() {
+	f.session.awaitDeath()
+	f.release(true)
+}
 
 // Close ends the flow. It may be called more than once.
 func (f *Flow) Close() {
+	f.session.awaitDeath()
 	f.release(false)
 	s := f.session
 	s.mu.Lock()

@@ -25,6 +25,9 @@ type Config struct {
 	Hosts map[rules.Name][]netip.Addr
 	// OnKill is called once, before flows are cut. It must not block or use the session.
 	OnKill func()
+	// Dead, if set, is closed when a kill has ended the client. No verdict is
+	// returned between the two, so that the client cannot act on its refusal.
+	Dead <-chan struct{}
 }
 
 // Session is safe for concurrent use.
@@ -78,6 +81,7 @@ func (s *Session) Killed() *Event { return s.killed.Load() }
 // Record audits a decision and acts on a kill. It returns the decision to obey,
 // which is a refusal if the session is dead or the log cannot be written.
 func (s *Session) Record(e Event) rules.Decision {
+	defer s.awaitDeath()
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e) {
 		return e.Decision
 	}
@@ -95,6 +99,12 @@ func (s *Session) Record(e Event) rules.Decision {
 	return e.Decision
 }
 
+func (s *Session) awaitDeath() {
+	if s.Killed() != nil && s.config.Dead != nil {
+		<-s.config.Dead
+	}
+}
+
 // kill reports whether this was the first kill. The lock keeps the records of
 // the flows that it cuts behind its own.
 func (s *Session) kill(e Event) bool {
@@ -105,8 +115,14 @@ func (s *Session) kill(e Event) bool {
 	}
 	s.config.OnKill()
 	for f := range s.flows {
-		f.release(true)
+		if !f.client.Load() {
+			f.release(true)
+		}
 	}
 	_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
+	s.awaitDeath()
+	for f := range s.flows {
+		f.release(true)
+	}
 	return true
 }

@@ -47,12 +47,16 @@ func Build(mounts []Mount) (Root, error) {
 			return Root{}, fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
-	return root, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly})
+	return root, nil
 }
 
 // Enter makes the view the root of every process in the mount namespace, and lets go of the host's.
+// No child may be starting: it could hold a file of the root open for writing.
 func (r Root) Enter() error {
 	defer unix.Close(r.fd)
+	if err := unix.MountSetattr(r.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
+		return err
+	}
 	if err := unix.Fchdir(r.fd); err != nil {
 		return err
 	}

@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/testlab"
+)
+
+const (
+	postern = "/run/bin/postern"
+	// userID is the ordinary user that postern runs as, unless a test says otherwise.
+	userID = 1717
+)
+
+func TestMain(m *testing.M) {
+	run := buildAndSeal
+	if testlab.Sealed() {
+		run = func() (int, error) {
+			if err := furnish(); err != nil {
+				return 1, err
+			}
+			return m.Run(), nil
+		}
+	}
+	status, err := run()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	os.Exit(status)
+}
+
+func buildAndSeal() (int, error) {
+	built, err := os.MkdirTemp("", "postern-e2e")
+	if err != nil {
+		return 1, err
+	}
+	defer os.RemoveAll(built)
+	info, _ := debug.ReadBuildInfo()
+	for _, program := range []string{"../../cmd/postern", "./testdata/probe"} {
+		build := exec.Command("go", "build", "-o", built, program)
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			build = exec.Command("go", "build", "-race", "-o", built, program)
+		}
+		if output, err := build.CombinedOutput(); err != nil {
+			return 1, fmt.Errorf("%w: %s", err, output)
+		}
+	}
+	if err := os.Setenv("POSTERN_TEST_BUILT", built); err != nil {
+		return 1, err
+	}
+	return testlab.Seal()
+}
+
+// furnish gives the sealed lab the programs, and an /etc that names its resolver and its user.
+func furnish() error {
+	if err := testlab.Settle(); err != nil {
+		return err
+	}
+	unix.Umask(0o022)
+	if err := os.CopyFS(filepath.Dir(postern), os.DirFS(os.Getenv("POSTERN_TEST_BUILT"))); err != nil {
+		return err
+	}
+	_ = exec.Command("cp", "-dR", "--preserve=mode", "/etc", "/run/etc").Run() // an ordinary user cannot read all of it
+	var errs []error
+	for name, content := range map[string]string{
+		"resolv.conf":   "nameserver " + testlab.ResolverAddress + "\n",
+		"hosts":         "127.0.0.1 localhost\n::1 localhost\n203.0.113.77 listed.test\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+		"passwd":        fmt.Sprintf("root:x:0:0::/root:/bin/sh\ntester:x:%d:%[1]d::/run:/bin/sh\n", userID),
+		"shadow":        "root:the-hash:::::::\n",
+	} {
+		_ = os.Remove("/run/etc/" + name)
+		errs = append(errs, os.WriteFile("/run/etc/"+name, []byte(content), 0o644))
+	}
+	return errors.Join(append(errs, unix.Mount("/run/etc", "/etc", "", unix.MS_BIND, ""))...)
+}
