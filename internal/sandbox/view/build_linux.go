@@ -11,7 +11,7 @@ import (
 )
 
 // staging is where the new root is put together. It exists on every system, and
-// nothing is read from it once the sources are cloned.
+// nothing is ever shared from it.
 const staging = "/sys"
 
 const (
@@ -27,13 +27,6 @@ func Build(mounts []Mount) (Root, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return Root{}, fmt.Errorf("make mounts private: %w", err)
 	}
-	trees := make([]int, len(mounts))
-	for i, m := range mounts {
-		var err error
-		if trees[i], err = m.tree(); err != nil && !m.Optional {
-			return Root{}, fmt.Errorf("prepare %s: %w", m.Path, err)
-		}
-	}
 	fd, err := newFilesystem("tmpfs", harmless, "mode", "755")
 	if err == nil {
 		err = unix.MoveMount(fd, "", unix.AT_FDCWD, staging, unix.MOVE_MOUNT_F_EMPTY_PATH)
@@ -42,8 +35,8 @@ func Build(mounts []Mount) (Root, error) {
 		return Root{}, fmt.Errorf("make the root: %w", err)
 	}
 	root := Root{fd}
-	for i, m := range mounts {
-		if err := root.place(m, trees[i]); err != nil {
+	for _, m := range mounts {
+		if err := root.place(m); err != nil {
 			return Root{}, fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
@@ -66,7 +59,7 @@ func (r Root) Enter() error {
 	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
 }
 
-// tree makes the detached mount that m needs from the host, or returns -1.
+// tree makes the detached mount that m stands for.
 func (m Mount) tree() (int, error) {
 	switch m.Kind {
 	case ReadOnly, Writable, Device:
@@ -87,14 +80,12 @@ func (m Mount) tree() (int, error) {
 		return newFilesystem("proc", harmless|unix.MOUNT_ATTR_NOEXEC)
 	case Sys:
 		return newFilesystem("sysfs", readOnly|unix.MOUNT_ATTR_NOEXEC)
-	case Terminals:
-		return newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "600")
 	default:
-		return -1, nil
+		return newFilesystem("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "600")
 	}
 }
 
-func (r Root) place(m Mount, tree int) error {
+func (r Root) place(m Mount) error {
 	switch {
 	case m.Kind >= Pin:
 		return r.guard(m)
@@ -106,8 +97,12 @@ func (r Root) place(m Mount, tree int) error {
 		return err
 	case m.Kind == File:
 		return r.inParent(m.Path, func(parent int, name string) error { return create(parent, name, m.Source) })
-	case tree < 0:
+	}
+	tree, err := m.tree()
+	if err != nil && m.Optional {
 		return nil
+	} else if err != nil {
+		return err
 	}
 	defer unix.Close(tree)
 	target, err := r.ensure(m.Path, isFolder(tree))

@@ -172,7 +172,7 @@ func (p *planner) withoutWorkingDirectory() {
 
 // tooWide reports whether a folder holds a home or the system, and so is shared only on request.
 func (p *planner) tooWide(folder string) bool {
-	return within(p.Home, folder) || within(folder, "/proc") || within(folder, "/sys") || folder == "/dev" || isSystem(folder) ||
+	return within(p.Home, folder) || reserved(folder) || isSystem(folder) ||
 		slices.Contains([]string{"/home", "/root", "/run", "/var"}, folder) || filepath.Dir(folder) == "/home"
 }
 

@@ -25,7 +25,7 @@ func isSystem(folder string) bool { return slices.Contains(systemFolders(), fold
 
 // reserved reports whether the sandbox must supply a path itself.
 func reserved(path string) bool {
-	return slices.Contains([]string{"/", "/etc", "/dev", "/dev/pts", "/sys"}, path) || within(path, "/proc")
+	return slices.Contains([]string{"/", "/etc", "/dev", "/dev/pts"}, path) || within(path, "/proc") || within(path, "/sys")
 }
 
 func (p *planner) system() {

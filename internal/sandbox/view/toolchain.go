@@ -72,7 +72,7 @@ func (p *planner) offerToolchain(folder string) {
 // reports whether that added anything.
 func (p *planner) offer(path string) (real string, added bool) {
 	found, err := resolve(path)
-	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.real) || reserved(found.real) {
+	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.real) {
 		return "", false
 	}
 	if _, taken := p.mounts[found.real]; taken && !p.shows(found.real) {
