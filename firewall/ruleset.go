@@ -17,7 +17,7 @@ const (
 	// Chains in the mangle table sort packets, and the one in filter carries out the result.
 	sortChain    = "POSTERN"
 	deliverChain = "POSTERN-DELIVER"
-	inputChain   = "POSTERN-INPUT"
+	fateChain    = "POSTERN-FATE"
 )
 
 // Gate describes one address family of the link between a wrapped command and its gate.
@@ -74,14 +74,15 @@ func (g Gate) Ruleset(policy *rules.Policy) Ruleset {
 	line("*filter")
 	line(":INPUT DROP [0:0]")
 	line(":FORWARD DROP [0:0]")
-	line(":"+inputChain, "- [0:0]")
-	line("-A INPUT -j", inputChain)
-	line("-A", inputChain, marked(packet.Deliver), "-j ACCEPT")
-	line("-A", inputChain, marked(packet.Relay), "-j ACCEPT")
-	line("-A", inputChain, "-p tcp", marked(packet.Closed), "-j REJECT --reject-with tcp-reset")
-	line("-A", inputChain, marked(packet.Closed), "-j REJECT --reject-with", closed)
-	line("-A", inputChain, marked(packet.Unreachable), "-j REJECT --reject-with", unreachable)
-	line("-A", inputChain, marked(packet.Prohibited), "-j REJECT --reject-with", prohibited)
+	line(":"+fateChain, "- [0:0]")
+	line("-A INPUT -j", fateChain)
+	line("-A FORWARD -j", fateChain)
+	line("-A", fateChain, marked(packet.Deliver), "-j ACCEPT")
+	line("-A", fateChain, marked(packet.Relay), "-j ACCEPT")
+	line("-A", fateChain, "-p tcp", marked(packet.Closed), "-j REJECT --reject-with tcp-reset")
+	line("-A", fateChain, marked(packet.Closed), "-j REJECT --reject-with", closed)
+	line("-A", fateChain, marked(packet.Unreachable), "-j REJECT --reject-with", unreachable)
+	line("-A", fateChain, marked(packet.Prohibited), "-j REJECT --reject-with", prohibited)
 	line("COMMIT")
 	return Ruleset{IPv6: g.Address.Is6(), Text: text.String()}
 }

@@ -65,7 +65,7 @@ func dial(ctx context.Context, s *session.Session, f rules.Flow) (*outbound, err
 }
 
 func dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, to)
+	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 }
 
 // connect records a decision and, if it allows the flow, opens its socket.

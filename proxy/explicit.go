@@ -31,7 +31,7 @@ func (c *webConn) handleExplicit(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case err != nil:
 	case r.Method == http.MethodConnect && e.Verdict == rules.Allow:
-		err = c.tunnel(w, e, addresses)
+		err = c.tunnel(w, r, e, addresses)
 	case c.record(w, r, e):
 		err = c.forward(w, r, route{e.Flow, addresses})
 	}
@@ -57,7 +57,11 @@ func (c *webConn) judgeExplicit(r *http.Request) (session.Event, []netip.Addr, e
 	case badHost != nil || badPort != nil || port == 0:
 		return session.Event{Flow: rules.Flow{Protocol: rules.TCP}, BadName: r.Host}.Refused(session.ReasonMalformed), nil, nil
 	case a.IsValid():
-		return s.JudgePinned(f, false), []netip.Addr{a}, nil
+		e := s.JudgePinned(f, isWebPort(f.Port))
+		if e.Verdict == rules.Allow && e.Name.IsValid() && isWebPort(f.Port) {
+			e = s.Judge(f).Refused(session.ReasonNameRequired)
+		}
+		return e, []netip.Addr{a}, nil
 	}
 
 	e := s.Judge(f)
@@ -79,7 +83,7 @@ func (c *webConn) judgeExplicit(r *http.Request) (session.Event, []netip.Addr, e
 }
 
 // tunnel dials before it answers, so that "200" means what it says.
-func (c *webConn) tunnel(w http.ResponseWriter, e session.Event, addresses []netip.Addr) error {
+func (c *webConn) tunnel(w http.ResponseWriter, r *http.Request, e session.Event, addresses []netip.Addr) error {
 	st := c.stream
 	out, err := dialAny(st.flow.Context(), st.session, e.Flow, addresses)
 	if err != nil {
@@ -93,8 +97,8 @@ func (c *webConn) tunnel(w http.ResponseWriter, e session.Event, addresses []net
 	c.transport.CloseIdleConnections()
 	first, _ := buffered.Peek(buffered.Reader.Buffered())
 	first = slices.Concat(first, c.read)
-	st.out, st.judged, st.target, st.naming = out, out.judged, e.Name, st.namingFor(out.judged.Flow)
-	if e.Name.IsValid() {
+	st.out, st.judged, st.naming = out, out.judged, st.namingFor(out.judged.Flow)
+	if st.target, _, _ = rules.ParseHost(hostOf(r)); st.target.IsValid() {
 		st.naming = nameOptional
 	}
 	_, _ = io.WriteString(st.client, "HTTP/1.1 200 Connection established\r\n\r\n") // if the client has gone, serve finds out

@@ -13,25 +13,27 @@ const dnsPort = 53
 // session. It does not block, and calls answer once.
 func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(packet.Fate)) {
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
-	refuse := func(reason rules.Reason, fate packet.Fate) {
-		e := s.JudgePinned(pkt.Flow(), false)
+	// What the policy allows and the relay cannot carry gets no answer, since any
+	// would tell a scanner something about the far side that nobody knows.
+	refuse := func(reason rules.Reason) {
+		e, fate := s.JudgePinned(pkt.Flow(), false), packet.Prohibited
 		if e.Verdict == rules.Allow || reason == session.ReasonSpoofed {
-			e = e.Refused(reason)
+			e, fate = e.Refused(reason), packet.Drop
 		}
 		s.Record(e)
 		answer(fate)
 	}
 	switch {
 	case p.config.Sessions(pkt.Source.Addr()) != s:
-		refuse(session.ReasonSpoofed, packet.Drop)
+		refuse(session.ReasonSpoofed)
 	case pkt.Kind == packet.Malformed:
-		refuse(session.ReasonMalformed, packet.Drop)
+		refuse(session.ReasonMalformed)
 	case pkt.Kind == packet.Other, address.IsGroup(pkt.Destination.Addr()):
-		refuse(session.ReasonUnsupported, packet.Prohibited)
+		refuse(session.ReasonUnsupported)
 	case pkt.Kind == packet.Stray && (p.recent.Contains(key) || pkt.Destination.Port() == dnsPort):
 		answer(packet.Closed)
 	case pkt.Kind == packet.Stray:
-		refuse(session.ReasonStray, packet.Closed)
+		refuse(session.ReasonStray)
 	case pkt.Destination.Port() == dnsPort && s.Judge(pkt.Flow()).Reason == rules.ReasonDNSPort:
 		answer(packet.Deliver)
 	case pkt.Protocol == rules.TCP:

@@ -59,7 +59,7 @@ type tuple struct {
 func New(config Config) *Proxy {
 	p := &Proxy{config: config, forward: newForwarder(), held: map[tuple]*heldSYN{}, datagrams: map[tuple]*datagramFlow{}}
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
-	p.web = startWebServer(p)
+	p.web = startWebServer()
 	return p
 }
 

@@ -40,8 +40,8 @@ type stream struct {
 	target rules.Name
 
 	out *outbound
-	// replies has the outcome of copying from out to the client, once that has begun.
-	replies chan error
+	// replies is set while bytes are copied from out to the client, and closed when that ends.
+	replies chan struct{}
 }
 
 func (st *stream) attach(conn *net.TCPConn) bool {
@@ -208,7 +208,7 @@ func (st *stream) sendRequests(first []byte) {
 }
 
 func (st *stream) startReplies() {
-	replies, out := make(chan error, 1), st.out
+	replies, out := make(chan struct{}), st.out
 	st.replies = replies
 	go func() {
 		err := st.proxy.buffers.Copy(st.client, out.tcp(), &out.flow.In)
@@ -217,7 +217,7 @@ func (st *stream) startReplies() {
 			st.linger()
 			st.flow.Cut()
 		}
-		replies <- err
+		close(replies)
 	}()
 }
 

@@ -23,7 +23,7 @@ type webServer struct {
 
 type webConnKey struct{}
 
-func startWebServer(p *Proxy) *webServer {
+func startWebServer() *webServer {
 	w := &webServer{conns: make(chan net.Conn), closed: make(chan struct{})}
 	w.server = http.Server{
 		Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
@@ -36,10 +36,10 @@ func startWebServer(p *Proxy) *webServer {
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			// net/http answers a malformed request by itself, and this is the only trace of it.
-			switch c, _ := conn.(*webConn); {
-			case state == http.StateActive:
+			switch c, _ := conn.(*webConn); state {
+			case http.StateActive:
 				c.unparsed = true
-			case state == http.StateClosed:
+			case http.StateClosed:
 				if c.unparsed {
 					c.stream.session.Record(session.Event{Kind: audit.HTTP, Flow: c.stream.judged.Flow}.Refused(session.ReasonMalformed))
 				}

@@ -227,7 +227,7 @@ func TestAllowFlag(t *testing.T) {
 
 func TestHostsHaveOneSpelling(t *testing.T) {
 	for text, want := range map[string]string{
-		" Example.COM. ": "example.com", "BÜCHER.example。": "xn--bcher-kva.example", "_srv._tcp.a.example": "_srv._tcp.a.example",
+		"Example.COM.": "example.com", "BÜCHER.example。": "xn--bcher-kva.example", "_srv._tcp.a.example": "_srv._tcp.a.example",
 		"r3---sn-x.ü.example": "r3---sn-x.xn--tda.example", "[2001:DB8::1]": "2001:db8::1", "[::ffff:192.0.2.1]": "192.0.2.1", "1.example": "1.example",
 	} {
 		name, a, err := ParseHost(text)

@@ -29,36 +29,35 @@ func (n Name) IsValid() bool { return n.text != "" }
 // ParseName normalises a domain name. It refuses anything that some resolver
 // would take for an address, such as 2130706433 or 0x7f.1.
 func ParseName(text string) (Name, error) {
-	wrong := func(cause, fix string) (Name, error) { return Name{}, syntax.Wrong(text, cause, fix) }
 	name := strings.TrimSpace(text)
 	if len(name) > 4*maxName {
-		return wrong("is too long for a name", "keep it to 253 characters")
+		return Name{}, syntax.Wrong(text, "is too long for a name", "keep it to 253 characters")
 	}
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		// Real hosts use underscores and labels like r3---sn-x, which idna.Lookup refuses.
 		profile := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 		var err error
 		if name, err = profile.ToASCII(name); err != nil || !utf8.ValidString(text) {
-			return wrong("is not a valid international name", "write it in punycode (xn--...)")
+			return Name{}, syntax.Wrong(text, "is not a valid international name", "write it in punycode (xn--...)")
 		}
 	}
 	name = strings.TrimSuffix(strings.ToLower(name), ".")
 	if len(name) > maxName {
-		return wrong("is too long for a name", "keep it to 253 characters")
+		return Name{}, syntax.Wrong(text, "is too long for a name", "keep it to 253 characters")
 	}
 	var last string
 	for last = range strings.SplitSeq(name, ".") {
 		switch {
 		case last == "":
-			return wrong("has an empty label", "write a name such as example.com")
+			return Name{}, syntax.Wrong(text, "has an empty label", "write a name such as example.com")
 		case len(last) > maxLabel:
-			return wrong("has a label that is too long", "keep each label to 63 characters")
+			return Name{}, syntax.Wrong(text, "has a label that is too long", "keep each label to 63 characters")
 		case strings.ContainsFunc(last, outsideLabel):
-			return wrong("is not a domain name", "use only letters, digits, hyphens, underscores and dots, and one name for each entry")
+			return Name{}, syntax.Wrong(text, "is not a domain name", "use only letters, digits, hyphens, underscores and dots, and one name for each entry")
 		}
 	}
 	if isNumber(last) {
-		return wrong("is neither a name nor an address", "write an address as four decimal numbers without leading zeros")
+		return Name{}, syntax.Wrong(text, "is neither a name nor an address", "write an address as four decimal numbers without leading zeros")
 	}
 	return Name{name}, nil
 }

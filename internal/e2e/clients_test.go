@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -101,6 +102,16 @@ func TestNmapSeesPortsAsTheyAre(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestNmapFindsOnlyHostsThatAreUp(t *testing.T) {
+	forBoth(t, func(t *testing.T, l *lab) {
+		check(t, l.Run(exec.Command("ip", "route", "add", "unreachable", "10.99.0.2")))
+		const script = `nmap -n -sn --max-rtt-timeout 500ms -oG - 10.10.11.5 10.99.0.1 10.99.0.2 2>/dev/null | awk '/Up/ {print $2}'`
+		equal(t, "hosts", l.run(script, "--allow=10.0.0.0/8").exits(0).stdout.String(), "10.10.11.5\n")
+		l.sink("10.10.11.5:22")
+		l.run("nmap -n -p22 10.10.11.5", "--allow=10.10.11.5:22").exits(0, "22/tcp open")
+	})
 }
 
 func TestEveryPortOfARefusedScanIsAudited(t *testing.T) {

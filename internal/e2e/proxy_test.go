@@ -56,6 +56,8 @@ func TestStatedNameMustBeAllowedAndPinnedThere(t *testing.T) {
 			equal(t, "no server name", in.say(at, hello(t, "")), accessDenied)
 			equal(t, "another protocol", in.say(at, "SSH-2.0-x\r\n"), "")
 			contains(t, in.say(at, "GET / HTTP/1.0\r\n\r\n"), "403", "name_required")
+			contains(t, in.say(gateProxy, get("http://203.0.113.1/", "a.test")), "403", "name_required")
+			contains(t, in.say(gateProxy, connect("203.0.113.1:443")), "403", "name_required")
 			l.reached("", "203.0.113.1")
 		}
 	}
@@ -77,6 +79,7 @@ func TestStatedNameMustBeAllowedAndPinnedThere(t *testing.T) {
 		equal(t, "the right name", in.say(at, good), fmt.Sprint("got ", len(good)))
 	}
 	equal(t, "bytes sent with CONNECT", in.say(gateProxy, connect("a.test:443")+good), fmt.Sprint(established, "got ", len(good)))
+	equal(t, "a pinned address as the target", in.say(gateProxy, connect("203.0.113.1:8080")+good), fmt.Sprint(established, "got ", len(good)))
 	equal(t, "no name on another port", in.say("203.0.113.1:8080", "PING"), "got 4")
 	in.leave()
 	l.reached("203.0.113.1:443", "203.0.113.2")
@@ -208,6 +211,7 @@ func TestWebSocketLosesNoByte(t *testing.T) {
 		fmt.Fprint(conn, upgrade(target, "websocket")+"one ")
 		reply, err := http.ReadResponse(replies, nil)
 		check(t, err)
+		defer reply.Body.Close()
 		equal(t, "status", reply.StatusCode, http.StatusSwitchingProtocols)
 		fmt.Fprint(conn, "two")
 		check(t, conn.CloseWrite())
@@ -238,6 +242,7 @@ func TestStreamsAreLiveAndAbortsAreErrors(t *testing.T) {
 			fmt.Fprint(conn, get(target, "a.test"))
 			reply, err := http.ReadResponse(replies, nil)
 			check(t, err)
+			defer reply.Body.Close()
 			_, err = io.ReadFull(reply.Body, make([]byte, len("event")))
 			check(t, err)
 			received <- struct{}{}
@@ -265,9 +270,8 @@ func TestSilentStreamIsNotCut(t *testing.T) {
 		check(t, conn.SetDeadline(time.Now().Add(patience)))
 		waiting.Go(func() {
 			fmt.Fprint(conn, request)
-			if _, err := http.ReadResponse(bufio.NewReader(conn), nil); err != nil {
-				t.Errorf("%s: %v", at, err)
-			}
+			status, _ := bufio.NewReader(conn).ReadString('\n')
+			equal(t, at, status, "HTTP/1.1 200 OK\r\n")
 		})
 	}
 	waiting.Wait()
@@ -285,6 +289,7 @@ func TestMessagesPassAsTheyWereSent(t *testing.T) {
 		check(t, conn.CloseWrite())
 		reply, err := http.ReadResponse(replies, nil)
 		check(t, err)
+		defer reply.Body.Close()
 		body, err := io.ReadAll(reply.Body)
 		check(t, err)
 		equal(t, "what the server got", string(body), "/a/../b%2F?q=%20map[Content-Length:[1000000]] 1000000")

@@ -10,6 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Loopback is the index of lo in every namespace.
+const Loopback = 1
+
 // End is one end of a veth pair.
 type End struct {
 	Name string
@@ -51,12 +54,11 @@ func (e End) configure(peer End) error {
 	if err != nil {
 		return err
 	}
-	const loopbackIndex = 1
 	index := link.Attrs().Index
 	steps := []func() error{
 		e.quieten,
 		func() error {
-			return handle.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}})
+			return handle.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: Loopback}})
 		},
 		func() error { return handle.LinkSetUp(link) },
 	}
@@ -73,7 +75,7 @@ func (e End) configure(peer End) error {
 	}
 	for _, prefix := range e.Local {
 		steps = append(steps, func() error {
-			return handle.RouteAdd(&netlink.Route{LinkIndex: loopbackIndex, Dst: netipx.PrefixIPNet(prefix), Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST})
+			return handle.RouteAdd(&netlink.Route{LinkIndex: Loopback, Dst: netipx.PrefixIPNet(prefix), Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST})
 		})
 	}
 	for _, step := range steps {

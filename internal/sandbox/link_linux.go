@@ -2,15 +2,20 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 
+	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"postern/firewall"
 	"postern/internal/netns"
+	"postern/internal/packet"
 )
 
 // Gates describes the link between the command and its gate: IPv4, then IPv6.
@@ -28,15 +33,15 @@ func buildNetwork(gate *netns.Thread, n network) error {
 	inner := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 2}, Route: true}
 	outer := netns.End{Name: Gates()[0].Interface, MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 1}}
 	// A refusal must be heard however many there are, so ICMP has no rate limit.
-	settings := []string{"ipv4/icmp_ratemask=0"}
+	settings := []string{"ipv4/icmp_ratemask=0", "ipv4/ip_forward=1", "ipv4/conf/all/send_redirects=0", "ipv4/conf/default/send_redirects=0"}
 	var group errgroup.Group
 	for i, ruleset := range n.Rulesets {
 		g := Gates()[i]
 		bits := g.Address.BitLen() - 2
 		inner.Addresses = append(inner.Addresses, netip.PrefixFrom(g.Client, bits))
 		outer.Addresses = append(outer.Addresses, netip.PrefixFrom(g.Address, bits))
-		outer.Local = append(outer.Local, netip.PrefixFrom(g.Address, 0).Masked())
 		if ruleset.IPv6 {
+			outer.Local = []netip.Prefix{netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
 			settings = append(settings, "ipv6/icmp/ratemask=254")
 		}
 		group.Go(func() error {
@@ -48,8 +53,44 @@ func buildNetwork(gate *netns.Thread, n network) error {
 			})
 		})
 	}
-	group.Go(func() error { return netns.Connect(inner, gate, outer) })
-	group.Go(func() error { return gate.Do(func() error { return netns.Set(settings...) }) })
+	group.Go(func() error {
+		if err := gate.Do(func() error { return netns.Set(settings...) }); err != nil {
+			return err
+		}
+		if err := netns.Connect(inner, gate, outer); err != nil || n.Rulesets == nil {
+			return err
+		}
+		return gate.Do(routeIPv4)
+	})
 	group.Go(func() error { return netns.Set(fmt.Sprintf("ipv4/ping_group_range=%d %[1]d", os.Getegid())) })
 	return group.Wait()
+}
+
+// routeIPv4 makes every address but the client's local, except for packets that
+// get a router's answer: those take the forwarding path, to be rejected there.
+// Rejected as local, they would be answered in the destination's name, which a
+// scanner takes as a sign of life. IPv6 answers in the gate's name by itself.
+func routeIPv4() error {
+	const forwarding = 100
+	rule := func(priority, table int, fate packet.Fate) *netlink.Rule {
+		r := netlink.NewRule()
+		r.Priority, r.Table, r.Mark = priority, table, uint32(fate)
+		return r
+	}
+	client := Gates()[0].Client
+	err := errors.Join(
+		netlink.RouteAdd(&netlink.Route{Table: forwarding, Gw: client.AsSlice()}),
+		netlink.RouteAdd(&netlink.Route{Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_THROW, Dst: netipx.AddrIPNet(client)}),
+		netlink.RouteAdd(&netlink.Route{
+			Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: netns.Loopback,
+			Dst: netipx.PrefixIPNet(netip.PrefixFrom(netip.IPv4Unspecified(), 0)),
+		}),
+		netlink.RuleAdd(rule(1, forwarding, packet.Unreachable)),
+		netlink.RuleAdd(rule(2, forwarding, packet.Prohibited)),
+		netlink.RuleAdd(rule(3, unix.RT_TABLE_LOCAL, 0)),
+		netlink.RuleDel(rule(0, unix.RT_TABLE_LOCAL, 0)))
+	if err != nil {
+		return fmt.Errorf("add the gate's routes: %w: the kernel needs CONFIG_IP_MULTIPLE_TABLES", err)
+	}
+	return nil
 }

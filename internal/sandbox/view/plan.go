@@ -33,6 +33,8 @@ type planner struct {
 	View
 	request Request
 	cwd     string
+	// homeless says that the user has no home for ~ to stand for.
+	homeless bool
 	// writable holds the host's folders that the command can change.
 	writable []string
 	mounts   map[string]Mount
@@ -93,9 +95,9 @@ func (p *planner) add(mounts ...Mount) {
 
 // home puts the private home where the real one is, so that paths into it keep working.
 func (p *planner) home() {
-	p.Home = "/home/agent"
-	if found, err := resolve(filepath.Join("/", os.Getenv("HOME"))); err == nil && found.info.IsDir() && !reserved(found.real) && !isSystem(found.real) {
-		p.Home = found.real
+	p.Home, p.homeless = "/home/agent", true
+	if found, err := resolve(filepath.Join("/", os.Getenv("HOME"))); err == nil && found.info.IsDir() && !reserved(found.actual) && !isSystem(found.actual) {
+		p.Home, p.homeless = found.actual, false
 		p.add(found.links...)
 	}
 	p.add(Mount{Path: p.Home, Kind: Scratch, Mode: 0o700})
@@ -115,7 +117,7 @@ func (p *planner) absolute(path string) string {
 func (p *planner) grants() ([]grant, error) {
 	var grants []grant
 	if p.Dir = p.cwd; !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
-		grants = append(grants, grant{place{real: p.cwd}, Writable, "the working directory"})
+		grants = append(grants, grant{place{actual: p.cwd}, Writable, "the working directory"})
 	}
 	policy := p.request.Policy
 	for _, list := range []struct {
@@ -132,6 +134,9 @@ func (p *planner) grants() ([]grant, error) {
 	} {
 		fromPolicy := !strings.HasPrefix(list.origin, "--")
 		for _, path := range list.paths {
+			if p.homeless && strings.HasPrefix(path, "~") {
+				return nil, fmt.Errorf("%s %s: $HOME is not a folder: set it, or write the full path", list.origin, path)
+			}
 			found, err := resolve(p.absolute(path))
 			if errors.Is(err, fs.ErrNotExist) && fromPolicy && list.kind == Writable {
 				if err = os.MkdirAll(p.absolute(path), 0o700); err == nil {
@@ -150,10 +155,10 @@ func (p *planner) grants() ([]grant, error) {
 	}
 	for _, g := range grants {
 		if g.kind == Writable {
-			p.writable = append(p.writable, g.real)
+			p.writable = append(p.writable, g.actual)
 		}
 	}
-	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.real) && g.origin != "filesystem.home" }) {
+	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.actual) && g.origin != "filesystem.home" }) {
 		p.withoutWorkingDirectory()
 	}
 	return grants, nil
@@ -178,20 +183,20 @@ func (p *planner) tooWide(folder string) bool {
 
 func (p *planner) grant(g grant) error {
 	if link, found := g.escapes(p.writable); found {
-		return fmt.Errorf("%s: %s is a link that a wrapped command could have made, and it leads to %s: if you mean that, name that path", g.origin, link, g.real)
+		return fmt.Errorf("%s: %s is a link that a wrapped command could have made, and it leads to %s: if you mean that, name that path", g.origin, link, g.actual)
 	}
-	if reserved(g.real) {
-		return fmt.Errorf("%s: %s cannot be shared, since the sandbox has its own: name the files or folders that the command needs", g.origin, g.real)
+	if reserved(g.actual) {
+		return fmt.Errorf("%s: %s cannot be shared, since the sandbox has its own: name the files or folders that the command needs", g.origin, g.actual)
 	}
-	m := Mount{Path: g.real, Kind: g.kind, Source: g.real}
+	m := Mount{Path: g.actual, Kind: g.kind, Source: g.actual}
 	switch {
 	case g.origin == "filesystem.home" && !g.info.IsDir():
-		return fmt.Errorf("%s: %s is not a folder: name one", g.origin, g.real)
+		return fmt.Errorf("%s: %s is not a folder: name one", g.origin, g.actual)
 	case g.origin == "filesystem.home":
 		m.Path, g.links = p.Home, nil
 	case g.origin == "filesystem.sockets":
-		p.Sockets = append(p.Sockets, g.real)
-		if p.shows(g.real) {
+		p.Sockets = append(p.Sockets, g.actual)
+		if p.shows(g.actual) {
 			p.add(g.links...)
 			return nil
 		}

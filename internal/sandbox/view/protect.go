@@ -15,9 +15,9 @@ func (p *planner) protect(grants []grant) error {
 	seal, mask := slices.Clone(p.request.Seal), slices.Clone(p.request.Mask)
 	for _, g := range grants {
 		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && !slices.ContainsFunc(grants, func(w grant) bool {
-			return w.kind == Writable && within(w.real, g.real) && (w.real != g.real || w.info != nil)
+			return w.kind == Writable && within(w.actual, g.actual) && (w.actual != g.actual || w.info != nil)
 		}) {
-			seal = append(seal, g.real)
+			seal = append(seal, g.actual)
 		}
 	}
 	for _, folder := range p.writable {
@@ -91,25 +91,25 @@ func (p *planner) guard(path string, kind Kind) error {
 		p.guardReal(link.Path, Pin)
 	}
 	switch {
-	case errors.Is(err, fs.ErrPermission) && slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.real, folder) }):
+	case errors.Is(err, fs.ErrPermission) && slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.actual, folder) }):
 		return fmt.Errorf("cannot protect %s: %w: make the folders above it searchable", path, err)
 	case err == nil && found.info.Mode()&fs.ModeDevice == 0:
-		p.guardReal(found.real, kind)
+		p.guardReal(found.actual, kind)
 	}
 	return nil
 }
 
-func (p *planner) guardReal(real string, kind Kind) {
+func (p *planner) guardReal(actual string, kind Kind) {
 	for _, m := range p.mounts {
 		switch {
 		case !m.binds():
-		case within(real, m.Source) && (m.Kind == Writable || kind == Mask):
-			at := m.Path + strings.TrimPrefix(real, m.Source)
+		case within(actual, m.Source) && (m.Kind == Writable || kind == Mask):
+			at := m.Path + strings.TrimPrefix(actual, m.Source)
 			p.guards[at] = max(p.guards[at], kind)
 			for at = filepath.Dir(at); m.Kind == Writable && at != m.Path && within(at, m.Path); at = filepath.Dir(at) {
 				p.guards[at] = max(p.guards[at], Pin)
 			}
-		case within(m.Source, real) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
+		case within(m.Source, actual) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
 			p.guards[m.Path] = max(p.guards[m.Path], kind)
 		}
 	}

@@ -12,24 +12,24 @@ const maxLinks = 40
 
 // place is where a path really leads, and the symbolic links on the way.
 type place struct {
-	real  string
-	info  fs.FileInfo
-	links []Mount
+	actual string
+	info   fs.FileInfo
+	links  []Mount
 }
 
 // resolve is filepath.EvalSymlinks that also tells which links it followed.
 func resolve(path string) (place, error) {
-	p := place{real: "/"}
+	p := place{actual: "/"}
 	for rest := path; rest != ""; {
 		var step string
 		step, rest, _ = strings.Cut(rest, "/")
-		next := filepath.Join(p.real, step)
+		next := filepath.Join(p.actual, step)
 		info, err := os.Lstat(next)
 		if err != nil {
 			return p, err
 		}
 		if info.Mode()&fs.ModeSymlink == 0 {
-			p.real, p.info = next, info
+			p.actual, p.info = next, info
 			continue
 		}
 		target, err := os.Readlink(next)
@@ -40,7 +40,7 @@ func resolve(path string) (place, error) {
 			return p, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
 		}
 		if filepath.IsAbs(target) {
-			p.real = "/"
+			p.actual = "/"
 		}
 		rest = target + "/" + rest
 	}
@@ -52,7 +52,7 @@ func resolve(path string) (place, error) {
 func (p place) escapes(writable []string) (link string, found bool) {
 	for _, l := range p.links {
 		for _, folder := range writable {
-			if within(l.Path, folder) && !within(p.real, folder) {
+			if within(l.Path, folder) && !within(p.actual, folder) {
 				return l.Path, true
 			}
 		}

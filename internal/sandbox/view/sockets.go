@@ -20,12 +20,12 @@ func (p *planner) hostSockets(grants []grant) []string {
 	for line := range strings.Lines(string(listed)) {
 		if _, path, found := strings.Cut(line, " /"); found {
 			if found, err := resolve("/" + strings.TrimSuffix(path, "\n")); err == nil {
-				sockets = append(sockets, found.real)
+				sockets = append(sockets, found.actual)
 			}
 		}
 	}
 	for _, g := range grants {
-		sockets, folders = append(sockets, g.real), append(folders, g.real)
+		sockets, folders = append(sockets, g.actual), append(folders, g.actual)
 	}
 	for searched := 0; len(folders) > 0 && searched < maxSearched; folders = folders[1:] {
 		entries, _ := os.ReadDir(folders[0])

@@ -31,7 +31,7 @@ func reserved(path string) bool {
 func (p *planner) system() {
 	for _, folder := range systemFolders() {
 		if found, err := resolve(folder); err == nil {
-			p.add(append(found.links, Mount{Path: found.real, Kind: ReadOnly, Source: found.real})...)
+			p.add(append(found.links, Mount{Path: found.actual, Kind: ReadOnly, Source: found.actual})...)
 		}
 	}
 	const shared = fs.ModeSticky | 0o777
@@ -88,7 +88,7 @@ func (p *planner) etc() {
 	}
 	// ssh refuses included files that are neither root's nor the user's, and root has no name in here.
 	const included = "/etc/ssh/ssh_config.d"
-	if real, _ := filepath.EvalSymlinks(included); real != included {
+	if actual, _ := filepath.EvalSymlinks(included); actual != included {
 		return
 	}
 	files, _ := filepath.Glob(included + "/*.conf")

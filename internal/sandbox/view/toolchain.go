@@ -70,18 +70,18 @@ func (p *planner) offerToolchain(folder string) {
 
 // offer shows a path that the user did not ask for, if that is safe, and
 // reports whether that added anything.
-func (p *planner) offer(path string) (real string, added bool) {
+func (p *planner) offer(path string) (actual string, added bool) {
 	found, err := resolve(path)
-	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.real) {
+	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.actual) {
 		return "", false
 	}
-	if _, taken := p.mounts[found.real]; taken && !p.shows(found.real) {
+	if _, taken := p.mounts[found.actual]; taken && !p.shows(found.actual) {
 		return "", false
 	}
 	p.add(found.links...)
-	if p.shows(found.real) || slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.real, folder) }) {
+	if p.shows(found.actual) || slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.actual, folder) }) {
 		return "", false
 	}
-	p.add(Mount{Path: found.real, Kind: ReadOnly, Source: found.real})
-	return found.real, true
+	p.add(Mount{Path: found.actual, Kind: ReadOnly, Source: found.actual})
+	return found.actual, true
 }

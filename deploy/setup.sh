@@ -1,0 +1,67 @@
+#!/bin/sh
+# Installs what is missing for one job, and says so. Usage: setup.sh run|test|bench
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+
+# Each line is the first job that needs a program, the program, and its package for apt and for dnf.
+needs='
+run   iptables-restore  iptables             iptables-nft
+run   ip6tables-restore iptables             iptables-nft
+run   go                golang-go            golang
+test  cc                gcc                  gcc
+test  musl-gcc          musl-tools           musl-gcc
+test  curl              curl                 curl
+test  dig               bind9-dnsutils       bind-utils
+test  git               git                  git
+test  ip                iproute2             iproute
+test  iptables-legacy   iptables             iptables-legacy
+test  javac             default-jdk-headless java-latest-openjdk-devel
+test  nmap              nmap                 nmap
+test  node              nodejs               nodejs
+test  ping              iputils-ping         iputils
+test  /usr/bin/python3  python3              python3
+test  ssh               openssh-client       openssh-clients
+test  sshd              openssh-server       openssh-server
+bench bwrap             bubblewrap           bubblewrap
+bench npm               npm                  npm
+bench rg                ripgrep              ripgrep
+bench socat             socat                socat
+'
+
+case ${1:-} in
+run) jobs='run' ;;
+test) jobs='run test' ;;
+bench) jobs='run test bench' ;;
+*) echo "usage: $0 run|test|bench" >&2 && exit 2 ;;
+esac
+if [ "$(uname -s)" != Linux ]; then
+	echo "postern filters with Linux's namespaces and iptables: use a Linux machine or VM" >&2
+	exit 1
+fi
+
+has() { command -v "$1" >/dev/null; }
+missing=$(echo "$needs" | while read -r job program apt dnf; do
+	case " $jobs " in *" $job "*) has "$program" || { has dnf && echo "$dnf" || echo "$apt"; } ;; esac
+done | sort -u | xargs)
+[ -n "$missing" ] || exit 0
+
+echo "Installing what is missing: $missing"
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+if has dnf; then
+	# shellcheck disable=SC2086 # a list of words
+	as_root dnf install -y -q $missing
+elif has apt-get; then
+	case " $missing " in *" openssh-server "*)
+		# The tests start sshd by hand, in their lab. This file keeps Debian from starting one on the machine.
+		echo "Making /etc/ssh/sshd_not_to_be_run, so that no SSH server starts"
+		as_root mkdir -p /etc/ssh
+		as_root touch /etc/ssh/sshd_not_to_be_run
+		;;
+	esac
+	as_root apt-get update -qq
+	# shellcheck disable=SC2086 # a list of words
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+else
+	echo "This machine has neither apt-get nor dnf: install those packages, and run this again" >&2
+	exit 1
+fi

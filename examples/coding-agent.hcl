@@ -1,0 +1,29 @@
+# A coding agent may reach its model, the package mirror and the git server.
+# Refusals are quiet, and are listed when it exits.
+#
+#   postern run --policy examples/coding-agent.hcl -- your-agent
+
+locals {
+  packages = ["packages.example.com", "*.cdn.example.com"]
+}
+
+allow "web" {
+  domains = concat(["api.example.com"], local.packages)
+  ports   = [443]
+}
+
+allow "git" {
+  domains     = ["git.corp.example"]
+  resolves_to = ["10.20.0.0/16"]
+  ports       = [22, 443]
+}
+
+deny "telemetry" { domains = ["metrics.cdn.example.com"] }
+
+filesystem {
+  home = "~/.local/share/agent-home"
+  read = ["~/.gitconfig"]
+  hide = [".env", ".env.*"]
+}
+
+environment { pass = ["CI", "MY_APP_*"] }

@@ -1,0 +1,129 @@
+package session
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/rules"
+)
+
+func start(t *testing.T, source string) (s *Session, kills *int) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "p.hcl")
+	check(t, os.WriteFile(path, []byte(source), 0o600))
+	policy, err := rules.Load(rules.Input{Paths: []string{path}})
+	check(t, err)
+	log, err := audit.Open(os.DevNull)
+	check(t, err)
+	t.Cleanup(func() { _ = log.Close() })
+	kills = new(int)
+	s, err = Start(Config{ID: "s", Policy: policy, Log: log, Own: new(address.Own), OnKill: func() { *kills++ }})
+	check(t, err)
+	return s, kills
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func name(text string) rules.Name {
+	n, _ := rules.ParseName(text)
+	return n
+}
+
+func flowTo(port uint16) rules.Flow {
+	return rules.Flow{Address: netip.MustParseAddr("203.0.113.1"), Port: port, Protocol: rules.TCP}
+}
+
+func TestPinOutlivesItsTTLByTheGracePeriod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := start(t, `allow "a" { domains = ["a.test"] }`)
+		f := flowTo(443)
+		s.Pin(name("a.test"), f.Address, time.Minute)
+		s.Pin(name("a.test"), f.Address, 0)
+		time.Sleep(16*time.Minute - time.Second)
+		if e := s.JudgePinned(f, true); e.Verdict != rules.Allow {
+			t.Errorf("within the grace period: %+v", e.Decision)
+		}
+		time.Sleep(2 * time.Second)
+		pinned := s.JudgePinned(f, true)
+		f.Name = name("a.test")
+		if stated := s.JudgeStated(f); pinned.Verdict != rules.Deny || stated.Reason != rules.ReasonNameMismatch || s.Pinned(f.Name) != nil {
+			t.Errorf("after it: %+v, %+v", pinned.Decision, stated.Decision)
+		}
+	})
+}
+
+func TestPinsAreBounded(t *testing.T) {
+	s, _ := start(t, "")
+	for i := range 2 * maxPinnedNames {
+		a := netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)})
+		s.Pin(name(fmt.Sprint("n", i, ".test")), a, 0)
+		s.Pin(name("rotating.test"), a, 0)
+	}
+	if names, addresses := s.pins.byName.Len(), len(s.pins.byAddress); names != maxPinnedNames || addresses >= maxPinnedNames {
+		t.Errorf("%d names and %d addresses", names, addresses)
+	}
+	if got := len(s.Pinned(name("rotating.test"))); got != maxPinsPerName {
+		t.Errorf("%d pins for one name", got)
+	}
+}
+
+func TestFlowThatStatesNoNameGetsTheWorstOfItsNames(t *testing.T) {
+	s, _ := start(t, `
+		allow "all" {
+		  domains = ["*.test"]
+		  ports   = [22, 443]
+		}
+		deny "b" {
+		  domains = ["b.test"]
+		  ports   = [22, 443]
+		}`)
+	s.Pin(name("a.test"), flowTo(0).Address, 0)
+	s.Pin(name("b.test"), flowTo(0).Address, 0)
+	if silent, stating := s.JudgePinned(flowTo(22), false), s.JudgePinned(flowTo(443), true); silent.Rule != "b" || stating.Rule != "all" {
+		t.Errorf("got %+v and %+v", silent.Decision, stating.Decision)
+	}
+}
+
+func TestNothingIsAllowedAfterAKill(t *testing.T) {
+	s, kills := start(t, "")
+	allowed := Event{Decision: rules.Decision{Verdict: rules.Allow}}
+	live, _ := s.Open(allowed)
+	s.Record(Event{Decision: rules.Decision{Verdict: rules.Kill, DryRun: true}})
+	if s.Record(allowed).Verdict != rules.Allow || live.Context().Err() != nil {
+		t.Error("a dry run ended something")
+	}
+	for _, rule := range []string{"first", "second"} {
+		s.Record(Event{Decision: rules.Decision{Verdict: rules.Kill, Rule: rule}})
+	}
+	late, _ := s.Open(allowed)
+	if *kills != 1 || s.Killed().Rule != "first" || s.Record(allowed).Reason != ReasonKilled || late != nil || live.Context().Err() == nil {
+		t.Errorf("%d kills, by %q; a new flow: %v", *kills, s.Killed().Rule, late)
+	}
+}
+
+func TestOpenSocketsAreBounded(t *testing.T) {
+	s, _ := start(t, "")
+	var last *Flow
+	for range maxSockets {
+		last, _ = s.Open(Event{})
+	}
+	if f, d := s.Open(Event{}); f != nil || d.Reason != ReasonLimit {
+		t.Errorf("past the limit: %+v", d)
+	}
+	last.Close()
+	if f, d := s.Open(Event{}); f == nil {
+		t.Errorf("with room again: %+v", d)
+	}
+}
