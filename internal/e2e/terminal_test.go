@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 
@@ -42,6 +43,7 @@ while True: print(os.read(reader, 1)[0])`))
 			check(t, syscall.Kill(pid, signal))
 			want += fmt.Sprintln(int(signal))
 			p.await(want)
+			time.Sleep(300 * time.Millisecond) // two of a kind in quick succession may merge, as ever
 		}
 	}
 	check(t, p.Process.Signal(syscall.SIGTERM))
