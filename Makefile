@@ -32,3 +32,5 @@ bench:
 	npm install --silent --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
 	go test -run '^$$' -bench . ./rules
 	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 21x ./internal/e2e
+
+-include deploy/*.mk

@@ -83,6 +83,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		{"dns {\nzone \"a\" { records = { \"b.a\" = [\"10.0.0.1\"], \"B.a\" = [\"10.0.0.2\"] } }\n}", "a second record"},
 		{`filesystem { read = ["$HOME/x"] }`, "does not expand"},
 		{`environment { pass = ["A=b"] }`, "not the name of a variable"},
+		{"# note\rdeny \"a\" { domains = [\"*\"] }\n", "p.hcl:1:7: this line ends in a carriage return"},
 		{`version = 2`, "policy version 2"},
 		{"locals {\na = local.b\nb = local.a\n}", "defined by itself"},
 		{bomb + "}", "expands to more than"},

@@ -4,7 +4,9 @@
 package syntax
 
 import (
+	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -34,6 +36,12 @@ func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
 		r.sources = map[string][]byte{}
 	}
 	r.sources[name] = source
+	// HCL ends a comment only at a line feed, so it would pass over rules that an editor shows.
+	if bare := regexp.MustCompile("\r+[^\r\n]").FindIndex(source); bare != nil {
+		at := hcl.Pos{Byte: bare[0], Line: 1 + bytes.Count(source[:bare[0]], []byte("\n")), Column: bare[0] - bytes.LastIndexByte(source[:bare[0]], '\n')}
+		r.Report(hcl.Range{Filename: name, Start: at, End: at}, "this line ends in a carriage return alone", "save the file with LF or CRLF line endings")
+		return nil
+	}
 	tokens, diagnostics := hclsyntax.LexConfig(source, name, hcl.InitialPos)
 	if !r.accept(diagnostics) || !r.screen(tokens) {
 		return nil
