@@ -36,6 +36,9 @@ func New(sessions func(client netip.Addr) *session.Session) *Guard {
 	return g
 }
 
+// Forget drops the cached answers, and what was known of the host's resolvers.
+func (g *Guard) Forget() { g.upstreams.forget() }
+
 // Close stops the guard. Until ctx ends, it first judges the lookups that have arrived.
 func (g *Guard) Close(ctx context.Context) {
 	g.loops.Stop(ctx)
@@ -43,10 +46,10 @@ func (g *Guard) Close(ctx context.Context) {
 	g.handlers.Wait()
 }
 
-// Resolve looks a name up for a session, just as if its client had asked for A
+// Resolve looks a flow's name up for a session, just as if its client had asked for A
 // and AAAA. It returns the addresses that passed, or a refusal, or an error.
-func (g *Guard) Resolve(ctx context.Context, s *session.Session, name rules.Name) ([]netip.Addr, rules.Decision, error) {
-	e := s.JudgeLookup(name, netip.Addr{})
+func (g *Guard) Resolve(ctx context.Context, s *session.Session, f rules.Flow) ([]netip.Addr, rules.Decision, error) {
+	e, name := s.JudgeLookup(f), f.Name
 	if d := s.Record(e); d.Verdict != rules.Allow {
 		return nil, d, nil
 	}

@@ -31,7 +31,7 @@ func (g *Guard) answer(ctx context.Context, s *session.Session, allowed session.
 	// the other one only lacks records in this one.
 	sibling, _ := g.follow(ctx, s, allowed, other)
 	if slices.ContainsFunc(addressesIn(sibling.records), func(found netip.Addr) bool {
-		return s.JudgeLookup(allowed.Name, found).Verdict == rules.Allow
+		return s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: allowed.Name, Address: found}).Verdict == rules.Allow
 	}) {
 		a.rcode = dns.RcodeSuccess
 	}
@@ -56,7 +56,7 @@ func (g *Guard) lookup(ctx context.Context, s *session.Session, allowed session.
 		if !found.IsValid() {
 			return false
 		}
-		if e := s.JudgeLookup(allowed.Name, found); e.Verdict != rules.Allow {
+		if e := s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: allowed.Name, Address: found}); e.Verdict != rules.Allow {
 			if d := refuse(e); refusal.Verdict != rules.Kill {
 				refusal = d
 			}
@@ -103,7 +103,7 @@ func (g *Guard) follow(ctx context.Context, s *session.Session, allowed session.
 		if !ok {
 			break
 		}
-		if e := s.JudgeLookup(target, netip.Addr{}); e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule {
+		if e := s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: target}); e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule {
 			return answer{}, &e
 		}
 		// One zone's servers have no say about another's names.

@@ -13,7 +13,7 @@ import (
 )
 
 // handle judges one query before it returns, and sends the reply when there is one.
-func (g *Guard) handle(s *session.Session, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) {
+func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) {
 	query := new(dns.Msg)
 	err := query.Unpack(wire)
 	reply := func(a answer) {
@@ -22,7 +22,7 @@ func (g *Guard) handle(s *session.Session, wire []byte, stream bool, pending *sy
 		}
 	}
 	if err != nil || query.Response || len(query.Question) != 1 {
-		d := s.Record(session.Event{Kind: audit.DNS}.Refused(session.ReasonMalformed))
+		d := s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Source: client}}.Refused(session.ReasonMalformed))
 		if query.Question = nil; !query.Response && len(wire) >= headerSize {
 			reply(answer{rcode: dns.RcodeFormatError, refusal: d})
 		}
@@ -30,7 +30,7 @@ func (g *Guard) handle(s *session.Session, wire []byte, stream bool, pending *sy
 	}
 
 	question := query.Question[0]
-	e, rcode := judge(s, question.Name), dns.RcodeNameError
+	e, rcode := judge(s, client, question.Name), dns.RcodeNameError
 	e.Type = dns.Type(question.Qtype).String()
 	switch {
 	case e.Verdict != rules.Allow:
@@ -62,9 +62,9 @@ func wireName(text string) (rules.Name, bool) {
 
 // judge never allows a malformed name, but lets the domain that it is under get
 // the session killed: odd bytes must not be a way to probe in safety.
-func judge(s *session.Session, text string) session.Event {
+func judge(s *session.Session, client netip.Addr, text string) session.Event {
 	if name, ok := wireName(text); ok {
-		return s.JudgeLookup(name, netip.Addr{})
+		return s.JudgeLookup(rules.Flow{Source: client, Name: name})
 	}
 	var standIn rules.Name
 	for _, start := range dns.Split(text) {
@@ -73,7 +73,7 @@ func judge(s *session.Session, text string) session.Event {
 			break
 		}
 	}
-	e := s.JudgeLookup(standIn, netip.Addr{}).Refused(session.ReasonMalformed)
+	e := s.JudgeLookup(rules.Flow{Source: client, Name: standIn}).Refused(session.ReasonMalformed)
 	e.Name, e.BadName = rules.Name{}, strings.ToLower(text)
 	if text != "." {
 		e.BadName = strings.TrimSuffix(e.BadName, ".")

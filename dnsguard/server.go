@@ -41,8 +41,9 @@ func (g *Guard) ServeUDP(conn *net.UDPConn) error {
 		if err != nil {
 			return err
 		}
-		if s := g.sessionOf(peer.RemoteAddr()); s != nil {
-			g.handle(s, buffer[:n], false, &g.handlers, func(reply []byte) { _, _ = dns.WriteToSessionUDP(conn, reply, peer) })
+		client := addressOfPeer(peer.RemoteAddr())
+		if s := g.sessions(client); s != nil {
+			g.handle(s, client, buffer[:n], false, &g.handlers, func(reply []byte) { _, _ = dns.WriteToSessionUDP(conn, reply, peer) })
 		}
 		return nil
 	})
@@ -52,7 +53,7 @@ func (g *Guard) ServeUDP(conn *net.UDPConn) error {
 // ServeTCP answers on a listener, which the guard closes.
 func (g *Guard) ServeTCP(listener *net.TCPListener) {
 	g.loops.Accept(listener, func(conn *net.TCPConn) {
-		s := g.sessionOf(conn.RemoteAddr())
+		s := g.sessions(addressOfPeer(conn.RemoteAddr()))
 		if s != nil && g.streams.take(s) {
 			g.handlers.Go(func() {
 				defer g.streams.give(s)
@@ -81,7 +82,7 @@ func (g *Guard) serveStream(s *session.Session, conn *net.TCPConn) {
 		if err != nil {
 			return
 		}
-		g.handle(s, buffer[:n], true, &pending, func(reply []byte) {
+		g.handle(s, addressOfPeer(conn.RemoteAddr()), buffer[:n], true, &pending, func(reply []byte) {
 			_ = conn.SetWriteDeadline(time.Now().Add(streamIdle))
 			if _, err := stream.Write(reply); err != nil {
 				_ = conn.Close()
@@ -90,7 +91,7 @@ func (g *Guard) serveStream(s *session.Session, conn *net.TCPConn) {
 	}
 }
 
-func (g *Guard) sessionOf(client net.Addr) *session.Session {
+func addressOfPeer(client net.Addr) netip.Addr {
 	var a netip.AddrPort
 	switch client := client.(type) {
 	case *net.UDPAddr:
@@ -98,7 +99,7 @@ func (g *Guard) sessionOf(client net.Addr) *session.Session {
 	case *net.TCPAddr:
 		a = client.AddrPort()
 	}
-	return g.sessions(address.Canonical(a.Addr()))
+	return address.Canonical(a.Addr())
 }
 
 // quota counts something that each session may have only so many of.

@@ -34,15 +34,22 @@ type question struct {
 // upstreams asks resolvers, and remembers their answers and which of them work.
 type upstreams struct {
 	cache *cache
-	host  func() []netip.AddrPort
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	host []netip.AddrPort
 	// working maps the first resolver of a list to the one that answered last.
 	working map[netip.AddrPort]netip.AddrPort
 }
 
 func newUpstreams() *upstreams {
-	return &upstreams{cache: newCache(), host: sync.OnceValue(hostResolvers), working: map[netip.AddrPort]netip.AddrPort{}}
+	return &upstreams{cache: newCache(), working: map[netip.AddrPort]netip.AddrPort{}}
+}
+
+func (u *upstreams) forget() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.host = nil
+	u.cache.entries.Purge()
 }
 
 // hostResolvers follows libc in asking the loopback when the host names none.
@@ -62,13 +69,16 @@ func hostResolvers() []netip.AddrPort {
 }
 
 func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q question) answer {
-	if servers == nil {
-		servers = u.host()
-	}
 	if a, ok := u.cache.get(q); ok {
 		return a
 	}
 	u.mu.Lock()
+	if servers == nil && u.host == nil {
+		u.host = hostResolvers()
+	}
+	if servers == nil {
+		servers = u.host
+	}
 	start := max(0, slices.Index(servers, u.working[servers[0]]))
 	u.mu.Unlock()
 	server := func(attempt int) netip.AddrPort { return servers[(start+attempt)%len(servers)] }
@@ -79,6 +89,9 @@ func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q questio
 		func(ctx context.Context, attempt int) (*dns.Msg, error) { return exchange(ctx, server(attempt), q) },
 		func(*dns.Msg) {})
 	if err != nil {
+		u.mu.Lock()
+		u.host = nil // the machine may have moved to another network
+		u.mu.Unlock()
 		return answer{rcode: dns.RcodeServerFailure, err: fmt.Errorf("cannot resolve %s: %w", q.name, err)}
 	}
 	u.mu.Lock()

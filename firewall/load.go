@@ -31,35 +31,36 @@ func (r Ruleset) program(suffix string) (string, error) {
 	return "", fmt.Errorf("%s is not in the system's folders: install the iptables package", name)
 }
 
-// Load adds the rules, each table at once, to the calling thread's network
-// namespace. That namespace must be postern's alone.
+// Load applies the rules, each table at once, to the calling thread's network namespace.
 func (r Ruleset) Load(ctx context.Context) error {
 	path, err := r.program("-restore")
 	if err != nil {
 		return err
 	}
-	restore := exec.CommandContext(ctx, path, "--noflush")
+	restore := exec.CommandContext(ctx, path, "--noflush", "--wait", "5")
 	restore.Stdin = strings.NewReader(r.Text)
-	// The legacy back end's lock file is root's, and nobody shares this namespace.
-	restore.Env = []string{"XTABLES_LOCKFILE=/proc/self/comm"}
 	if output, err := restore.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s failed (%w): %s: the kernel needs the modules xt_TPROXY, xt_socket, xt_mark, xt_NFQUEUE, ipt_REJECT and ip6t_REJECT",
+		return fmt.Errorf("%s failed (%w): %s: the kernel needs the module for that match or target, such as xt_TPROXY, xt_socket or xt_NFQUEUE",
 			filepath.Base(path), err, strings.Join(strings.Fields(string(output)), " "))
 	}
 	return nil
 }
 
-// Verify checks that the calling thread's network namespace has each of the rules.
-func (r Ruleset) Verify() error {
+func (r Ruleset) tables() (*iptables.IPTables, error) {
 	path, err := r.program("")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	family := iptables.ProtocolIPv4
 	if r.IPv6 {
 		family = iptables.ProtocolIPv6
 	}
-	tables, err := iptables.New(iptables.Path(path), iptables.IPFamily(family), iptables.Timeout(5))
+	return iptables.New(iptables.Path(path), iptables.IPFamily(family), iptables.Timeout(5))
+}
+
+// Verify checks that the calling thread's network namespace has each of the rules.
+func (r Ruleset) Verify() error {
+	tables, err := r.tables()
 	if err != nil {
 		return err
 	}

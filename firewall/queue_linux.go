@@ -24,6 +24,7 @@ const (
 	attributeHeader  = 1
 	attributeVerdict = 2
 	attributeMark    = 3
+	attributeMAC     = 9
 	attributePayload = 10
 
 	configCommand   = 1
@@ -49,26 +50,40 @@ const (
 // It speaks netlink itself because it must adopt a socket from a namespace that
 // this process cannot enter, which go-nfqueue does not offer.
 type Queue struct {
-	file  *os.File
-	loops socket.Loops
-	drops uint32
+	number uint16
+	file   *os.File
+	loops  socket.Loops
+	drops  uint32
 }
 
-// OpenQueue binds to the queue in the given namespace.
-func OpenQueue(namespace socket.Namespace) (*Queue, error) {
+// OpenQueue binds to the queue of a namespace's outgoing packets.
+func OpenQueue(namespace socket.Namespace) (*Queue, error) { return openQueue(namespace, egressQueue) }
+
+// OpenInboundQueue binds to the queue of the packets that would enter a gateway's segment.
+func OpenInboundQueue(namespace socket.Namespace) (*Queue, error) {
+	return openQueue(namespace, inboundQueue)
+}
+
+func openQueue(namespace socket.Namespace, number uint16) (*Queue, error) {
 	file, err := namespace(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	if err == nil {
-		q := &Queue{file: file}
+		q := &Queue{number: number, file: file}
 		if err = q.bind(); err == nil {
 			return q, nil
 		}
 		_ = file.Close()
+	}
+	if errors.Is(err, unix.EPERM) {
+		return nil, fmt.Errorf("cannot open the packet queue: %w: a gateway needs root or CAP_NET_ADMIN, and only one can run at a time", err)
 	}
 	return nil, fmt.Errorf("cannot open the packet queue: %w: the kernel needs the module nfnetlink_queue", err)
 }
 
 func (q *Queue) bind() error {
 	err := socket.Control(q.file, func(fd int) error {
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) == nil { // only the machine's root may
+			return nil
+		}
 		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
 	})
 	if err != nil {
@@ -99,8 +114,8 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 	q.loops.Go(q.file, func() error {
 		n, err := q.file.Read(buffer)
 		if err == nil {
-			if id, data, ok := parseMessage(buffer[:n]); ok {
-				judge(packet.Parse(data), func(fate packet.Fate) { q.answer(id, fate) })
+			if id, p, ok := parseMessage(buffer[:n]); ok {
+				judge(p, func(fate packet.Fate) { q.answer(id, fate) })
 			}
 		} else if !errors.Is(err, unix.ENOBUFS) {
 			return err
@@ -141,12 +156,12 @@ func (q *Queue) answer(id uint32, fate packet.Fate) {
 	// A packet whose verdict is lost stays held, which is as good as dropped.
 	_ = q.send(messageVerdict, 0,
 		attribute(attributeVerdict, binary.BigEndian.AppendUint32(bigEndian(verdict), id)),
-		attribute(attributeMark, bigEndian(uint32(fate))))
+		attribute(attributeMark, bigEndian(fate.Mark())))
 }
 
 func (q *Queue) send(kind, flags uint16, attributes ...[]byte) error {
 	message := make([]byte, unix.NLMSG_HDRLEN, 64)
-	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), queueNumber)
+	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), q.number)
 	for _, a := range attributes {
 		message = append(message, a...)
 	}
@@ -170,11 +185,12 @@ func attribute(kind uint16, value []byte) []byte {
 }
 
 // parseMessage reads one queued packet; the kernel sends each in its own datagram.
-func parseMessage(message []byte) (id uint32, data []byte, ok bool) {
+func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 	const start = unix.NLMSG_HDRLEN + 4
 	if len(message) < start || binary.NativeEndian.Uint16(message[4:]) != messagePacket {
-		return 0, nil, false
+		return 0, p, false
 	}
+	var mac [6]byte
 	for rest := message[start:]; len(rest) >= unix.NLA_HDRLEN; {
 		length := int(binary.NativeEndian.Uint16(rest))
 		if length < unix.NLA_HDRLEN || length > len(rest) {
@@ -184,9 +200,12 @@ func parseMessage(message []byte) (id uint32, data []byte, ok bool) {
 		case kind == attributeHeader && len(value) >= 4:
 			id, ok = binary.BigEndian.Uint32(value), true
 		case kind == attributePayload:
-			data = value
+			p = packet.Parse(value)
+		case kind == attributeMAC && len(value) >= 10: // a length and padding come first
+			mac = [6]byte(value[4:])
 		}
 		rest = rest[min(align(length), len(rest)):]
 	}
-	return id, data, ok
+	p.MAC = mac
+	return id, p, ok
 }

@@ -55,17 +55,16 @@ func dial(ctx context.Context, s *session.Session, f rules.Flow) (*outbound, err
 		to := netip.AddrPortFrom(f.Address, f.Port)
 		switch f.Protocol {
 		case rules.TCP:
-			return dialTCP(ctx, to)
+			if parent := s.Policy().ParentProxy(f.Address); parent != nil {
+				return dialThrough(ctx, parent, to)
+			}
+			return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 		case rules.UDP:
 			return socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_DGRAM, 0, to)
 		default:
 			return dialEcho(ctx, to)
 		}
 	})
-}
-
-func dialTCP(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 }
 
 // connect records a decision and, if it allows the flow, opens its socket.
@@ -121,20 +120,11 @@ func fateOf(protocol rules.Protocol, err error) packet.Fate {
 	var refused refusedError
 	switch {
 	case errors.As(err, &refused):
-		return refusedFate(protocol)
+		return packet.Refusal(protocol)
 	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.ECONNRESET):
 		return packet.Closed
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, unix.ETIMEDOUT):
 		return packet.Drop
 	}
 	return packet.Unreachable
-}
-
-// refusedFate resets TCP because a kernel may take an ICMP error for a passing
-// fault, and keep its client waiting.
-func refusedFate(protocol rules.Protocol) packet.Fate {
-	if protocol == rules.TCP {
-		return packet.Closed
-	}
-	return packet.Prohibited
 }

@@ -8,21 +8,36 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	"postern/internal/audit"
 	"postern/internal/session"
 	"postern/rules"
 )
 
-// ServeExplicit is an HTTP and CONNECT proxy for clients that are set up to use
-// one. The proxy closes the listener.
+// ServeExplicit is an HTTP, CONNECT and SOCKS5 proxy for clients that are set up
+// to use one. The proxy closes the listener.
 func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 	p.loops.Accept(listener, func(conn *net.TCPConn) {
-		s := p.config.Sessions(endpoint(conn.RemoteAddr()).Addr())
-		if st := p.accept(conn, s, session.Event{Kind: audit.HTTP}); st != nil {
-			st.naming = nameEachRequest
-			p.web.serve(st, nil)
+		client := endpoint(conn.RemoteAddr()).Addr()
+		st := p.accept(conn, p.config.Sessions(client), session.Event{Kind: audit.HTTP, Flow: rules.Flow{Source: client}})
+		if st == nil {
+			return
 		}
+		st.naming = nameEachRequest
+		p.workers.Go(func() {
+			first := make([]byte, 1)
+			_ = conn.SetDeadline(time.Now().Add(openingTimeout))
+			switch _, err := conn.Read(first); {
+			case err != nil:
+				st.close()
+			case first[0] == socksVersion:
+				st.serveSOCKS()
+			default:
+				_ = conn.SetDeadline(time.Time{})
+				p.web.serve(st, first)
+			}
+		})
 	})
 }
 
@@ -40,25 +55,31 @@ func (c *webConn) handleExplicit(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// judgeExplicit finds where a request may go. It looks a name up only if the
-// answer could make the request allowed.
 func (c *webConn) judgeExplicit(r *http.Request) (session.Event, []netip.Addr, error) {
-	s, connect := c.stream.session, r.Method == http.MethodConnect
-	name, a, badHost := rules.ParseHost(hostOf(r))
-	portText := r.URL.Port()
+	connect, port := r.Method == http.MethodConnect, r.URL.Port()
 	if !connect {
-		portText = cmp.Or(portText, "80")
+		port = cmp.Or(port, "80")
 	}
+	if r.URL.Host == "" || !connect && r.URL.Scheme != "http" {
+		return c.stream.judged.Refused(session.ReasonUnsupported), nil, nil
+	}
+	return c.stream.judgeTarget(hostOf(r), port)
+}
+
+// judgeTarget finds where a client of the explicit proxy may go. It looks a name
+// up only if the answer could make the flow allowed.
+func (st *stream) judgeTarget(host, portText string) (session.Event, []netip.Addr, error) {
+	s := st.session
+	name, a, badHost := rules.ParseHost(host)
 	port, badPort := strconv.ParseUint(portText, 10, 16)
-	f := rules.Flow{Name: name, Address: a, Port: uint16(port), Protocol: rules.TCP}
+	f := rules.Flow{Source: st.judged.Source, Name: name, Address: a, Port: uint16(port), Protocol: rules.TCP}
 	switch {
-	case r.URL.Host == "" || !connect && r.URL.Scheme != "http":
-		return session.Event{Flow: f}.Refused(session.ReasonUnsupported), nil, nil
 	case badHost != nil || badPort != nil || port == 0:
-		return session.Event{Flow: rules.Flow{Protocol: rules.TCP}, BadName: r.Host}.Refused(session.ReasonMalformed), nil, nil
+		e := session.Event{Kind: audit.Flow, Flow: rules.Flow{Source: f.Source, Protocol: rules.TCP}, BadName: host + ":" + portText}
+		return e.Refused(session.ReasonMalformed), nil, nil
 	case a.IsValid():
-		e := s.JudgePinned(f, isWebPort(f.Port))
-		if e.Verdict == rules.Allow && e.Name.IsValid() && isWebPort(f.Port) {
+		e := s.JudgePinned(f, session.StatesName(f))
+		if e.Verdict == rules.Allow && e.Name.IsValid() && session.StatesName(f) {
 			e = s.Judge(f).Refused(session.ReasonNameRequired)
 		}
 		return e, []netip.Addr{a}, nil
@@ -66,11 +87,10 @@ func (c *webConn) judgeExplicit(r *http.Request) (session.Event, []netip.Addr, e
 
 	e := s.Judge(f)
 	forbidden := e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule
-	if e.Verdict != rules.Allow && (forbidden || !s.Policy().AllowsAddressesOn(rules.TCP, f.Port) ||
-		s.JudgeLookup(name, netip.Addr{}).Verdict != rules.Allow) {
+	if e.Verdict != rules.Allow && (forbidden || !s.Policy().AllowsAddressesOn(rules.TCP, f.Port) || s.JudgeLookup(f).Verdict != rules.Allow) {
 		return e, nil, nil
 	}
-	found, d, err := c.stream.proxy.config.Resolve(c.stream.flow.Context(), s, name)
+	found, d, err := st.proxy.config.Resolve(st.flow.Context(), s, f)
 	switch {
 	case err != nil:
 		return e, nil, err
@@ -97,11 +117,16 @@ func (c *webConn) tunnel(w http.ResponseWriter, r *http.Request, e session.Event
 	c.transport.CloseIdleConnections()
 	first, _ := buffered.Peek(buffered.Reader.Buffered())
 	first = slices.Concat(first, c.read)
-	st.out, st.judged, st.naming = out, out.judged, st.namingFor(out.judged.Flow)
-	if st.target, _, _ = rules.ParseHost(hostOf(r)); st.target.IsValid() {
-		st.naming = nameOptional
-	}
-	_, _ = io.WriteString(st.client, "HTTP/1.1 200 Connection established\r\n\r\n") // if the client has gone, serve finds out
+	st.becomeTunnel(out, hostOf(r), "HTTP/1.1 200 Connection established\r\n\r\n")
 	st.proxy.workers.Go(func() { st.serve(first) })
 	return nil
+}
+
+func (st *stream) becomeTunnel(out *outbound, host, greeting string) {
+	st.out, st.judged, st.naming = out, out.judged, st.namingFor(out.judged.Flow)
+	if st.target, _, _ = rules.ParseHost(host); st.target.IsValid() {
+		st.naming = nameOptional
+	}
+	st.flow.Judged(out.judged)
+	_, _ = io.WriteString(st.client, greeting) // if the client has gone, serve finds out
 }

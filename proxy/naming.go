@@ -22,20 +22,16 @@ const (
 	nameEachRequest
 )
 
-func isWebPort(port uint16) bool { return port == 80 || port == 443 }
-
 // judgeAddress judges a stream of which only the destination is known.
 func (st *stream) judgeAddress(f rules.Flow) {
-	st.judged = st.session.JudgePinned(f, isWebPort(f.Port))
-	if st.naming = st.namingFor(f); st.judged.Name.IsValid() && st.naming == nameOptional && isWebPort(f.Port) {
+	st.judged = st.session.JudgePinned(f, session.StatesName(f))
+	if st.naming = st.namingFor(f); st.judged.Name.IsValid() && st.naming == nameOptional && session.StatesName(f) {
 		st.naming = nameRequired
 	}
 }
 
-// namingFor is nameUnread where an address rule admits the flow and no name could undo that.
 func (st *stream) namingFor(f rules.Flow) naming {
-	f.Name = rules.Name{}
-	if st.session.Judge(f).Verdict == rules.Allow && (!isWebPort(f.Port) || !st.session.Policy().RefusesByName()) {
+	if st.session.PassesUnread(f) {
 		return nameUnread
 	}
 	return nameOptional

@@ -28,7 +28,7 @@ type Config struct {
 	Sessions func(client netip.Addr) *session.Session
 	// Resolve looks up a name that a client gave to the explicit proxy. It returns
 	// addresses, or a refusal that it has recorded, or an error.
-	Resolve func(context.Context, *session.Session, rules.Name) ([]netip.Addr, rules.Decision, error)
+	Resolve func(context.Context, *session.Session, rules.Flow) ([]netip.Addr, rules.Decision, error)
 	// Gate is the namespace in which clients' packets arrive.
 	Gate socket.Namespace
 }

@@ -30,6 +30,7 @@ func (c *webConn) handle(w http.ResponseWriter, r *http.Request) {
 	if !c.record(w, r, e) {
 		return
 	}
+	st.flow.Judged(e)
 	// URL.Host only chooses among the idle connections. A fallback address is good for one name alone.
 	r.URL.Scheme, r.URL.Host = "http", netip.AddrPortFrom(e.Address, e.Port).String()
 	if st.naming == nameRequired {

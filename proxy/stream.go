@@ -157,6 +157,7 @@ func (st *stream) admit(kind opening.Kind, serverName string) bool {
 	if kind == opening.Malformed {
 		e = e.Refused(session.ReasonMalformed)
 	}
+	st.flow.Judged(e)
 	if st.out != nil && e.Verdict == rules.Allow && e.Name == st.judged.Name {
 		return true
 	}

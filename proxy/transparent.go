@@ -66,7 +66,7 @@ func (p *Proxy) release(held *heldSYN, answer func(packet.Fate)) *net.TCPConn {
 		if st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow); err != nil {
 			fate = fateOf(rules.TCP, err)
 		}
-	} else if !routable(st.key.destination) {
+	} else if st.session.Policy().ParentProxy(st.judged.Address) == nil && !routable(st.key.destination) {
 		fate = packet.Unreachable
 	}
 	if fate != packet.Relay {

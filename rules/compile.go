@@ -16,6 +16,7 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict == Allow && p.scope.overlaps(d.cidrs) })
 
 	listed := map[netip.Prefix][]*rule{}
+	var sources []netip.Prefix
 	var tcpPorts, udpPorts []portRange
 	for i, d := range drafts {
 		r := d.compile()
@@ -33,7 +34,9 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 		}
 
 		p.refusesByName = p.refusesByName || d.verdict != Allow && d.domains != nil
-		p.directDNS = p.directDNS || d.directDNS
+		if d.verdict == Allow {
+			p.allowedCIDRs, sources = append(p.allowedCIDRs, d.cidrs...), append(sources, d.sources...)
+		}
 		if d.verdict == Allow && d.cidrs != nil && r.tcp {
 			tcpPorts = append(tcpPorts, r.ports...)
 		}
@@ -41,6 +44,7 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 			udpPorts = append(udpPorts, r.ports...)
 		}
 	}
+	p.sources = newPrefixSet(sources)
 	p.addresses = newAddressIndex(listed)
 	p.addressPorts = map[Protocol]portSet{TCP: newPortSet(tcpPorts), UDP: newPortSet(udpPorts)}
 }

@@ -60,15 +60,19 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"deny":        d.rule(Deny),
 			"kill":        d.rule(Kill),
 			"kill_switch": d.killSwitch,
+			"client":      d.client,
+			"inbound":     d.inbound,
+			"upstream":    d.single(d.upstream),
 			"dns":         d.single(d.dns),
 			"filesystem":  d.single(d.filesystem),
 			"environment": d.single(d.environment),
 		},
-		unenforced: []string{"ask", "test", "secret", "limits", "client", "inbound", "alert", "upstream", "host_port", "agent", "tool"},
+		unenforced: []string{"ask", "test", "secret", "limits", "alert", "host_port", "agent", "tool"},
 	}
 	for _, body := range bodies {
 		d.body(body, top)
 	}
+	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
 	slices.SortFunc(d.policy.switches, func(a, b killSwitch) int { return strings.Compare(a.name, b.name) })
 }
 

@@ -9,13 +9,18 @@ import (
 	"postern/rules/internal/syntax"
 )
 
+func (d *decoder) newDraft(block *hclsyntax.Block, verdict Verdict) (*draft, bool) {
+	name, ok := d.label(block)
+	ok = ok && d.unique(fmt.Sprintf("rule named %q", name), block.DefRange(), "rename one of them")
+	return &draft{name: name, verdict: verdict, position: syntax.Position(block.DefRange())}, ok
+}
+
 func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
 	return func(block *hclsyntax.Block) {
-		name, ok := d.label(block)
-		if !ok || !d.unique(fmt.Sprintf("rule named %q", name), block.DefRange(), "rename one of them") {
+		r, ok := d.newDraft(block, verdict)
+		if !ok {
 			return
 		}
-		r := &draft{name: name, verdict: verdict, position: syntax.Position(block.DefRange())}
 		d.body(block.Body, schema{
 			attributes: attributes{
 				"domains":     func(v syntax.Value) { r.domains = syntax.Some(d.Reader, v, parsePattern) },
@@ -63,8 +68,12 @@ func (d *decoder) checkRule(block *hclsyntax.Block, r *draft) {
 			d.Report(a.NameRange, "direct_dns has no effect, since this rule leaves out port 53", `add 53 to ports, with protocols = ["udp", "tcp"]`)
 		}
 	}
+	d.checkPorts(block, r)
+}
+
+func (d *decoder) checkPorts(block *hclsyntax.Block, r *draft) {
 	onlyICMP := len(r.protocols) > 0 && !slices.Contains(r.protocols, TCP) && !slices.Contains(r.protocols, UDP)
-	if a := written["ports"]; a != nil && onlyICMP {
+	if a := block.Body.Attributes["ports"]; a != nil && onlyICMP {
 		d.Report(a.NameRange, "icmp has no ports", `remove ports, or add "tcp" or "udp" to protocols`)
 	}
 }

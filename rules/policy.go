@@ -4,6 +4,7 @@
 package rules
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 )
@@ -20,12 +21,16 @@ type Policy struct {
 	// Facts about the rules as a whole, worked out once.
 	addressPorts  map[Protocol]portSet
 	refusesByName bool
-	directDNS     bool
+	allowedCIDRs  []netip.Prefix
+	sources       *prefixSet // of every allow rule
 
 	upstreams []netip.AddrPort
 	zones     map[string]*Zone
 	reverse   map[netip.Addr]Name
 	sandbox   Sandbox
+	clients   clients
+	inbound   []*inboundRule // by name
+	parent    parentProxy
 	files     []string
 }
 
@@ -60,8 +65,8 @@ func (p *Policy) Position(name string) string {
 	return p.rules[i].position
 }
 
-// LimitedToSources names the rules and kill switches that apply only to some
-// clients of a gateway, and so to no flow without a source.
+// LimitedToSources names the rules and blocks that apply only to some clients
+// of a gateway, and so to no flow without a source.
 func (p *Policy) LimitedToSources() []string {
 	var names []string
 	for _, r := range p.rules {
@@ -74,14 +79,20 @@ func (p *Policy) LimitedToSources() []string {
 			names = append(names, s.name)
 		}
 	}
-	return names
+	for _, r := range p.inbound {
+		names = append(names, r.name)
+	}
+	return append(names, slices.Sorted(maps.Values(p.clients.names))...)
 }
 
 // RefusesByName reports whether any deny or kill rule has domains.
 func (p *Policy) RefusesByName() bool { return p.refusesByName }
 
-// AllowsDirectDNS reports whether any rule sets direct_dns.
-func (p *Policy) AllowsDirectDNS() bool { return p.directDNS }
+// AllowedCIDRs lists the cidrs of all allow rules: no address rule admits anything outside them.
+func (p *Policy) AllowedCIDRs() []netip.Prefix { return p.allowedCIDRs }
+
+// ListsSource reports whether some allow rule has the client in its sources.
+func (p *Policy) ListsSource(client netip.Addr) bool { return p.sources.contains(client) }
 
 // AllowsAddressesOn reports whether any allow rule with cidrs covers the port.
 // If none does, a name that no rule allows there is refused wherever it leads.

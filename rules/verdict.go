@@ -30,6 +30,8 @@ const (
 	ReasonAllowRule         Reason = "allow_rule"
 	ReasonDenyRule          Reason = "deny_rule"
 	ReasonKillRule          Reason = "kill_rule"
+	ReasonInboundRule       Reason = "inbound_rule"
+	ReasonNoInboundRule     Reason = "no_inbound_rule"
 	ReasonZone              Reason = "zone"
 	ReasonLocal             Reason = "local"
 	ReasonNoRule            Reason = "no_rule"

@@ -24,6 +24,24 @@ type exit struct {
 
 func (e exit) Error() string { return fmt.Sprint(e.err) }
 
+// failure gives an error its exit status.
+func failure(status int, err error) error {
+	if err != nil {
+		return exit{status, err}
+	}
+	return nil
+}
+
+// group makes a command that only holds others.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return errors.New("a subcommand is missing") },
+	}
+}
+
 func main() {
 	if !runHelper() {
 		os.Exit(execute())
@@ -45,7 +63,7 @@ func execute() int {
 	var e exit
 	if !errors.As(err, &e) {
 		e = exit{statusCannotRun, fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())}
-		if command.Name() == "run" {
+		if command.Name() == "run" || command.Name() == "serve" {
 			e.status = statusRunFailed
 		}
 	}

@@ -11,6 +11,11 @@ import (
 	"postern/internal/sandbox"
 )
 
+const (
+	auditUsage   = "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)"
+	controlUsage = "answer postern ctl at this `socket`"
+)
+
 // runHelper does the work of a process that postern started from its own binary.
 func runHelper() bool {
 	if sandbox.IsInit() {
@@ -21,7 +26,7 @@ func runHelper() bool {
 }
 
 func platformCommands() []*cobra.Command {
-	return []*cobra.Command{runCommand(), doctorCommand(), demoCommand()}
+	return []*cobra.Command{runCommand(), serveCommand(), firewallCommand(), ctlCommand(), doctorCommand(), demoCommand()}
 }
 
 func doctorCommand() *cobra.Command {
@@ -39,24 +44,18 @@ func doctorCommand() *cobra.Command {
 }
 
 func demoCommand() *cobra.Command {
-	failed := func(err error) error {
-		if err != nil {
-			return exit{statusNo, err}
-		}
-		return nil
-	}
 	command := &cobra.Command{
 		Use:   "demo",
 		Short: "Show, in a sealed lab, a poisoned banner failing to leak a secret",
 		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return failed(demo.Play(os.Stdout)) },
+		RunE:  func(*cobra.Command, []string) error { return failure(statusNo, demo.Play(os.Stdout)) },
 	}
 	command.AddCommand(&cobra.Command{
 		Use:    "agent",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return failed(demo.Agent(command.Context(), os.Stdout))
+			return failure(statusNo, demo.Agent(command.Context(), os.Stdout))
 		},
 	})
 	return command

@@ -23,12 +23,7 @@ func policyFlags(command *cobra.Command, in *rules.Input) {
 }
 
 func policyCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "policy",
-		Short: "Check a policy, or ask it about a target",
-		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return errors.New("name a subcommand: check or explain") },
-	}
+	command := group("policy", "Check a policy, or ask it about a target")
 	command.AddCommand(checkCommand(), explainCommand())
 	return command
 }

@@ -19,7 +19,6 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	var in rules.Input
 	r := appliance.Run{Notify: func(notice string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(notice)) }}
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
@@ -34,22 +33,23 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 			if len(args) == 0 {
 				return errors.New("no command to run: write it after --")
 			}
-			if r.Policy, err = rules.Load(in); err != nil {
+			if r.Policy, err = rules.Load(r.Input); err != nil {
 				return exit{statusRunFailed, err}
 			}
-			r.Command, r.PolicyPaths = args, in.Paths
+			r.Command = args
 			return run(r)
 		},
 	}
 	flags := command.Flags()
 	flags.SetInterspersed(false)
-	policyFlags(command, &in)
+	policyFlags(command, &r.Input)
 	flags.Var((*portList)(&r.HostPorts), "host-port", "make this port of the host's loopback appear on the command's")
 	flags.Var((*portList)(&r.Publish), "publish", "make this port of the command's loopback appear on the host's")
 	flags.StringArrayVar(&r.Read, "read", nil, "let the command read this `path`")
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
 	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
-	flags.StringVar(&r.Audit, "audit", "", "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)")
+	flags.StringVar(&r.Audit, "audit", "", auditUsage)
+	flags.StringVar(&r.Control, "control", "", controlUsage)
 	return command
 }
 

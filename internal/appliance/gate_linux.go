@@ -4,28 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"postern/dnsguard"
 	"postern/firewall"
-	"postern/internal/audit"
 	"postern/internal/packet"
 	"postern/internal/session"
 	"postern/internal/socket"
-	"postern/proxy"
 	"postern/rules"
 )
 
 // gate is the resolver, the proxy and the packet judge of one wrapped command.
 type gate struct {
 	session *session.Session
-	guard   *dnsguard.Guard
-	proxy   *proxy.Proxy
-	queue   *firewall.Queue
+	*dataPath
+	queue *firewall.Queue
 }
 
 // openGate returns a gate that must be closed, even with an error.
@@ -36,10 +31,12 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 		}
 		return nil
 	}
-	g := &gate{session: s, guard: dnsguard.New(sessions)}
-	g.proxy = proxy.New(proxy.Config{Sessions: sessions, Resolve: g.guard.Resolve, Gate: namespace})
+	g := &gate{session: s, dataPath: newDataPath(sessions, namespace)}
 	for _, link := range links {
-		if err := g.listen(namespace, link); err != nil {
+		// Port 53 of every address is the resolver's.
+		resolver := netip.AddrPortFrom(netip.PrefixFrom(link.Address, 0).Masked().Addr(), 53)
+		at := listeners{resolver, resolver, netip.AddrPortFrom(link.Address, link.RelayPort), netip.AddrPortFrom(link.Address, link.ProxyPort)}
+		if err := g.listen(namespace, at); err != nil {
 			return g, fmt.Errorf("cannot open the gate: %w", err)
 		}
 	}
@@ -47,33 +44,8 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 	if g.queue, err = firewall.OpenQueue(namespace); err != nil {
 		return g, err
 	}
-	g.queue.Serve(
-		func(p packet.Packet, answer func(packet.Fate)) { g.proxy.HandlePacket(s, p, answer) },
-		func(lost int) {
-			s.Record(session.Event{Kind: audit.Flow, Count: lost}.Refused(session.ReasonOverflow))
-		})
+	g.queue.Serve(func(p packet.Packet, answer func(packet.Fate)) { g.proxy.HandlePacket(s, p, answer) }, overflow(s))
 	return g, nil
-}
-
-func (g *gate) listen(namespace socket.Namespace, link firewall.Gate) error {
-	// Port 53 of every address is the resolver's.
-	resolver := netip.AddrPortFrom(netip.PrefixFrom(link.Address, 0).Masked().Addr(), 53)
-	for at, serve := range map[netip.AddrPort]func(*net.TCPListener){
-		resolver: g.guard.ServeTCP,
-		netip.AddrPortFrom(link.Address, link.RelayPort): g.proxy.ServeTransparent,
-		netip.AddrPortFrom(link.Address, link.ProxyPort): g.proxy.ServeExplicit,
-	} {
-		listener, err := namespace.ListenTCP(at, true)
-		if err != nil {
-			return err
-		}
-		serve(listener)
-	}
-	conn, err := namespace.ListenUDP(resolver, true)
-	if err != nil {
-		return err
-	}
-	return g.guard.ServeUDP(conn)
 }
 
 // join makes ports of one namespace's loopback appear on another's.

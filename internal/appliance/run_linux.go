@@ -8,15 +8,14 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"postern/firewall"
 	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/control"
 	"postern/internal/netns"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
@@ -33,12 +32,14 @@ const statusKilled = 122
 type Run struct {
 	Command []string
 	Policy  *rules.Policy
-	// PolicyPaths holds the files and folders that the policy was loaded from.
-	PolicyPaths        []string
+	// Input is what the policy was loaded from.
+	Input              rules.Input
 	Read, Write, Env   []string
 	HostPorts, Publish []uint16
 	// Audit is the log's path. If it is empty, a new file is made in the default folder.
 	Audit string
+	// Control, if set, is the path of a control socket.
+	Control string
 	// Rehearsal builds and checks everything, but does not start the command.
 	Rehearsal bool
 	// Notify tells the user something.
@@ -80,8 +81,8 @@ func (r Run) Do() (Outcome, error) {
 	o.Audit = r.Audit
 	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: own, Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
-		err = r.supervise(&o, box, links, etc)
-		_ = o.Session.RecordExit(o.Status) // Close has the error
+		err = r.supervise(&o, log, box, links, etc)
+		_ = o.Session.RecordEnd(&o.Status) // Close has the error
 	} else {
 		box.Close()
 		err = nil
@@ -103,10 +104,10 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 		}
 	}
 	if names := r.Policy.LimitedToSources(); names != nil {
-		r.Notify("sources names the clients of a gateway, so these match nothing here: " + strings.Join(names, ", "))
+		r.Notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
 	for _, link := range sandbox.Gates() {
-		ruleset := link.Ruleset(r.Policy)
+		ruleset := link.Ruleset()
 		switch err := ruleset.Installed(); {
 		case ruleset.IPv6 && !netns.HasIPv6():
 		case ruleset.IPv6 && err != nil:
@@ -120,19 +121,25 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 	return links, rulesets, nil
 }
 
-func (r *Run) openLog(id string) (*audit.Log, error) {
-	if r.Audit == "" {
-		folder, err := audit.DefaultFolder()
-		if err != nil {
-			return nil, err
-		}
-		r.Audit = filepath.Join(folder, "run-"+time.Now().UTC().Format("20060102-150405")+"-"+id+".jsonl")
+func (r *Run) openLog(id string) (log *audit.Log, err error) {
+	if r.Audit, err = logPath(r.Audit, "run", id); err != nil {
+		return nil, err
 	}
-	return audit.Open(r.Audit)
+	return audit.Open(r.Audit, audit.Options{})
 }
 
 // supervise furnishes the sandbox, runs the command, and closes the sandbox.
-func (r *Run) supervise(o *Outcome, box *sandbox.Sandbox, links []firewall.Gate, etc map[string]string) error {
+func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links []firewall.Gate, etc map[string]string) error {
+	// The socket must exist before the view is planned, to be masked in it.
+	var ctl *control.Server
+	if r.Control != "" {
+		var err error
+		if ctl, err = control.Listen(r.Control); err != nil {
+			box.Close()
+			return err
+		}
+		defer ctl.Close()
+	}
 	v, err := r.furnish(box, links[0], etc)
 	if err != nil {
 		box.Close()
@@ -143,6 +150,9 @@ func (r *Run) supervise(o *Outcome, box *sandbox.Sandbox, links []firewall.Gate,
 		err = cmp.Or(
 			g.join("--host-port", session.ReasonHostPort, r.HostPorts, box.Agent, socket.Here),
 			g.join("--publish", session.ReasonPublish, r.Publish, socket.Here, box.Agent))
+	}
+	if ctl != nil {
+		ctl.Serve(newSupervisor(wrapped{g, v, r.Input.Paths}, o.Session, r.Input, log, control.Status{Mode: "run", Audit: r.Audit}))
 	}
 	var status syscall.WaitStatus
 	if err == nil && !r.Rehearsal {
@@ -179,8 +189,11 @@ func (r *Run) supervise(o *Outcome, box *sandbox.Sandbox, links []firewall.Gate,
 func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0], Path: os.Getenv("PATH"),
-		Seal: slices.Concat(r.PolicyPaths, r.Policy.Files()), Mask: []string{r.Audit},
+		Seal: slices.Concat(r.Input.Paths, r.Policy.Files()), Mask: []string{r.Audit},
 		Etc: etc, MaskSockets: !confine.BlocksSockets(),
+	}
+	if r.Control != "" {
+		request.Mask = append(request.Mask, r.Control)
 	}
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)

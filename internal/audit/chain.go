@@ -18,6 +18,7 @@ const tailBytes = 64 << 10
 // chain numbers records and links each to the line before it.
 type chain struct {
 	out  io.Writer
+	size int64 // of the current file
 	seq  uint64
 	prev [sha256.Size]byte
 	line bytes.Buffer
@@ -36,18 +37,23 @@ func (c *chain) append(entry Entry) error {
 	if _, err := c.out.Write(line); err != nil {
 		return err
 	}
+	c.size += int64(len(line))
 	c.seq, c.prev = record.Seq, sha256.Sum256(line[:len(line)-1])
 	return nil
 }
 
 // resume continues the chain of a file that has records. A line that a crash
 // left unfinished stays, and is part of the chain.
-func (c *chain) resume(path string, size int64) error {
+func (c *chain) resume(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
 	tail := make([]byte, min(size, tailBytes))
 	if _, err := file.ReadAt(tail, size-int64(len(tail))); err != nil {
 		return err

@@ -12,6 +12,9 @@ import (
 
 // Log is an open audit log. It is safe for concurrent use.
 type Log struct {
+	path    string
+	options Options
+
 	mu     sync.Mutex
 	file   *os.File
 	chain  chain
@@ -19,6 +22,16 @@ type Log struct {
 	window *time.Timer // nil while nothing waits for a window's end
 	// err is final: after a write that may be partial, the chain cannot go on.
 	err error
+}
+
+// Options holds what a long-lived log needs.
+type Options struct {
+	// MaxSize, unless zero, is the size at which the file is set aside and a new one begun.
+	MaxSize int64
+	// Keep, unless zero, is how many of the files that were set aside are kept.
+	Keep int
+	// Observe sees each entry before it is folded. It must not use the log.
+	Observe func(Entry)
 }
 
 // DefaultFolder is where logs go when the user names no file.
@@ -34,8 +47,8 @@ func DefaultFolder() (string, error) {
 }
 
 // Open creates a log, or continues one that no other process is writing.
-func Open(path string) (*Log, error) {
-	l := &Log{folder: newFolder()}
+func Open(path string, options Options) (*Log, error) {
+	l := &Log{path: path, options: options, folder: newFolder()}
 	if err := l.open(path); err != nil {
 		_ = l.file.Close()
 		return nil, fmt.Errorf("cannot use %s as the audit log: %w", path, err)
@@ -52,16 +65,29 @@ func (l *Log) open(path string) (err error) {
 	}
 	l.chain.out = l.file
 	info, err := l.file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	if err != nil {
 		return err
+	}
+	// A link such as /dev/stdout is not the log's to rename.
+	if link, err := os.Lstat(path); err != nil || !link.Mode().IsRegular() {
+		l.options.MaxSize = 0
+	}
+	if !info.Mode().IsRegular() {
+		return nil
 	}
 	if err := syscall.Flock(int(l.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		return fmt.Errorf("another postern is writing to it (%w): give each its own file", err)
 	}
-	if info, err = l.file.Stat(); err != nil || info.Size() == 0 {
+	if info, err = l.file.Stat(); err != nil {
 		return err
 	}
-	return l.chain.resume(path, info.Size())
+	if l.chain.size = info.Size(); info.Size() > 0 {
+		return l.chain.resume(path)
+	}
+	if earlier := l.rotated(); len(earlier) > 0 {
+		return l.chain.resume(earlier[len(earlier)-1])
+	}
+	return nil
 }
 
 // Write records an entry. Unless it repeats others or is part of a flood, it is
@@ -72,7 +98,10 @@ func (l *Log) Write(entry Entry) error {
 	if l.err != nil {
 		return l.err
 	}
-	if entry.Kind == Session {
+	if l.options.Observe != nil {
+		l.options.Observe(entry)
+	}
+	if entry.Exit != nil { // the supervisor's last record
 		l.flush()
 	}
 	if !l.folder.fold(entry) {
@@ -85,6 +114,9 @@ func (l *Log) Write(entry Entry) error {
 }
 
 func (l *Log) append(entry Entry) {
+	if l.err == nil && l.options.MaxSize > 0 && l.chain.size >= l.options.MaxSize {
+		l.err = l.rotate()
+	}
 	if l.err == nil {
 		l.err = l.chain.append(entry)
 	}
@@ -105,6 +137,13 @@ func (l *Log) endWindow() {
 	} else {
 		l.window = nil
 	}
+}
+
+// Err is what has stopped the log, or nil.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
 }
 
 // Close writes what was only counted, and returns the first error that the log met.

@@ -56,9 +56,9 @@ func TestVersion1LogIsContinued(t *testing.T) {
 	for _, torn := range []string{"", `{"v`, `{"v":1,"seq":99,"ti`} {
 		path := filepath.Join(t.TempDir(), "log")
 		check(t, os.WriteFile(path, append(fixture, torn...), 0o600))
-		log, err := Open(path)
+		log, err := Open(path, Options{})
 		check(t, err)
-		if _, err := Open(path); err == nil || !strings.Contains(err.Error(), "another postern") {
+		if _, err := Open(path, Options{}); err == nil || !strings.Contains(err.Error(), "another postern") {
 			t.Errorf("a second writer: %v", err)
 		}
 		check(t, log.Write(refusal(1)))
@@ -72,7 +72,7 @@ func TestVersion1LogIsContinued(t *testing.T) {
 func TestFloodIsFoldedAndNothingIsLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "log")
-		log, err := Open(path)
+		log, err := Open(path, Options{})
 		check(t, err)
 		for i := range 60_000 {
 			check(t, log.Write(refusal(i+1)))
@@ -106,4 +106,32 @@ func TestFloodIsFoldedAndNothingIsLost(t *testing.T) {
 		}
 		check(t, log.Close())
 	})
+}
+
+func TestRotationKeepsTheChain(t *testing.T) {
+	for keep, want := range map[int]int{0: 14, 3: 3} {
+		path := filepath.Join(t.TempDir(), "log")
+		for range 3 {
+			log, err := Open(path, Options{MaxSize: 900, Keep: keep})
+			check(t, err)
+			for port := range 20 {
+				check(t, log.Write(refusal(port+1)))
+			}
+			check(t, log.Close())
+		}
+		earlier, _ := filepath.Glob(path + ".*")
+		if len(earlier) != want {
+			t.Fatalf("keeping %d: %d files, want %d", keep, len(earlier), want)
+		}
+		var joined []byte
+		for _, file := range append(earlier, path) {
+			content, err := os.ReadFile(file)
+			check(t, err)
+			joined = append(joined, content...)
+		}
+		check(t, os.WriteFile(path, joined, 0o600))
+		if keep == 0 && len(readChain(t, path)) != 60 {
+			t.Error("records are missing")
+		}
+	}
 }

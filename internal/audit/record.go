@@ -19,24 +19,27 @@ const (
 	DNS     Kind = "dns"
 	Flow    Kind = "flow"
 	HTTP    Kind = "http"
+	Policy  Kind = "policy"
 )
 
 // Decision is the part of a record that repeats can share.
 type Decision struct {
-	Session  string     `json:"session"`
-	Kind     Kind       `json:"kind"`
-	Verdict  string     `json:"verdict,omitempty"`
-	Rule     string     `json:"rule,omitempty"`
-	Reason   string     `json:"reason,omitempty"`
-	DryRun   bool       `json:"dry_run,omitempty"`
-	Source   netip.Addr `json:"source,omitzero"`
-	Name     string     `json:"name,omitempty"`
-	Type     string     `json:"type,omitempty"`
-	Address  netip.Addr `json:"address,omitzero"`
-	Port     uint16     `json:"port,omitempty"`
-	Protocol string     `json:"protocol,omitempty"`
-	Method   string     `json:"method,omitempty"`
-	Path     string     `json:"path,omitempty"`
+	Session   string     `json:"session"`
+	Kind      Kind       `json:"kind"`
+	Verdict   string     `json:"verdict,omitempty"`
+	Rule      string     `json:"rule,omitempty"`
+	Reason    string     `json:"reason,omitempty"`
+	DryRun    bool       `json:"dry_run,omitempty"`
+	Source    netip.Addr `json:"source,omitzero"`
+	Name      string     `json:"name,omitempty"`
+	Type      string     `json:"type,omitempty"`
+	Address   netip.Addr `json:"address,omitzero"`
+	Port      uint16     `json:"port,omitempty"`
+	Protocol  string     `json:"protocol,omitempty"`
+	Inbound   bool       `json:"inbound,omitempty"`
+	Forwarded bool       `json:"forwarded,omitempty"`
+	Method    string     `json:"method,omitempty"`
+	Path      string     `json:"path,omitempty"`
 }
 
 // Entry is a decision with its totals.
@@ -46,6 +49,8 @@ type Entry struct {
 	BytesIn  int64 `json:"bytes_in,omitempty"`
 	// Count is how many decisions the entry stands for. Zero means one.
 	Count int `json:"count,omitempty"`
+	// Detail says more about something that was no decision.
+	Detail string `json:"detail,omitempty"`
 	// Exit is the status with which a session ended.
 	Exit *int `json:"exit,omitempty"`
 }

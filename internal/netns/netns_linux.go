@@ -1,5 +1,5 @@
 // Package netns makes network namespaces and wires them together. It must never
-// configure the namespace that the user started in.
+// add a link or a route to the namespace that the user started in.
 package netns
 
 import (
@@ -87,7 +87,10 @@ func Set(settings ...string) error {
 	var errs []error
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
-		errs = append(errs, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0))
+		// Writing a value again has side effects, and may not be permitted.
+		if current, _ := os.ReadFile("/proc/sys/net/" + name); strings.TrimSpace(string(current)) != value {
+			errs = append(errs, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0))
+		}
 	}
 	return errors.Join(errs...)
 }

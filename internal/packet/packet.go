@@ -13,7 +13,7 @@ import (
 // Fate is what the kernel does with a held packet. The zero Fate drops it.
 type Fate uint32
 
-// The fates. Their numbers are packet marks in the rulesets.
+// The fates.
 const (
 	Drop        Fate = iota
 	Deliver          // to the gate's own stack, under its original address
@@ -21,7 +21,25 @@ const (
 	Closed           // answered as by a closed port
 	Unreachable      // answered as by a router with no way there
 	Prohibited       // answered as by a firewall
+	Forward          // by the kernel, with the rest of its flow
+	Accept           // by a listener of the gateway's own, with the rest of its flow
 )
+
+// MarkMask covers the bits of a packet's or a connection's mark that hold its
+// fate. Docker, Kubernetes and Tailscale use others.
+const MarkMask = 0x0f000000
+
+// Mark is the fate as the rulesets know it.
+func (f Fate) Mark() uint32 { return uint32(f) << 24 }
+
+// Refusal is the fate of a packet that the policy refuses. TCP gets a reset,
+// since a kernel may take an ICMP error for a passing fault and keep its client waiting.
+func Refusal(protocol rules.Protocol) Fate {
+	if protocol == rules.TCP {
+		return Closed
+	}
+	return Prohibited
+}
 
 // Kind is the part that a packet plays in a flow.
 type Kind uint8
@@ -45,11 +63,14 @@ type Packet struct {
 	Source, Destination netip.AddrPort
 	// Payload is the data of a UDP datagram, or a whole ICMP echo request.
 	Payload []byte
+	Size    int
+	// MAC is the sender's hardware address, if the link has such.
+	MAC [6]byte
 }
 
 // Flow is the question that the packet puts to a policy.
 func (p Packet) Flow() rules.Flow {
-	return rules.Flow{Address: p.Destination.Addr(), Port: p.Destination.Port(), Protocol: p.Protocol}
+	return rules.Flow{Source: p.Source.Addr(), Address: p.Destination.Addr(), Port: p.Destination.Port(), Protocol: p.Protocol}
 }
 
 const (
@@ -80,6 +101,7 @@ func Parse(data []byte) Packet {
 	case p.Protocol != rules.TCP && p.Protocol != rules.UDP && p.Protocol != rules.ICMP:
 		p.Kind = Other
 	}
+	p.Size = len(data)
 	return p
 }
 

@@ -74,7 +74,7 @@ func routeIPv4() error {
 	const forwarding = 100
 	rule := func(priority, table int, fate packet.Fate) *netlink.Rule {
 		r := netlink.NewRule()
-		r.Priority, r.Table, r.Mark = priority, table, uint32(fate)
+		r.Priority, r.Table, r.Mark = priority, table, fate.Mark()
 		return r
 	}
 	client := Gates()[0].Client

@@ -58,6 +58,7 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 		return nil, err
 	}
 	s := &Sandbox{args: args, pipes: namedPipes(args), messages: make(chan message, signalBacklog), terminal: terminal{fd: -1}}
+	// The lock file of iptables' legacy back end is root's, and nobody shares the gate.
 	s.process = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{initName}, Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "XTABLES_LOCKFILE=/proc/self/comm"},
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: SameUser(),

@@ -18,6 +18,10 @@ const (
 	ReasonLimit           rules.Reason = "limit"
 	ReasonMalformed       rules.Reason = "malformed"
 	ReasonNameRequired    rules.Reason = "name_required"
+	ReasonOperator        rules.Reason = "operator"
+	ReasonQuarantined     rules.Reason = "quarantined_destination"
+	ReasonRevoked         rules.Reason = "revoked"
+	ReasonUnknownClient   rules.Reason = "unknown_client"
 	ReasonOverflow        rules.Reason = "overflow"
 	ReasonPublish         rules.Reason = "publish"
 	ReasonSpoofed         rules.Reason = "spoofed_source"
@@ -40,6 +44,11 @@ type Event struct {
 	Method, Path string
 	// Count is how many packets the event stands for. Zero means one.
 	Count int
+	// Inbound says that the flow comes from outside the segment, and Forwarded that the kernel carries it.
+	Inbound, Forwarded bool
+
+	// policy is the one that made the decision. It is nil if none did.
+	policy *rules.Policy
 }
 
 // Refused returns the event as a refusal for the given reason. A kill stays a kill.
@@ -65,7 +74,7 @@ func (e Event) entry(session string) audit.Entry {
 	d := audit.Decision{
 		Session: session, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Source: e.Source, Name: e.ShownName(), Type: e.Type, Address: e.Address, Port: e.Port,
-		Method: ascii(e.Method), Path: ascii(e.Path),
+		Inbound: e.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
 	}
 	if e.Protocol != 0 {
 		d.Protocol = e.Protocol.String()

@@ -23,13 +23,17 @@ type Flow struct {
 	Out, In atomic.Int64
 
 	session *Session
+	number  uint64
+	opened  time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
 	busy    atomic.Bool
 	client  atomic.Bool
 
-	mu       sync.Mutex
-	conn     net.Conn
+	mu   sync.Mutex
+	conn net.Conn
+	// judged is what a new policy must still allow, and admitted what the bytes are recorded under.
+	judged   Event
 	admitted *Event
 }
 
@@ -48,11 +52,13 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 		}
 		return nil, s.Record(e.Refused(ReasonLimit))
 	}
-	defer s.mu.Unlock()
-	f := &Flow{session: s}
+	s.lastFlow++
+	f := &Flow{session: s, number: s.lastFlow, opened: time.Now()}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	s.flows[f] = struct{}{}
 	s.open.Add(1)
+	s.mu.Unlock()
+	f.Judged(e)
 	return f, e.Decision
 }
 
@@ -81,8 +87,9 @@ func (f *Flow) AttachClient(conn net.Conn) bool {
 // Admitted names the decision under which the flow's bytes are recorded when it closes.
 func (f *Flow) Admitted(e Event) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.admitted = &e
+	f.mu.Unlock()
+	f.Judged(e)
 }
 
 // SetBusy says whether the client may have sent bytes that are not yet passed on.

@@ -9,15 +9,45 @@ import (
 
 // Judge asks the policy about a flow. It records nothing.
 func (s *Session) Judge(f rules.Flow) Event {
-	f.Own = s.config.Own.Contains(f.Address)
-	return Event{Kind: audit.Flow, Flow: f, Decision: s.Policy().Decide(f)}
+	e := s.about(audit.Flow, f)
+	if e.Decision = e.policy.Decide(e.Flow); e.Verdict == rules.Allow && s.config.Entering != nil && !e.Own {
+		if d, applies := s.config.Entering(e.Flow); applies && d.Verdict != rules.Allow {
+			e.Decision = d
+		}
+	}
+	return e
 }
 
-// JudgeLookup asks the policy about a lookup or, if a is valid, about one of
-// its answers. It records nothing.
-func (s *Session) JudgeLookup(name rules.Name, a netip.Addr) Event {
-	f := rules.Flow{Name: name, Address: a, Own: s.config.Own.Contains(a)}
-	return Event{Kind: audit.DNS, Flow: f, Decision: s.Policy().DecideLookup(f)}
+// JudgeInbound judges a flow from outside into the segment. It records nothing.
+func (s *Session) JudgeInbound(f rules.Flow) Event {
+	e := s.about(audit.Flow, f)
+	e.Inbound = true
+	e.Decision, _ = s.config.Entering(f)
+	return e
+}
+
+// JudgeLookup asks the policy about a lookup or, if f has an address, about one
+// of its answers. It records nothing.
+func (s *Session) JudgeLookup(f rules.Flow) Event {
+	e := s.about(audit.DNS, rules.Flow{Source: f.Source, Name: f.Name, Address: f.Address})
+	e.Decision = e.policy.DecideLookup(e.Flow)
+	return e
+}
+
+func (s *Session) about(kind audit.Kind, f rules.Flow) Event {
+	if f.Own = s.config.Own.Contains(f.Address); !s.config.Gateway {
+		f.Source = netip.Addr{}
+	}
+	return Event{Kind: kind, Flow: f, policy: s.Policy()}
+}
+
+// StatesName reports whether a flow is of the kind that names its destination at the start.
+func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port == 80 || f.Port == 443) }
+
+// PassesUnread reports whether an address rule admits the flow, and no name that it stated could undo that.
+func (s *Session) PassesUnread(f rules.Flow) bool {
+	f.Name = rules.Name{}
+	return s.Judge(f).Verdict == rules.Allow && (!StatesName(f) || !s.Policy().RefusesByName())
 }
 
 // JudgeStated judges a flow whose client has said which name it wants.

@@ -23,7 +23,14 @@ type Config struct {
 	Own    *address.Own
 	// Hosts holds the names that the client resolves without a lookup.
 	Hosts map[rules.Name][]netip.Addr
-	// OnKill is called once, before flows are cut. It must not block or use the session.
+	// Gateway says that flows have a source: the session is one of several clients.
+	Gateway bool
+	// Entering, if set, reports whether an address is another client's, and if so
+	// whether a flow may reach it.
+	Entering func(rules.Flow) (d rules.Decision, applies bool)
+	// AfterKill, if set, is called once a kill has cut the flows and is recorded.
+	AfterKill func(*Session, Event)
+	// OnKill, if set, is called before flows are cut. It must not block or use the session.
 	OnKill func()
 	// Dead, if set, is closed when a kill has ended the client. No verdict is
 	// returned between the two, so that the client cannot act on its refusal.
@@ -33,6 +40,7 @@ type Config struct {
 // Session is safe for concurrent use.
 type Session struct {
 	config Config
+	policy atomic.Pointer[rules.Policy]
 	pins   *pins
 	killed atomic.Pointer[Event]
 
@@ -40,6 +48,7 @@ type Session struct {
 	flows    map[*Flow]struct{}
 	ended    bool
 	refusals tally
+	lastFlow uint64
 	open     sync.WaitGroup
 }
 
@@ -49,6 +58,8 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 // Start begins a session and records that it did.
 func Start(config Config) (*Session, error) {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}}
+	s.policy.Store(config.Policy)
+	s.config.Policy = nil
 	return s, config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
 }
 
@@ -63,17 +74,37 @@ func (s *Session) End() {
 	s.open.Wait()
 }
 
-// RecordExit writes the session's last record.
-func (s *Session) RecordExit(status int) error {
+// RecordEnd writes the session's last record, with an exit status if it has one.
+func (s *Session) RecordEnd(status *int) error {
 	reason := "ended"
 	if s.Killed() != nil {
 		reason = "killed"
 	}
-	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: audit.Session, Reason: reason}, Exit: &status})
+	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: audit.Session, Reason: reason}, Exit: status})
 }
 
 // Policy is the policy in force.
-func (s *Session) Policy() *rules.Policy { return s.config.Policy }
+func (s *Session) Policy() *rules.Policy { return s.policy.Load() }
+
+// ID is the session's name in the audit log.
+func (s *Session) ID() string { return s.config.ID }
+
+// Note records something that happened to the session or its policy, and was no decision.
+func (s *Session) Note(kind audit.Kind, reason, detail string) {
+	_ = s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: kind, Reason: reason}, Detail: ascii(detail)}) // a failed log refuses the next flow
+}
+
+// Quarantine makes a new session one that an earlier supervisor killed.
+func (s *Session) Quarantine(d rules.Decision) {
+	s.killed.Store(&Event{Kind: audit.Session, Decision: d})
+	s.Note(audit.Session, "quarantined", d.Rule)
+}
+
+// Release undoes a kill. The pins stay, since the client still has those answers.
+func (s *Session) Release() {
+	s.killed.Store(nil)
+	s.Note(audit.Session, "released", "")
+}
 
 // Killed returns what tripped the kill switch, or nil.
 func (s *Session) Killed() *Event { return s.killed.Load() }
@@ -82,10 +113,16 @@ func (s *Session) Killed() *Event { return s.killed.Load() }
 // which is a refusal if the session is dead or the log cannot be written.
 func (s *Session) Record(e Event) rules.Decision {
 	defer s.awaitDeath()
+	if !s.config.Gateway {
+		e.Source = netip.Addr{}
+	}
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e) {
+		if s.config.AfterKill != nil {
+			s.config.AfterKill(s, e)
+		}
 		return e.Decision
 	}
-	if s.Killed() != nil && e.Verdict != rules.Deny {
+	if s.Killed() != nil {
 		e.Decision = rules.Decision{Reason: ReasonKilled}
 	}
 	if err := s.config.Log.Write(e.entry(s.config.ID)); err != nil && e.Verdict == rules.Allow {
@@ -113,7 +150,9 @@ func (s *Session) kill(e Event) bool {
 	if !s.killed.CompareAndSwap(nil, &e) {
 		return false
 	}
-	s.config.OnKill()
+	if s.config.OnKill != nil {
+		s.config.OnKill()
+	}
 	for f := range s.flows {
 		if !f.client.Load() {
 			f.release(true)

@@ -20,7 +20,7 @@ func start(t *testing.T, source string) (s *Session, kills *int) {
 	check(t, os.WriteFile(path, []byte(source), 0o600))
 	policy, err := rules.Load(rules.Input{Paths: []string{path}})
 	check(t, err)
-	log, err := audit.Open(os.DevNull)
+	log, err := audit.Open(os.DevNull, audit.Options{})
 	check(t, err)
 	t.Cleanup(func() { _ = log.Close() })
 	kills = new(int)

@@ -61,6 +61,8 @@ func describe(r session.Refusal, policy *rules.Policy) string {
 
 func subject(r session.Refusal) string {
 	switch {
+	case r.Kind == audit.Session:
+		return "the session"
 	case r.Kind == audit.DNS && r.ShownName() == "":
 		return "a lookup"
 	case r.Kind == audit.DNS && r.Address.IsValid():

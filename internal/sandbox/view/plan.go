@@ -35,8 +35,6 @@ type planner struct {
 	cwd     string
 	// homeless says that the user has no home for ~ to stand for.
 	homeless bool
-	// writable holds the host's folders that the command can change.
-	writable []string
 	mounts   map[string]Mount
 	guards   map[string]Kind
 }

@@ -13,6 +13,13 @@ import (
 // protect covers what must stay unchanged or unseen inside the folders that are shared.
 func (p *planner) protect(grants []grant) error {
 	seal, mask := slices.Clone(p.request.Seal), slices.Clone(p.request.Mask)
+	for _, path := range seal {
+		if info, err := os.Stat(path); err == nil && (info.IsDir() || info.Mode().IsRegular()) {
+			if file, err := os.Open(path); err == nil {
+				p.sealed = append(p.sealed, file)
+			}
+		}
+	}
 	for _, g := range grants {
 		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && !slices.ContainsFunc(grants, func(w grant) bool {
 			return w.kind == Writable && within(w.actual, g.actual) && (w.actual != g.actual || w.info != nil)
@@ -133,4 +140,29 @@ func (v *View) Disarm() (notices []string) {
 		notices = append(notices, fmt.Sprintf("the command made %s, which would let it choose what git runs: %s", path, outcome))
 	}
 	return notices
+}
+
+// CheckSealed reports a host path that the command could have written. A seal is
+// lost when the host replaces its file, as most editors do.
+func (v *View) CheckSealed(paths []string) error {
+	isSealed := func(path string) bool {
+		info, err := os.Lstat(path)
+		return err == nil && slices.ContainsFunc(v.sealed, func(sealed *os.File) bool {
+			held, err := sealed.Stat()
+			return err == nil && os.SameFile(held, info)
+		})
+	}
+	for _, path := range paths {
+		absolute, err := filepath.Abs(path)
+		if err != nil {
+			return err
+		}
+		found, err := resolve(absolute)
+		exposed := slices.ContainsFunc(v.writable, func(folder string) bool { return within(found.actual, folder) })
+		if err != nil || exposed && !isSealed(found.actual) && !isSealed(filepath.Dir(found.actual)) {
+			return fmt.Errorf("%s was replaced in a folder that the command can write to, so it may be the command's work: "+
+				"keep the policy outside that folder, or in a folder of its own", path)
+		}
+	}
+	return nil
 }

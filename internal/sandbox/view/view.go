@@ -5,6 +5,7 @@ package view
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 )
@@ -57,6 +58,11 @@ type View struct {
 	Notices []string
 	// Traps holds host paths that cannot be sealed because they do not exist.
 	Traps []string
+
+	// writable holds the host's folders that the command can change.
+	writable []string
+	// sealed holds the requested seals open, so that their inode numbers are not used again.
+	sealed []*os.File
 }
 
 // within reports whether a clean path is the folder or lies below it.

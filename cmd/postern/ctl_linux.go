@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/control"
+	"postern/internal/plain"
+)
+
+func ctlCommand() *cobra.Command {
+	command := group("ctl", "Query or steer a running serve, or a run with --control")
+	var path string
+	var asJSON bool
+	command.PersistentFlags().StringVar(&path, "control", control.DefaultSocket(), "the supervisor's control `socket`")
+	command.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
+	for _, sub := range [][2]string{
+		{"status", "Say what is in force, and whether all is well"},
+		{"sessions", "List the clients"},
+		{"flows", "List the live flows"},
+		{"reload", "Read the policy again, and reset the flows that it revokes"},
+		{"kill ID", "Trip a session's kill switch, or reset one flow"},
+		{"release ID", "Let a quarantined client work again"},
+	} {
+		command.AddCommand(&cobra.Command{
+			Use:   sub[0],
+			Short: sub[1],
+			Args:  cobra.ExactArgs(strings.Count(sub[0], " ")),
+			RunE: func(called *cobra.Command, args []string) error {
+				id := strings.TrimSpace(strings.Join(args, ""))
+				reply, err := control.Call(path, called.Name(), id)
+				switch {
+				case err != nil:
+					return exit{statusCannotRun, err}
+				case reply.Refusal != "":
+					return exit{statusNo, errors.New(reply.Refusal)}
+				case asJSON:
+					err = printJSON(os.Stdout, called.Name(), id, reply)
+				default:
+					err = printText(os.Stdout, called.Name(), id, reply)
+				}
+				return failure(statusCannotRun, err)
+			},
+		})
+	}
+	return command
+}
+
+func printJSON(out io.Writer, command, id string, reply control.Reply) error {
+	switch encoder := json.NewEncoder(out); command {
+	case "status":
+		return encoder.Encode(reply.Status)
+	case "sessions":
+		return encoder.Encode(append([]control.Session{}, reply.Sessions...))
+	case "flows":
+		return encoder.Encode(append([]control.Flow{}, reply.Flows...))
+	case "reload":
+		return encoder.Encode(map[string]int{"revoked": reply.Revoked})
+	default:
+		return encoder.Encode(map[string]string{"id": id})
+	}
+}
+
+func printText(out io.Writer, command, id string, reply control.Reply) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) {
+		for i, cell := range cells {
+			cells[i] = plain.Text(cmp.Or(cell, "-"))
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	switch s := reply.Status; command {
+	case "status":
+		row("state", cmp.Or(s.Problem, "ready"))
+		row("mode", strings.Join(append([]string{s.Mode}, s.Interfaces...), " "))
+		row("started", fmt.Sprint(s.Started.Format(time.RFC3339), ", as process ", s.PID))
+		row("policy", fmt.Sprintf("%s from %s, loaded %s", plain.Count(s.Rules, "rule"), cmp.Or(strings.Join(s.PolicyFiles, " "), "flags"), s.PolicyLoaded.Format(time.RFC3339)))
+		if s.ReloadError != "" {
+			row("last reload", "failed: "+s.ReloadError)
+		}
+		row("sessions", fmt.Sprintf("%d, of which %d quarantined", s.Sessions, s.Quarantined))
+		row("flows", fmt.Sprint(s.Flows))
+		row("audit log", s.Audit)
+	case "sessions":
+		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY")
+		for _, s := range reply.Sessions {
+			row(s.ID, s.State, s.MAC, strings.Trim(fmt.Sprint(s.Addresses), "[]"), fmt.Sprint(s.Flows), s.Rule)
+		}
+	case "flows":
+		row("ID", "PROTOCOL", "DESTINATION", "NAME", "RULE", "OUT", "IN", "AGE")
+		for _, f := range reply.Flows {
+			row(f.ID, f.Protocol, netip.AddrPortFrom(f.Address, f.Port).String(), f.Name, f.Rule,
+				fmt.Sprint(f.BytesOut), fmt.Sprint(f.BytesIn), time.Since(f.Opened).Round(time.Second).String())
+		}
+	case "reload":
+		row("reloaded; " + plain.Count(reply.Revoked, "flow") + " reset")
+	case "kill":
+		row("killed " + id)
+	default:
+		row("released " + id)
+	}
+	return table.Flush()
+}

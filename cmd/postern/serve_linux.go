@@ -1,0 +1,100 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"postern/internal/appliance"
+	"postern/rules"
+)
+
+func serveCommand() *cobra.Command {
+	s := appliance.Serve{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	var maxSize string
+	command := &cobra.Command{
+		Use:   "serve --policy PATH [flags]",
+		Short: "Filter a network segment as its gateway, or serve as a plain proxy and resolver",
+		Long: `Filter a network segment as its gateway, or serve as a plain proxy and resolver.
+
+With --interface the clients need no settings, and the segment stays closed after
+postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.`,
+		Example: `  sudo postern serve --policy lab.hcl --interface eth1 --masquerade
+  postern serve --policy lab.hcl --listen-proxy 127.0.0.1:3128 --listen-dns 127.0.0.1:5353`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			size, err := humanize.ParseBytes(maxSize)
+			switch {
+			case err != nil || int64(size) < 0 || s.Rotation.Keep < 0:
+				return errors.New("write --audit-max-size as a size such as 100MB, and --audit-keep as a number from 0")
+			case s.Input.Paths == nil && s.Input.Allow == nil:
+				return errors.New("no policy to enforce: name one with --policy")
+			case s.Interfaces == nil && s.ListenProxy == "" && s.ListenDNS == "":
+				return errors.New("nothing to serve: add --interface, --listen-proxy or --listen-dns")
+			case s.Interfaces == nil && s.Masquerade:
+				return errors.New("--masquerade is for a gateway: add --interface")
+			}
+			s.Rotation.MaxSize = int64(size)
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is an error to report, not a death
+			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			s.Hangups = hangups
+			if s.Policy, err = rules.Load(s.Input); err == nil {
+				err = s.Do(ctx)
+			}
+			return failure(statusRunFailed, err)
+		},
+	}
+	policyFlags(command, &s.Input)
+	flags := command.Flags()
+	flags.StringArrayVar(&s.Interfaces, "interface", nil, "be the gateway of the segment on the interface with this `name`")
+	flags.BoolVar(&s.Masquerade, "masquerade", false, "give forwarded flows this machine's address")
+	flags.StringVar(&s.ListenProxy, "listen-proxy", "", "be an HTTP, CONNECT and SOCKS5 proxy at this `address`")
+	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")
+	flags.StringArrayVar(&s.Clients, "clients", nil, "let this `CIDR` use the proxy and the resolver")
+	flags.StringVar(&s.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `address`")
+	flags.StringVar(&s.Audit, "audit", "", auditUsage)
+	flags.StringVar(&maxSize, "audit-max-size", "100MB", "set the audit log aside at this `size`; 0 never does")
+	flags.IntVar(&s.Rotation.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
+	flags.StringVar(&s.Control, "control", "", controlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")
+	flags.StringVar(&s.State, "state", "", "keep quarantine in this `folder` (default: /var/lib/postern for a gateway, else in memory)")
+	return command
+}
+
+func firewallCommand() *cobra.Command {
+	command := group("firewall", "Close a segment, or remove a gateway's rules, while serve is not running")
+	var interfaces []string
+	closeSegment := &cobra.Command{
+		Use:   "close --interface NAME...",
+		Short: "Let nothing cross the segment until serve starts",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if interfaces == nil {
+				return errors.New("no segment to close: add --interface")
+			}
+			return failure(statusNo, appliance.CloseSegment(interfaces))
+		},
+	}
+	closeSegment.Flags().StringArrayVar(&interfaces, "interface", nil, "the `name` of the segment's interface, which need not exist yet")
+	command.AddCommand(closeSegment, &cobra.Command{
+		Use:   "remove",
+		Short: "Remove all of postern's rules, which leaves the segment unfiltered",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			err := appliance.RemoveRules()
+			if err == nil {
+				fmt.Fprintln(os.Stderr, "postern: the rules are gone. Forwarding is as it was: sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0 turns it off")
+			}
+			return failure(statusNo, err)
+		},
+	})
+	return command
+}

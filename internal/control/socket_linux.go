@@ -1,0 +1,152 @@
+package control
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/socket"
+)
+
+const (
+	maxRequest = 4096
+	timeout    = time.Minute
+)
+
+// Server is an open control socket.
+type Server struct {
+	listener *net.UnixListener
+	running  sync.WaitGroup
+}
+
+// Listen takes a path that is free, or that a dead supervisor has left behind.
+func Listen(path string) (*Server, error) {
+	at := &net.UnixAddr{Name: filepath.Clean(path), Net: "unix"}
+	if info, err := os.Lstat(path); err == nil {
+		conn, err := net.DialUnix("unix", nil, at)
+		if err == nil {
+			_ = conn.Close()
+		}
+		if info.Mode().Type() != fs.ModeSocket || !errors.Is(err, unix.ECONNREFUSED) {
+			return nil, fmt.Errorf("cannot make the control socket: %s is in use: name another with --control", path)
+		}
+		_ = os.Remove(path)
+	}
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	s := new(Server)
+	if err == nil {
+		s.listener, err = net.ListenUnix("unix", at)
+	}
+	if err == nil {
+		if err = os.Chmod(path, 0o600); err != nil {
+			_ = s.listener.Close()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot make the control socket: %w: name a short path of yours with --control", err)
+	}
+	return s, nil
+}
+
+// Serve answers until Close.
+func (s *Server) Serve(supervisor Supervisor) {
+	s.running.Go(func() {
+		for {
+			conn, err := s.listener.AcceptUnix()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			} else if err != nil {
+				time.Sleep(100 * time.Millisecond) // out of descriptors
+				continue
+			}
+			s.running.Go(func() {
+				defer conn.Close()
+				_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+				reply := answer(conn, supervisor)
+				_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Second))
+				_ = json.NewEncoder(conn).Encode(reply)
+			})
+		}
+	})
+}
+
+// Close removes the socket.
+func (s *Server) Close() {
+	_ = s.listener.Close()
+	s.running.Wait()
+}
+
+func answer(conn *net.UnixConn, supervisor Supervisor) (reply Reply) {
+	var r request
+	var peer *unix.Ucred
+	err := errors.Join(json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r), socket.Control(conn, func(fd int) (err error) {
+		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		return err
+	}))
+	switch {
+	case err != nil:
+	case peer.Uid != 0 && int(peer.Uid) != os.Geteuid():
+		err = errors.New("only root and the user who runs postern may control it")
+	case int(peer.Uid) == os.Geteuid() && !sharesProcesses(peer.Pid):
+		err = errors.New("a process in a sandbox or container may not control postern")
+	case r.Command == "status":
+		reply.Status = supervisor.Status()
+	case r.Command == "sessions":
+		reply.Sessions = supervisor.Sessions()
+	case r.Command == "flows":
+		reply.Flows = supervisor.Flows()
+	case r.Command == "reload":
+		reply.Revoked, err = supervisor.Reload()
+	case r.Command == "kill":
+		err = supervisor.Kill(r.ID)
+	case r.Command == "release":
+		err = supervisor.Release(r.ID)
+	default:
+		err = fmt.Errorf("this supervisor does not know the command %q", r.Command)
+	}
+	if err != nil {
+		reply.Refusal = err.Error()
+	}
+	return reply
+}
+
+// sharesProcesses is false for a peer in a process namespace below ours. A wrapped
+// command is this very user, so its credentials alone would not tell it apart.
+func sharesProcesses(pid int32) bool {
+	depth := func(process string) int {
+		status, _ := os.ReadFile("/proc/" + process + "/status")
+		_, rest, _ := bytes.Cut(status, []byte("\nNSpid:"))
+		line, _, _ := bytes.Cut(rest, []byte("\n"))
+		return len(bytes.Fields(line))
+	}
+	if pid == 0 { // it is in a namespace above ours
+		return true
+	}
+	theirs := depth(fmt.Sprint(pid))
+	return theirs > 0 && theirs <= depth("self")
+}
+
+// Call sends one command. An error means that no supervisor answered.
+func Call(path, command, id string) (reply Reply, err error) {
+	conn, err := net.Dial("unix", path)
+	if err != nil {
+		return reply, fmt.Errorf("no supervisor answers: %w: check that it runs, that --control names its socket, and that you are its user or root", err)
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	if err := json.NewEncoder(conn).Encode(request{command, id}); err != nil {
+		return reply, err
+	}
+	err = json.NewDecoder(conn).Decode(&reply)
+	return reply, err
+}

@@ -1,0 +1,50 @@
+package rules
+
+import (
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"postern/rules/internal/syntax"
+)
+
+// parentProxy is the upstream block.
+type parentProxy struct {
+	url    *url.URL
+	except *prefixSet
+}
+
+// ParentProxy is the HTTP proxy through which TCP to the address must go, or nil.
+func (p *Policy) ParentProxy(to netip.Addr) *url.URL {
+	if p.parent.except.contains(to) {
+		return nil
+	}
+	return p.parent.url
+}
+
+func (d *decoder) upstream(block *hclsyntax.Block) {
+	parent := &d.policy.parent
+	d.body(block.Body, schema{
+		attributes: attributes{
+			"proxy":  func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
+			"except": func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+		},
+		unenforced: []string{"ca_file"},
+	})
+	if except := block.Body.Attributes["except"]; except != nil && block.Body.Attributes["proxy"] == nil {
+		d.Report(except.NameRange, "there is no proxy to make an exception from", "add proxy, or remove except")
+	}
+}
+
+func parseProxy(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme != "http" || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" {
+		return nil, syntax.Mistake{Cause: "this is not the URL of an HTTP proxy", Fix: `write one such as "http://proxy.corp.example:3128"`}
+	}
+	if u.Port() == "" {
+		u.Host = strings.TrimSuffix(u.Host, ":") + ":80"
+	}
+	return u, nil
+}

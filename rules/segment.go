@@ -1,0 +1,101 @@
+package rules
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"postern/internal/address"
+	"postern/rules/internal/syntax"
+)
+
+// clients holds the client blocks.
+type clients struct {
+	names  map[[6]byte]string
+	owners map[netip.Addr][6]byte
+}
+
+// ClientName is the name that a client block gives to a hardware address, or empty.
+func (p *Policy) ClientName(mac [6]byte) string { return p.clients.names[mac] }
+
+// MayUse reports whether no client block reserves the address for another hardware address.
+func (p *Policy) MayUse(mac [6]byte, a netip.Addr) bool {
+	owner, reserved := p.clients.owners[a]
+	return !reserved || owner == mac
+}
+
+// inboundRule is an allow rule whose sources are its from.
+type inboundRule struct {
+	*rule
+	to *prefixSet
+}
+
+// DecideInbound judges a flow from f.Source into a gateway's segment.
+func (p *Policy) DecideInbound(f Flow) Decision {
+	for _, r := range p.inbound {
+		if r.sources.contains(address.Canonical(f.Source)) && !r.to.limits(address.Canonical(f.Address)) && r.covers(f.Protocol, f.Port) {
+			return Decision{Verdict: Allow, Rule: r.name, Reason: ReasonInboundRule}
+		}
+	}
+	return Decision{Reason: ReasonNoInboundRule}
+}
+
+func (d *decoder) inbound(block *hclsyntax.Block) {
+	r, ok := d.newDraft(block, Allow)
+	if !ok {
+		return
+	}
+	var to []netip.Prefix
+	d.body(block.Body, schema{attributes: attributes{
+		"from":      func(v syntax.Value) { r.sources = syntax.Some(d.Reader, v, parsePrefix) },
+		"to":        func(v syntax.Value) { to = syntax.Some(d.Reader, v, parsePrefix) },
+		"ports":     func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
+		"protocols": func(v syntax.Value) { r.protocols = syntax.Some(d.Reader, v, parseProtocol) },
+	}})
+	if block.Body.Attributes["from"] == nil {
+		d.Report(block.DefRange(), "this block has no from", `say who may come in, as in from = ["192.0.2.0/24"]`)
+	}
+	d.checkPorts(block, r)
+	d.policy.inbound = append(d.policy.inbound, &inboundRule{r.compile(), newPrefixSet(to)})
+}
+
+func (d *decoder) client(block *hclsyntax.Block) {
+	name, ok := d.label(block)
+	if !ok || !d.unique(fmt.Sprintf("client named %q", name), block.DefRange(), "rename one of them") {
+		return
+	}
+	var mac [6]byte
+	var addresses []netip.Addr
+	d.body(block.Body, schema{attributes: attributes{
+		"mac": func(v syntax.Value) {
+			if mac, ok = syntax.One(d.Reader, v, parseMAC); ok {
+				d.unique("client with the mac "+net.HardwareAddr(mac[:]).String(), v.Range, "merge the two")
+			}
+		},
+		"addresses": func(v syntax.Value) {
+			addresses = syntax.Some(d.Reader, v, parseAddress)
+			for _, a := range addresses {
+				d.unique("client with the address "+a.String(), v.Range, "list it once")
+			}
+		},
+	}})
+	if block.Body.Attributes["mac"] == nil {
+		d.Report(block.DefRange(), "this client has no mac", `add its hardware address, as in mac = "52:54:00:12:34:56"`)
+	}
+	if d.policy.clients.names == nil {
+		d.policy.clients = clients{map[[6]byte]string{}, map[netip.Addr][6]byte{}}
+	}
+	d.policy.clients.names[mac] = name
+	for _, a := range addresses {
+		d.policy.clients.owners[a] = mac
+	}
+}
+
+func parseMAC(text string) ([6]byte, error) {
+	if mac, _ := net.ParseMAC(text); len(mac) == 6 {
+		return [6]byte(mac), nil
+	}
+	return [6]byte{}, syntax.Wrong(text, "is not a hardware address", `write one such as "52:54:00:12:34:56"`)
+}
