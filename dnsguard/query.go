@@ -74,9 +74,9 @@ func judge(s *session.Session, client netip.Addr, text string) session.Event {
 		}
 	}
 	e := s.JudgeLookup(rules.Flow{Source: client, Name: standIn}).Refused(session.ReasonMalformed)
-	e.Name, e.BadName = rules.Name{}, strings.ToLower(text)
-	if text != "." {
-		e.BadName = strings.TrimSuffix(e.BadName, ".")
+	e.Name, e.BadName = rules.Name{}, strings.ToLower(strings.TrimSuffix(text, "."))
+	if text == "." { // the root is well formed, but no rule can name it
+		e.BadName, e.Reason = text, rules.ReasonNoRule
 	}
 	return e
 }

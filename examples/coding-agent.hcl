@@ -23,7 +23,7 @@ deny "telemetry" { domains = ["metrics.cdn.example.com"] }
 filesystem {
   home = "~/.local/share/agent-home"
   read = ["~/.gitconfig"]
-  hide = [".env", ".env.*"]
+  hide = [".env", ".env.local"]
 }
 
 environment { pass = ["CI", "MY_APP_*"] }

@@ -36,6 +36,8 @@ func newForwarder() *goproxy.ProxyHttpServer {
 	return forwarder
 }
 
+var errUpgrade = errors.New("the server switched to a protocol other than WebSocket")
+
 type exchangeKey struct{}
 
 // exchange is one request on its way through goproxy. It stands on both sides
@@ -149,7 +151,7 @@ func (x *exchange) RoundTrip(r *http.Request, _ *goproxy.ProxyCtx) (*http.Respon
 		}
 	case r.Header["Upgrade"] == nil || !strings.EqualFold(reply.Header.Get("Upgrade"), "websocket"):
 		_ = reply.Body.Close()
-		reply, err = nil, errors.New("the server switched to a protocol that was not asked for")
+		reply, err = nil, errUpgrade
 	}
 	x.failed = err
 	return reply, err

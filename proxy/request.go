@@ -39,8 +39,16 @@ func (c *webConn) handle(w http.ResponseWriter, r *http.Request) {
 	if err := c.forward(w, r, route{e.Flow, st.route(e.Flow)}); errors.As(err, new(refusedError)) {
 		answerError(w, err)
 	} else if err != nil {
+		if isBadReply(err) {
+			st.session.Record(e.Refused(session.ReasonBadReply))
+		}
 		c.abort() // the client believes that it is talking to the server
 	}
+}
+
+// isBadReply tells a reply that cannot be passed on from a failure of the network.
+func isBadReply(err error) bool {
+	return errors.Is(err, errUpgrade) || strings.Contains(err.Error(), "malformed") // net/http has no type for these
 }
 
 // hostOf leaves a malformed host as it is, for the normaliser to refuse.

@@ -209,7 +209,7 @@ func (st *stream) sendRequests(first []byte) {
 }
 
 func (st *stream) startReplies() {
-	replies, out := make(chan struct{}), st.out
+	replies, out, published := make(chan struct{}), st.out, st.judged.Reason == session.ReasonPublish
 	st.replies = replies
 	go func() {
 		err := st.proxy.buffers.Copy(st.client, out.tcp(), &out.flow.In)
@@ -217,6 +217,9 @@ func (st *stream) startReplies() {
 		if err != nil && !socket.IsTimeout(err) && !errors.Is(err, relay.ErrWrite) {
 			st.linger()
 			st.flow.Cut()
+		}
+		if published { // here it is the server whose last bytes count
+			st.flow.SetBusy(false)
 		}
 		close(replies)
 	}()

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"path"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -17,7 +18,7 @@ func (d *decoder) filesystem(block *hclsyntax.Block) {
 		"home":    func(v syntax.Value) { s.Home, _ = syntax.One(d.Reader, v, parsePath) },
 		"read":    paths(&s.Read),
 		"write":   paths(&s.Write),
-		"hide":    paths(&s.Hide),
+		"hide":    func(v syntax.Value) { s.Hide = syntax.Each(d.Reader, v, parseGlob) },
 		"sockets": paths(&s.Sockets),
 	}})
 }
@@ -32,6 +33,16 @@ func parsePath(text string) (string, error) {
 		return "", syntax.Wrong(text, "begins with a variable, which a policy does not expand", `write "~/..." or the full path`)
 	}
 	return text, nil
+}
+
+func parseGlob(text string) (string, error) {
+	if strings.Contains(text, "**") {
+		return "", syntax.Wrong(text, "has **, but a pattern here stays within one folder", `list each depth, as in ".env", "*/.env", "*/*/.env"`)
+	}
+	if _, err := path.Match(text, ""); err != nil {
+		return "", syntax.Wrong(text, "is not a pattern", "close its bracket, or put a backslash before it")
+	}
+	return parsePath(text)
 }
 
 func (d *decoder) environment(block *hclsyntax.Block) {

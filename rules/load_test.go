@@ -90,6 +90,8 @@ func TestMistakesAreRefused(t *testing.T) {
 		{`inbound "a" { ports = [22] }`, "has no from"},
 		{`upstream { proxy = "socks5://user:hunter2@a.example" }`, "is not the URL of an HTTP proxy"},
 		{`upstream { ca_file = "a.pem" }`, "not enforced"},
+		{`filesystem { hide = ["**/.env"] }`, "stays within one folder"},
+		{`filesystem { hide = ["["] }`, "not a pattern"},
 		{`version = 2`, "policy version 2"},
 		{"locals {\na = local.b\nb = local.a\n}", "defined by itself"},
 		{bomb + "}", "expands to more than"},

@@ -67,13 +67,14 @@ func (g *gate) join(flag string, reason rules.Reason, ports []uint16, from, to s
 
 // close stops the gate. Until ctx ends, it first judges and passes on all that
 // the command sent: a packet counts even if its sender did not wait for it.
-func (g *gate) close(ctx context.Context) {
+func (g *gate) close(ctx context.Context) (delivered bool) {
 	if g.queue != nil {
 		g.queue.Close(ctx)
 	}
 	g.proxy.StopAccepting(ctx)
-	g.session.Drain(ctx)
+	delivered = g.session.Killed() != nil || g.session.Drain(ctx)
 	g.guard.Close(ctx)
 	g.session.End()
 	g.proxy.Close()
+	return delivered
 }

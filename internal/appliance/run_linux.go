@@ -165,8 +165,11 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	if err != nil {
 		cancel()
 	}
-	g.close(patience)
+	delivered := g.close(patience)
 	box.Close()
+	if !delivered && err == nil {
+		r.Notify("a server did not take the last bytes that the command sent, so its flow was reset")
+	}
 	for _, notice := range v.Disarm() {
 		r.Notify(notice)
 	}

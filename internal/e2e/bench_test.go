@@ -2,12 +2,16 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/miekg/dns"
 )
 
 const benchPolicy = `
@@ -54,13 +58,7 @@ func BenchmarkIdleMemory(b *testing.B) {
 	l := newLab(b)
 	l.Resolver.Set("a.test. A 203.0.113.1")
 	l.web("203.0.113.1:80")
-	resident := func(pid int) float64 {
-		_, rest, _ := strings.Cut(l.read(fmt.Sprintf("/proc/%d/status", pid)), "VmRSS:")
-		var kibibytes float64
-		_, err := fmt.Sscan(rest, &kibibytes)
-		check(b, err)
-		return kibibytes / 1024
-	}
+	resident := func(pid int) float64 { return l.memory(pid, "VmRSS") }
 	var supervisor, init float64
 	for b.Loop() {
 		p := l.start(l.wrap([]string{l.policy(benchPolicy)}, "sh", "-c", "curl -s a.test; sleep 2"))
@@ -72,4 +70,92 @@ func BenchmarkIdleMemory(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(supervisor, "supervisor-MiB")
 	b.ReportMetric(init, "init-MiB")
+}
+
+// BenchmarkForwarding sends one bulk flow through a gateway with 10,000 CIDRs, in
+// turn with one through a twin that only routes.
+func BenchmarkForwarding(b *testing.B) {
+	cidrs := []string{`"10.10.11.0/24"`}
+	for i := range 9999 {
+		cidrs = append(cidrs, fmt.Sprintf(`"172.16.%d.%d/30"`, i/64, i%64*4))
+	}
+	var machines [2]*machine
+	for i := range machines {
+		s := newSegment(b)
+		machines[i] = s.machine(1, 1)
+		check(b, s.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
+			for buffer := make([]byte, 1<<20); ; {
+				if _, err := conn.Read(buffer); err != nil {
+					return
+				}
+			}
+		}))
+		if i == 0 {
+			s.serve(`allow "lab" { cidrs = [` + strings.Join(cidrs, ",") + "] }")
+		} else {
+			s.bare("echo 1 > /proc/sys/net/ipv4/ip_forward").exits(0)
+		}
+	}
+	block := make([]byte, 1<<20)
+	var times [2][]time.Duration
+	const mebibytes = 1024
+	for b.Loop() {
+		for i, m := range machines {
+			conn, start := m.tcp("10.10.11.5:9"), time.Now()
+			for range mebibytes {
+				_, err := conn.Write(block)
+				check(b, err)
+			}
+			check(b, conn.CloseWrite())
+			_, _ = conn.Read(block)
+			times[i] = append(times[i], time.Since(start))
+		}
+	}
+	gigabits := func(times []time.Duration) float64 { return mebibytes * (1 << 20) * 8 / 1e6 / percentile(times, 50) }
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(gigabits(times[0]), "postern-Gbit/s")
+	b.ReportMetric(gigabits(times[1]), "routing-Gbit/s")
+	b.ReportMetric(gigabits(times[0])/gigabits(times[1]), "x-routing")
+}
+
+// BenchmarkTwoHundredClients gives each client a lookup, five forwarded flows and
+// five relayed ones, and times how long a reload takes to reset one of each.
+func BenchmarkTwoHundredClients(b *testing.B) {
+	s := newSegment(b)
+	s.ordinaryWorld()
+	ended := s.echoes("10.10.11.5:7", "203.0.113.1:7", "10.10.11.6:7", "[2001:db8:1::1]:7")
+	p := s.serve(gatewayPolicy)
+	var m *machine
+	for n := 1; n <= 200; n++ {
+		m = s.machine(n, n)
+		m.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+		for range 5 {
+			alive(b, m.tcp("10.10.11.5:7"), m.tcp("203.0.113.1:7"))
+		}
+	}
+	m.resolves("a.test", dns.TypeAAAA, "NOERROR 2001:db8:1::1")
+	var times []time.Duration
+	for b.Loop() {
+		forwarded, relayed := m.tcp("10.10.11.6:7"), m.tcp("[2001:db8:1::1]:7")
+		alive(b, forwarded, relayed)
+		s.policy(gatewayPolicy + `deny "x" { cidrs = ["10.10.11.6", "2001:db8:1::1"] }`)
+		start := time.Now()
+		check(b, p.Process.Signal(syscall.SIGHUP))
+		wasReset(b, forwarded, relayed)
+		serversWereReset(b, ended, 2)
+		times = append(times, time.Since(start))
+		s.policy(gatewayPolicy)
+		s.ctl("reload").exits(0)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(s.memory(p.Process.Pid, "VmHWM"), "peak-MiB")
+	b.ReportMetric(percentile(times, 50), "reload-ms")
+	b.ReportMetric(percentile(times, 100), "reload-max-ms")
+}
+
+func (l *lab) memory(pid int, field string) (mebibytes float64) {
+	_, rest, _ := strings.Cut(l.read(fmt.Sprintf("/proc/%d/status", pid)), field+":")
+	_, err := fmt.Sscan(rest, &mebibytes)
+	check(l.t, err)
+	return mebibytes / 1024
 }

@@ -21,7 +21,8 @@ func TestRefusedNameNeverLeaves(t *testing.T) {
 		l.run("dig evil.test t.a.test "+how, policy).exits(0, "NXDOMAIN", "EDE: 15 (Blocked)", "reason no_rule", `rule "tracking", reason deny_rule`)
 	}
 	l.run(`dig 'x\.a.test' 'a\027[2J.a.test' . ; dig a.test ANY; dig a.test NULL; dig a.test TXT CH`, policy).exits(0, "reason malformed", "NOTIMP")
-	equal(t, "malformed names", l.count("verdict=deny reason=malformed"), 3)
+	equal(t, "malformed names", l.count("verdict=deny reason=malformed"), 2)
+	l.audited("name=. reason=no_rule")
 	equal(t, "unsupported questions", l.count("verdict=deny reason=unsupported"), 3)
 	l.asked("a.test")
 	l.reached("198.51.100.53", "203.0.113.53 2001:db8:1::53")

@@ -77,6 +77,7 @@ func TestCommandCannotChangeWhatTheHostWillTrust(t *testing.T) {
 		l.run(tries+"touch conf/deep/other && git add conf && git commit -qm works && git log --format=%s", "--policy=link/a.hcl", "--policy=conf/set", "--audit=log.jsonl", "--read=../.gitconfig").
 			prints("works\n")
 		equal(t, "git's config", l.read(".git/config"), config)
+		l.bare("git worktree add -q ../other && postern run -- git worktree prune 2>/dev/null; git -C ../other log --format=%s").prints("works\n")
 		l.run("echo /elsewhere > .git/commondir").exits(0, "commondir")
 		equal(t, "commondir", l.read(".git/commondir"), "")
 		l.run("git config core.pager x", "--write=.git", "--read=../.gitconfig").prints("")
@@ -120,12 +121,15 @@ func TestToolchainsOnPathWork(t *testing.T) {
 	l.write("../.local/bin/.keep", "")
 	l.write("../.cargo/bin/three", "#!/bin/sh\nmkdir ~/.cargo/registry && echo three\n")
 	l.write("../.cargo/credentials.toml", "secret\n")
-	l.write("../elsewhere/four", "#!/bin/sh\necho four\n")
+	l.write("../elsewhere/bin/four", "#!/bin/sh\nls ~/elsewhere\n")
+	l.write("../elsewhere/lib/private", "")
 	check(t, os.Symlink("../share/venvs/two/bin/two", l.home+"/.local/bin/two"))
 	check(t, os.Symlink("../share/keyrings/login", l.home+"/.local/bin/login"))
-	l.env[0] = fmt.Sprintf("PATH=%s/.sdk/bin:%[1]s/.local/bin:%[1]s/.cargo/bin:%[1]s:/usr/bin:/bin", l.home)
+	l.env[0] = fmt.Sprintf("PATH=%s/.sdk/bin:%[1]s/.local/bin:%[1]s/.cargo/bin:%[1]s:/run/bin:/usr/bin:/bin", l.home)
 	l.run("one; two; three; grep -Rs secret ~;" + attempts("touch ~/.sdk/bin/x")).prints("one\ntwo\nthree\n")
-	l.start(l.wrap(nil, "../elsewhere/four")).wait().prints("four\n")
+	l.start(l.wrap(nil, "../elsewhere/bin/four")).wait().prints("bin\n")
+	l.bare("python3 -m venv --without-pip ~/venv && postern run -- ~/venv/bin/python -c 'import sys; print(sys.prefix)'").prints(l.home + "/venv\n")
+	l.bare(`ln -s project ../link; cd ../link; postern run -- ls "$PWD/.keep"`).prints(l.home + "/link/.keep\n")
 }
 
 func TestEnvironment(t *testing.T) {
@@ -199,6 +203,7 @@ func TestSideDoorsAreShut(t *testing.T) {
 		l.run("probe vsock; probe io_uring; probe keyring; probe trace-init; grep -c : /proc/net/dev; echo /proc/[0-9]* | wc -w | grep -c '^[2-6]$'").
 			prints("vsock address family not supported by protocol\nio_uring function not implemented\nkeyring function not implemented\ntrace-init operation not permitted\n2\n1\n")
 		l.bare("exec 3<../secret 7<.. 9<../secret; postern run -- sh -c 'ls /proc/$$/fd; cat /dev/fd/9' 2>/dev/null | xargs").prints("0 1 2\n")
+		l.run("cat /sys/class/net/eth0/operstate").prints("up\n")
 		l.bare("postern run -- cat /dev/stdin/secret < ..").exits(125, "is a folder")
 		l.bare("postern run -- true < /dev/udp/10.10.11.5/9").exits(125, "is a socket")
 	})

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -27,8 +28,9 @@ const (
 // byte by byte, with sockets from the command's network namespace.
 type inside struct {
 	*process
-	stdin   io.Closer
-	network socket.Namespace
+	stdin    io.Closer
+	network  socket.Namespace
+	resolver string
 }
 
 func (l *lab) enter(flags ...string) *inside {
@@ -105,7 +107,7 @@ func (in *inside) say(address string, pieces ...string) string {
 
 func (in *inside) exchange(query *dns.Msg) *dns.Msg {
 	in.lab.t.Helper()
-	conn, err := in.dial(unix.SOCK_DGRAM, gateResolver)
+	conn, err := in.dial(unix.SOCK_DGRAM, cmp.Or(in.resolver, gateResolver))
 	check(in.lab.t, err)
 	defer conn.Close()
 	reply, _, err := (&dns.Client{Timeout: patience / 3}).ExchangeWithConn(query, &dns.Conn{Conn: conn})

@@ -104,7 +104,11 @@ func (l *lab) policy(source string) string {
 
 // command prepares a program for the lab's host, to run as an ordinary user with no capability.
 func (l *lab) command(args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	limit := patience
+	if _, benchmark := l.t.(*testing.B); benchmark {
+		limit *= 5
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	l.t.Cleanup(cancel)
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Dir, command.Env, command.WaitDelay = l.work, l.env, 5*time.Second

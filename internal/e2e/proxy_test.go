@@ -225,6 +225,7 @@ func TestWebSocketLosesNoByte(t *testing.T) {
 			t.Errorf("an upgrade to HTTP/2 became a tunnel: %q", rest)
 		}
 	})
+	in.leave().exits(0, "bad_reply", "--allow 203.0.113.1:8080")
 }
 
 func TestStreamsAreLiveAndAbortsAreErrors(t *testing.T) {
@@ -411,4 +412,22 @@ func TestLastBytesOfACommandAreDelivered(t *testing.T) {
 	l.run("head -c 8000000 /dev/zero > /dev/tcp/10.10.11.5/9; echo x > /dev/udp/10.10.11.5/514", "--allow=10.10.11.5").prints("")
 	eventually(t, func() bool { return len(seen.String()) == 8_000_000 }, func() string { return fmt.Sprint(len(seen.String()), " bytes arrived") })
 	l.reached("10.10.11.5:514", "")
+}
+
+func TestUploadThatIsGivenUpIsNotMistakenForWhole(t *testing.T) {
+	l := newLab(t)
+	read, ended := make(chan struct{}), make(chan error)
+	check(t, l.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
+		<-read
+		_, err := io.Copy(io.Discard, conn)
+		ended <- err
+	}))
+	p := l.start(l.wrap([]string{"--allow=10.10.11.5"}, "bash", "-c", "timeout 1 cat /dev/zero > /dev/tcp/10.10.11.5/9; echo sent"))
+	p.await("sent")
+	eventually(t, func() bool { return len(children(children(p.Process.Pid)[0])) == 0 }, func() string { return "the command still runs" })
+	time.Sleep(500 * time.Millisecond)
+	check(t, p.Process.Signal(unix.SIGINT))
+	p.wait().exits(0, "did not take the last bytes")
+	close(read)
+	serversWereReset(t, ended, 1)
 }

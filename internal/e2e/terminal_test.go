@@ -17,9 +17,10 @@ import (
 func TestExitStatusAndPipes(t *testing.T) {
 	l := newLab(t)
 	l.write("plain", "echo no interpreter line\n")
+	l.write("../plain", "")
 	l.bare(`status() { postern run -- "$@" 2>/dev/null; echo -n "$? "; }
-		status true; status sh -c 'exit 42'; status absent; status ./plain; status /tmp; status sh -c 'kill -9 $$'; chmod +x plain; status ./plain`).
-		exits(0, "0 42 127 126 126 137 no interpreter line\n0 ")
+		status true; status sh -c 'exit 42'; status absent; status ./plain; status ../plain; status /tmp; status sh -c 'kill -9 $$'; chmod +x plain; status ./plain`).
+		exits(0, "0 42 127 126 126 126 137 no interpreter line\n0 ")
 	l.bare(`printf 'a\0b' | postern run -- cat | od -An -c; postern run -- yes | head -1; echo ${PIPESTATUS[0]}
 		postern run -- paste <(echo left) <(echo right); postern run -- sh -c 'echo err >&2' 2>&1 >/dev/null; postern run printf '%s|' '' --help $'\xff'`).
 		prints("   a  \\0   b\ny\n141\nleft\tright\nerr\n|--help|\xff|")
@@ -101,7 +102,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 	l := newLab(t)
 	l.write("upper", "#!/bin/sh\necho READY; exec sed -u 's/.*/\\U&/'\n")
 	term := l.terminal(t)
-	for _, job := range []string{"postern run -- ./upper", "postern run -- ./upper | cat", "postern run -- timeout 80 ./upper", "sh -c 'postern run -- ./upper; exit'"} {
+	for _, job := range []string{"postern run -- ./upper", "postern run -- ./upper | cat", "postern run -- timeout 80 ./upper", "postern run -- timeout 80 ./upper | cat", "sh -c 'postern run -- ./upper; exit'"} {
 		term.send(job+"\n", "READY")
 		term.send("one\n", "ONE")
 		term.send("\x1a", "Stopped", "outer> ")
@@ -113,6 +114,10 @@ func TestTerminalAndJobControl(t *testing.T) {
 		term.send("\x03", "outer> ")
 		term.send("echo status $?\n", "status 130", "outer> ")
 	}
+	term.send("postern run -- sh -ic 'exit 7'; echo status $?\n", "status 7", "outer> ")
+	term.send("postern run --env 'PS1=inner> ' -- bash --norc --noediting -i & wait $!; echo status $?\n", "status 149", "outer> ")
+	term.send("fg\n", "\ninner> ")
+	term.send("exit\n", "outer> ")
 	term.send("postern run -- sh -c 'tty; probe type'\n", "/dev/console", "type operation not permitted", "outer> ")
 	term.send("postern run --env 'PS1=inner> ' -- bash --norc --noediting -i\n", "\ninner> ")
 	term.send("./upper\n", "READY")
@@ -122,6 +127,10 @@ func TestTerminalAndJobControl(t *testing.T) {
 	term.send("\x03", "inner> ")
 	term.send("exit 7\n", "outer> ")
 	term.send("echo status $?\n", "status 7")
+	// With no shell to return to, Ctrl-Z does nothing.
+	term.send("exec postern run -- ./upper\n", "READY")
+	term.send("\x1a", "^Z")
+	term.send("four\n", "FOUR")
 }
 
 func TestFullScreenProgram(t *testing.T) {

@@ -60,6 +60,9 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 		Position: policy.Position(e.Rule), Address: f.Address, Why: wording.Why(e.Decision), Note: note,
 		Remedy: wording.Remedy(wording.Single(e), policy),
 	}
+	if f.Protocol != 0 && (f.Address.IsLoopback() && !f.Name.IsValid() || f.Name.String() == "localhost") {
+		a.Note = "this holds for the explicit proxy; under run, the loopback is the command's own, and --host-port joins it to the host's"
+	}
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
 	}

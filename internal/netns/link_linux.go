@@ -40,7 +40,9 @@ func Connect(near End, other *Thread, far End) error {
 	if err := near.configure(far); err != nil {
 		return fmt.Errorf("set up %s: %w", near.Name, err)
 	}
-	return nil
+	// The kernel takes up to a second to show a link as running, unless it is asked.
+	_, err = netlink.LinkByName(near.Name)
+	return err
 }
 
 // configure leaves nothing to be discovered, so the link works the moment it is up.

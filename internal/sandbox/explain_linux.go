@@ -37,7 +37,7 @@ func mountHint(err error) string {
 	case errors.Is(err, unix.ENOSYS):
 		return ": postern needs Linux 5.12 or later"
 	case errors.Is(err, unix.EPERM):
-		return ": in a container, /proc must have no masked paths (Docker: --security-opt systempaths=unconfined)"
+		return ": postern cannot run under postern or a like sandbox; in a container, /proc must have no masked paths (Docker: --security-opt systempaths=unconfined)"
 	}
 	return ""
 }

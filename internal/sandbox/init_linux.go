@@ -51,10 +51,11 @@ func Init() {
 	messages := make(chan message)
 	go supervisor.receive(messages)
 	supervisor.send(message{Kind: ready})
-	if m := <-messages; m.Kind != start {
+	m := <-messages
+	if m.Kind != start {
 		return
 	}
-	pid, status, err := c.start()
+	pid, status, err := c.start(&syscall.SysProcAttr{Setpgid: m.OwnGroup, Foreground: m.OwnGroup && m.Foreground})
 	if err != nil {
 		supervisor.send(message{Kind: failed, Status: status, Text: err.Error()})
 		return
@@ -108,7 +109,7 @@ func prepare(supervisor channel) (c command, err error) {
 }
 
 // start runs the command from a thread that has given up what the command must not have.
-func (c command) start() (pid, status int, err error) {
+func (c command) start(job *syscall.SysProcAttr) (pid, status int, err error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -117,7 +118,7 @@ func (c command) start() (pid, status int, err error) {
 			status = StatusFailed
 			return
 		}
-		switch pid, err = c.exec(); {
+		switch pid, err = c.exec(job); {
 		case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 			status, err = statusNotFound, fmt.Errorf("%s: command not found; if it or its interpreter is outside the sandbox's view, add --read PATH", c.Args[0])
 		case err != nil:
@@ -132,7 +133,7 @@ func (c command) start() (pid, status int, err error) {
 	return pid, status, err
 }
 
-func (c command) exec() (int, error) {
+func (c command) exec(job *syscall.SysProcAttr) (int, error) {
 	for _, variable := range c.Env {
 		if path, found := strings.CutPrefix(variable, "PATH="); found {
 			_ = os.Setenv("PATH", path)
@@ -142,7 +143,7 @@ func (c command) exec() (int, error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return 0, err
 	}
-	attributes := &syscall.ProcAttr{Env: c.Env, Files: []uintptr{0, 1, 2}}
+	attributes := &syscall.ProcAttr{Env: c.Env, Files: []uintptr{0, 1, 2}, Sys: job}
 	for i, number := range c.Pipes {
 		for len(attributes.Files) <= number {
 			attributes.Files = append(attributes.Files, ^uintptr(0))

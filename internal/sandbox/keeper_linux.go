@@ -24,8 +24,8 @@ const terminalPoll = 200 * time.Millisecond
 
 // keeper is init's part in making the command behave as the shell's own child.
 //
-// The supervisor, init and the command share the process group that the shell
-// made. A signal to the group, such as Ctrl-C, reaches the command by itself. One
+// The supervisor and init are in the process group that the shell made, and so is
+// the command, unless it has the terminal to itself. A signal to the group, such as Ctrl-C, reaches the command by itself. One
 // to the supervisor alone must be passed on. init tells them apart by whether it
 // got the signal too.
 type keeper struct {
@@ -87,9 +87,11 @@ func (k *keeper) obey(m message) {
 		k.sleeps--
 	case m.Kind == maySleep && k.stoppedBy != 0:
 		k.sleeps++
-		k.supervisor.send(message{Kind: sleep, Signal: k.stoppedBy})
-	case m.Kind == foreground && k.group() != 0:
-		k.terminal.give(k.group())
+		k.supervisor.send(message{Kind: sleep, Signal: k.stoppedBy, Foreground: k.group() != 0 && k.terminal.foreground() == k.group()})
+	case m.Kind == resume && k.group() != 0:
+		if m.Foreground {
+			k.terminal.give(k.group())
+		}
 		_ = unix.Kill(-k.group(), unix.SIGCONT)
 	}
 }

@@ -41,11 +41,11 @@ type messageKind int
 
 const (
 	// From the supervisor.
-	start      messageKind = iota + 1
-	forward                // pass Signal on
-	maySleep               // is the command still stopped?
-	awake                  // the supervisor runs again
-	foreground             // give the terminal to the command's own process group
+	start    messageKind = iota + 1
+	forward              // pass Signal on
+	maySleep             // is the command still stopped?
+	awake                // the supervisor runs again
+	resume               // continue the command's own process group
 
 	// From init.
 	ready
@@ -61,8 +61,10 @@ type message struct {
 	Signal syscall.Signal
 	Status int
 	Text   string
-	// OwnGroup says that a stopped command has left the supervisor's process group.
+	// OwnGroup says that the command is to have, or has, a process group of its own.
 	OwnGroup bool
+	// Foreground says that the terminal goes to that group, or is with it.
+	Foreground bool
 }
 
 // channel carries gob, since arguments and variables need not be UTF-8.

@@ -118,7 +118,7 @@ func (s *Sandbox) Furnish(v *view.View, env []string) error {
 // input and output are the command's.
 func (s *Sandbox) Start() error {
 	s.terminal, s.signals = openTerminal(), catchSignals()
-	s.init.send(message{Kind: start})
+	s.init.send(message{Kind: start, OwnGroup: s.terminal.isWholeJob(), Foreground: s.terminal.isOurs()})
 	if err := s.expect(started); err != nil && !s.killed.Load() {
 		return err
 	}
@@ -146,16 +146,19 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 		case caught := <-s.signals:
 			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
 				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
-				continued = continued || number == unix.SIGCONT
+				if continued = continued || number == unix.SIGCONT; number == unix.SIGCONT && s.terminal.isOurs() {
+					s.init.send(message{Kind: resume, Foreground: true})
+				}
 				s.init.send(message{Kind: forward, Signal: number})
 			}
 		case m := <-s.messages:
 			switch m.Kind {
 			case exited:
+				s.terminal.reclaim()
 				return syscall.WaitStatus(m.Status), nil
 			case stopped:
 				if m.OwnGroup && (m.Signal == unix.SIGTTIN || m.Signal == unix.SIGTTOU) && s.terminal.isOurs() {
-					s.init.send(message{Kind: foreground})
+					s.init.send(message{Kind: resume, Foreground: true})
 				} else {
 					continued = false
 					s.init.send(message{Kind: maySleep})
@@ -165,7 +168,8 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 					continued = false
 					s.init.send(message{Kind: maySleep})
 				} else {
-					s.sleep(m.Signal, askedToStop)
+					s.sleep(m.Signal, !askedToStop && (m.Foreground || s.terminal.isOurs()))
+					continued = true // before its signal says so
 				}
 				s.init.send(message{Kind: awake})
 			default:
@@ -175,13 +179,16 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 	}
 }
 
-func (s *Sandbox) sleep(by syscall.Signal, asked bool) {
-	// An editor suspends itself by signalling its process group. That signal did
-	// not leave the sandbox, and the shell waits for the whole job to stop.
-	if by == unix.SIGTSTP && !asked && s.terminal.isOurs() {
+func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool) {
+	// An editor suspends itself by signalling its process group, and Ctrl-Z goes to
+	// the group with the terminal. The shell waits for the whole job to stop.
+	if by == unix.SIGTSTP && stayedInside {
 		withAction(by, actionIgnore, func() { _ = unix.Kill(0, by) })
 	}
-	Raise(by)
+	// With no shell above, the kernel ignores this signal, as it would have for the command.
+	if Raise(by); by == unix.SIGTSTP || s.terminal.isOurs() {
+		s.init.send(message{Kind: resume, Foreground: s.terminal.isOurs()})
+	}
 }
 
 // Interruptible returns a context that ends if the user gets impatient.

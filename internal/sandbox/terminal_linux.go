@@ -41,25 +41,35 @@ func (t terminal) give(group int) {
 	withAction(unix.SIGTTOU, actionIgnore, func() { _ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group) })
 }
 
-// close takes the terminal back from a process group that has ended. If the
-// command had no chance to tidy up, it also undoes the command's modes and drops
-// the input that was meant for it.
+// isWholeJob reports whether postern is a job by itself on this terminal. The
+// command can then have a process group of its own, as it would have had. The
+// supervisor's group has no number inside, which confuses interactive shells.
+func (t terminal) isWholeJob() bool {
+	_, notInput := unix.IoctlGetUint32(0, unix.TIOCGPGRP)
+	_, notOutput := unix.IoctlGetUint32(1, unix.TIOCGPGRP)
+	return t.fd >= 0 && notInput == nil && notOutput == nil && unix.Getpgrp() == os.Getpid()
+}
+
+// reclaim takes the terminal back from a process group that has ended.
+func (t terminal) reclaim() {
+	if group := t.foreground(); group > 0 && errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
+		t.give(unix.Getpgrp())
+	}
+}
+
+// close undoes the modes of a command that had no chance to, and drops the input that was meant for it.
 func (t terminal) close(killed bool) {
 	if t.fd < 0 {
 		return
 	}
 	defer unix.Close(t.fd)
 	signal.Ignore(unix.SIGTTOU) // caught, it would make a write from the background retry for ever
-	if group := t.foreground(); group > 0 && errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
-		t.give(unix.Getpgrp())
-	}
-	if !killed || t.modes == nil || !t.isOurs() {
+	if t.reclaim(); !killed || t.modes == nil || !t.isOurs() {
 		return
 	}
-	left, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
 	_ = unix.IoctlSetTermios(t.fd, unix.TCSETSF, t.modes)
-	if err == nil && left.Lflag&unix.ICANON == 0 && os.Getenv("TERM") != "dumb" {
-		// A full-screen program: leave its screen, show the cursor, and stop mouse reports.
-		_, _ = unix.Write(t.fd, []byte("\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[0m\r\n"))
+	if name := os.Getenv("TERM"); name != "dumb" && name != "" {
+		// Leave any second screen, keeping the cursor's place if there is none; show the cursor; reset keys, mouse and colours.
+		_, _ = unix.Write(t.fd, []byte("\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[?1l\x1b>\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[0m\r\n"))
 	}
 }

@@ -11,6 +11,7 @@ import (
 // The reasons that come from the data path, not from the policy.
 const (
 	ReasonAuditFailed     rules.Reason = "audit_failed"
+	ReasonBadReply        rules.Reason = "bad_reply"
 	ReasonClosed          rules.Reason = "closed"
 	ReasonHostPort        rules.Reason = "host_port"
 	ReasonICMPUnavailable rules.Reason = "icmp_unavailable"

@@ -14,7 +14,7 @@ const (
 	// maxSockets bounds what a session holds open. A relayed flow takes two.
 	maxSockets = 16384
 	// drainPatience is how long Drain waits for a destination that takes no bytes.
-	drainPatience = 5 * time.Second
+	drainPatience = 30 * time.Second
 )
 
 // Flow is one side of a live flow: a socket that a kill must cut.
@@ -41,7 +41,7 @@ type Flow struct {
 // none, it records the refusal and returns nil with it.
 func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 	s.mu.Lock()
-	if s.ended || s.Killed() != nil || len(s.flows) >= maxSockets {
+	if s.ended || s.Killed() != nil && e.Verdict == rules.Allow || len(s.flows) >= maxSockets {
 		ended := s.ended
 		s.mu.Unlock()
 		if ended {
@@ -53,7 +53,7 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 		return nil, s.Record(e.Refused(ReasonLimit))
 	}
 	s.lastFlow++
-	f := &Flow{session: s, number: s.lastFlow, opened: time.Now()}
+	f := &Flow{session: s, number: s.lastFlow, opened: time.Now(), judged: e}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	s.flows[f] = struct{}{}
 	s.open.Add(1)
@@ -148,22 +148,29 @@ func Reset(conn net.Conn) {
 }
 
 // Drain waits until what a finished client sent has been passed on, as its own
-// kernel would have done for it.
-func (s *Session) Drain(ctx context.Context) {
+// kernel would have done for it. If it has to give up, it resets every flow, so
+// that no server takes a part for the whole, and returns false.
+func (s *Session) Drain(ctx context.Context) bool {
 	var sentBefore int64
-	for progress := time.Now(); ctx.Err() == nil && time.Since(progress) < drainPatience; time.Sleep(time.Millisecond) {
+	for progress := time.Now(); ; time.Sleep(time.Millisecond) {
 		busy, sent := false, int64(0)
 		s.mu.Lock()
 		for f := range s.flows {
-			busy = busy || f.busy.Load()
+			busy = busy || f.busy.Load() && f.ctx.Err() == nil
 			sent += f.Out.Load() + f.In.Load()
 		}
 		s.mu.Unlock()
 		if !busy {
-			return
+			return true
 		}
 		if sent != sentBefore {
 			sentBefore, progress = sent, time.Now()
+		}
+		if ctx.Err() != nil || time.Since(progress) > drainPatience {
+			for _, f := range s.snapshot() {
+				f.Cut()
+			}
+			return false
 		}
 	}
 }

@@ -15,9 +15,13 @@ import (
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
 	s.policy.Store(policy)
-	for _, f := range s.snapshot() {
-		if f.review() {
-			revoked++
+	flows := s.snapshot()
+	// The outer halves go first: each has the record, and would not outlive its inner half.
+	for _, inner := range []bool{false, true} {
+		for _, f := range flows {
+			if f.client.Load() == inner && f.review() {
+				revoked++
+			}
 		}
 	}
 	return revoked
@@ -37,6 +41,14 @@ func (f *Flow) Judged(e Event) {
 	if e.policy != f.session.Policy() { // the policy has changed since
 		f.review()
 	}
+}
+
+// leadsOut is false for a connection to the explicit proxy that is not a tunnel.
+// That can stay through a kill, to be told why its requests fail.
+func (f *Flow) leadsOut() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.judged.Verdict == rules.Allow
 }
 
 // review reports whether it cut a flow that had reached the outside.

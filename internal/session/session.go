@@ -154,14 +154,16 @@ func (s *Session) kill(e Event) bool {
 		s.config.OnKill()
 	}
 	for f := range s.flows {
-		if !f.client.Load() {
+		if !f.client.Load() && f.leadsOut() {
 			f.release(true)
 		}
 	}
 	_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
 	s.awaitDeath()
 	for f := range s.flows {
-		f.release(true)
+		if f.leadsOut() {
+			f.release(true)
+		}
 	}
 	return true
 }

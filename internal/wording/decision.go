@@ -35,6 +35,7 @@ func Why(d rules.Decision) string {
 		rules.ReasonQUIC:              "QUIC is not allowed, though TCP is",
 		rules.ReasonLinkLocal:         "it is link-local or multicast traffic",
 		session.ReasonAuditFailed:     "the audit log cannot be written",
+		session.ReasonBadReply:        "the server's reply is not HTTP that postern can pass on",
 		session.ReasonClosed:          "the session has ended",
 		session.ReasonICMPUnavailable: "this machine does not let postern's user send pings",
 		session.ReasonKilled:          "the session was killed",

@@ -131,7 +131,7 @@ func Remedy(r session.Refusal, policy *rules.Policy) string {
 			return fmt.Sprintf("add %q to resolves_to in %s", r.Address, rule)
 		}
 		return allowFlags(r, r.Address.String())
-	case rules.ReasonGuardedAddress, session.ReasonNameRequired:
+	case rules.ReasonGuardedAddress, session.ReasonNameRequired, session.ReasonBadReply:
 		return allowFlags(r, r.Address.String())
 	case rules.ReasonNoRule, rules.ReasonQUIC:
 		// A name admits only public addresses.

@@ -51,12 +51,15 @@ type grant struct {
 func Plan(request Request) (*View, error) {
 	p := &planner{request: request, mounts: map[string]Mount{}, guards: map[string]Kind{}}
 	cwd, err := os.Getwd()
+	var found place
 	if err == nil {
-		p.cwd, err = filepath.EvalSymlinks(cwd)
+		found, err = resolve(cwd)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the working directory: %w", err)
 	}
+	p.cwd = found.actual
+	p.add(found.links...)
 	p.system()
 	p.home()
 	grants, err := p.grants()
@@ -132,6 +135,9 @@ func (p *planner) grants() ([]grant, error) {
 	} {
 		fromPolicy := !strings.HasPrefix(list.origin, "--")
 		for _, path := range list.paths {
+			if path == "" {
+				return nil, fmt.Errorf("%s was given an empty path: write . for the working directory", list.origin)
+			}
 			if p.homeless && strings.HasPrefix(path, "~") {
 				return nil, fmt.Errorf("%s %s: $HOME is not a folder: set it, or write the full path", list.origin, path)
 			}

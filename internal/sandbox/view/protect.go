@@ -18,6 +18,9 @@ func (p *planner) protect(grants []grant) error {
 			if file, err := os.Open(path); err == nil {
 				p.sealed = append(p.sealed, file)
 			}
+			if here, err := os.Stat(p.cwd); err == nil && os.SameFile(here, info) && slices.Contains(p.writable, p.cwd) {
+				p.Notices = append(p.Notices, "the working directory holds the policy as a whole, so it is read-only: name the files, or move them to a folder")
+			}
 		}
 	}
 	for _, g := range grants {
@@ -81,13 +84,26 @@ func (p *planner) repository(git string) []string {
 	for _, folder := range []string{"/modules", "/worktrees"} {
 		_ = filepath.WalkDir(git+folder, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() && exists(path+"/HEAD") {
-				parts = append(parts, p.repository(path)...)
+				if folder == "/worktrees" && !p.showsWorktree(path) {
+					parts = append(parts, path) // git would take it for deleted, and prune it
+				} else {
+					parts = append(parts, p.repository(path)...)
+				}
 				return filepath.SkipDir
 			}
 			return nil
 		})
 	}
 	return parts
+}
+
+func (p *planner) showsWorktree(admin string) bool {
+	content, _ := os.ReadFile(admin + "/gitdir")
+	path := strings.TrimSpace(string(content))
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(admin, path)
+	}
+	return p.shows(path)
 }
 
 // guard seals or masks a host path wherever the view shows it. It also pins each

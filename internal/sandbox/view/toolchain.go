@@ -34,11 +34,19 @@ func (p *planner) toolchains() {
 	}
 }
 
-// command shows a program that is named by its path.
+// command shows a program that is named by its path, and not the project around
+// it. A Python environment is the exception: without it, the program would run
+// all the same, as another Python.
 func (p *planner) command() {
-	if strings.Contains(p.request.Command, "/") {
-		p.offerProgram(p.absolute(p.request.Command))
+	path := p.absolute(p.request.Command)
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !strings.Contains(p.request.Command, "/") {
+		return
 	}
+	if environment := filepath.Join(path, "../.."); exists(environment + "/pyvenv.cfg") {
+		p.offer(environment)
+		p.offerProgram(environment + "/bin/python")
+	}
+	p.offer(path)
 }
 
 func (p *planner) offerProgram(path string) {

@@ -4,6 +4,7 @@ package opening
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 )
 
@@ -60,7 +61,7 @@ func classifyText(data []byte) Kind {
 	}
 	hasTarget := bytes.HasPrefix(rest, []byte("/")) || bytes.HasPrefix(rest, []byte("http"))
 	switch {
-	case !whole && hasTarget && bytes.Equal(method, bytes.ToUpper(method)):
+	case !whole && hasTarget && slices.Contains([]string{"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"}, string(method)):
 		return Partial
 	case !whole:
 		return Unsure
