@@ -14,12 +14,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/internal/cli"
 	"postern/internal/control"
 	"postern/internal/plain"
 )
 
 func ctlCommand() *cobra.Command {
-	command := group("ctl", "Query or steer a running serve, or a run with --control")
+	command := cli.Group("ctl", "Query or steer a running serve, or a run with --control")
 	var path string
 	var asJSON bool
 	command.PersistentFlags().StringVar(&path, "control", control.DefaultSocket(), "the supervisor's control `socket`")
@@ -41,15 +42,15 @@ func ctlCommand() *cobra.Command {
 				reply, err := control.Call(path, called.Name(), id)
 				switch {
 				case err != nil:
-					return exit{statusCannotRun, err}
+					return cli.Exit(cli.StatusCannotRun, err)
 				case reply.Refusal != "":
-					return exit{statusNo, errors.New(reply.Refusal)}
+					return cli.Exit(cli.StatusNo, errors.New(reply.Refusal))
 				case asJSON:
 					err = printJSON(os.Stdout, called.Name(), id, reply)
 				default:
 					err = printText(os.Stdout, called.Name(), id, reply)
 				}
-				return failure(statusCannotRun, err)
+				return cli.Failure(cli.StatusCannotRun, err)
 			},
 		})
 	}

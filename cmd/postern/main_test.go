@@ -1,35 +1,21 @@
 package main
 
 import (
-	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"postern/internal/cli/clitest"
 	"postern/rules"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"postern": main}) }
 
 // TestCommands covers the commands that send no packet. The others are tested in internal/e2e.
-func TestCommands(t *testing.T) {
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: map[string]func(*testscript.TestScript, bool, []string){
-		"status": func(ts *testscript.TestScript, _ bool, args []string) {
-			got := 0
-			if failed := new(exec.ExitError); errors.As(ts.Exec(args[1], args[2:]...), &failed) {
-				got = failed.ExitCode()
-			}
-			if strconv.Itoa(got) != args[0] {
-				ts.Fatalf("exit status %d, want %s", got, args[0])
-			}
-		},
-	}})
-}
+func TestCommands(t *testing.T) { clitest.Run(t) }
 
 func TestEveryPolicyInTheManualLoads(t *testing.T) {
 	paths, _ := filepath.Glob("../../examples/*.hcl")

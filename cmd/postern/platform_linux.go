@@ -6,14 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/internal/cli"
 	"postern/internal/demo"
 	"postern/internal/doctor"
 	"postern/internal/sandbox"
-)
-
-const (
-	auditUsage   = "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)"
-	controlUsage = "answer postern ctl at this `socket`"
 )
 
 // runHelper does the work of a process that postern started from its own binary.
@@ -26,7 +22,7 @@ func runHelper() bool {
 }
 
 func platformCommands() []*cobra.Command {
-	return []*cobra.Command{runCommand(), serveCommand(), firewallCommand(), ctlCommand(), doctorCommand(), demoCommand()}
+	return []*cobra.Command{cli.Enforcing(runCommand()), cli.Enforcing(serveCommand()), firewallCommand(), ctlCommand(), doctorCommand(), demoCommand()}
 }
 
 func doctorCommand() *cobra.Command {
@@ -36,7 +32,7 @@ func doctorCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if !doctor.Examine(os.Stdout) {
-				return exit{statusNo, errors.New("this machine cannot run commands under postern yet")}
+				return cli.Exit(cli.StatusNo, errors.New("this machine cannot run commands under postern yet"))
 			}
 			return nil
 		},
@@ -48,14 +44,14 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Show, in a sealed lab, a poisoned banner failing to leak a secret",
 		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return failure(statusNo, demo.Play(os.Stdout)) },
+		RunE:  func(*cobra.Command, []string) error { return cli.Failure(cli.StatusNo, demo.Play(os.Stdout)) },
 	}
 	command.AddCommand(&cobra.Command{
 		Use:    "agent",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return failure(statusNo, demo.Agent(command.Context(), os.Stdout))
+			return cli.Failure(cli.StatusNo, demo.Agent(command.Context(), os.Stdout))
 		},
 	})
 	return command

@@ -10,20 +10,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/internal/cli"
 	"postern/internal/explain"
 	"postern/internal/plain"
 	"postern/rules"
 )
 
 func policyFlags(command *cobra.Command, in *rules.Input) {
-	flags := command.Flags()
-	flags.StringArrayVar(&in.Paths, "policy", nil, "read the policy from this file, or folder of *.hcl files: a `path`")
-	flags.StringArrayVar(&in.Allow, "allow", nil, "also allow this `target`: example.com, '*.example.com:8443', 10.0.0.0/24, udp://10.0.0.5:123")
-	flags.StringArrayVar(&in.Scope, "scope", nil, "let no allow rule match outside this `CIDR`")
+	cli.PolicyFlags(command, in)
+	command.Flags().StringArrayVar(&in.Allow, "allow", nil, "also allow this `target`: example.com, '*.example.com:8443', 10.0.0.0/24, udp://10.0.0.5:123")
 }
 
 func policyCommand() *cobra.Command {
-	command := group("policy", "Check a policy, or ask it about a target")
+	command := cli.Group("policy", "Check a policy, or ask it about a target")
 	command.AddCommand(checkCommand(), explainCommand())
 	return command
 }
@@ -36,11 +35,11 @@ func checkCommand() *cobra.Command {
 		RunE: func(_ *cobra.Command, paths []string) error {
 			policy, err := rules.Load(rules.Input{Paths: paths})
 			if errors.As(err, new(*fs.PathError)) {
-				return exit{statusCannotRun, err}
+				return cli.Exit(cli.StatusCannotRun, err)
 			}
 			if err != nil {
 				fmt.Println(err)
-				return exit{status: statusNo}
+				return cli.Exit(cli.StatusNo, nil)
 			}
 			fmt.Printf("ok: %s in %s\n", plain.Count(policy.Len(), "rule"), plain.Count(len(policy.Files()), "file"))
 			return nil
@@ -67,7 +66,7 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 			}
 			policy, err := rules.Load(in)
 			if err != nil {
-				return exit{statusCannotRun, err}
+				return cli.Exit(cli.StatusCannotRun, err)
 			}
 			question.Target = strings.Join(args, " ")
 			answer, err := explain.Ask(policy, question)
@@ -78,9 +77,9 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 			}
 			switch {
 			case err != nil:
-				return exit{statusCannotRun, err}
+				return cli.Exit(cli.StatusCannotRun, err)
 			case answer.Verdict != rules.Allow.String():
-				return exit{status: statusNo}
+				return cli.Exit(cli.StatusNo, nil)
 			}
 			return nil
 		},

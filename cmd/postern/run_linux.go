@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/internal/appliance"
+	"postern/internal/cli"
 	"postern/internal/plain"
 	"postern/internal/sandbox"
 	"postern/internal/wording"
@@ -34,7 +35,7 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 				return errors.New("no command to run: write it after --")
 			}
 			if r.Policy, err = rules.Load(r.Input); err != nil {
-				return exit{statusRunFailed, err}
+				return cli.Exit(cli.StatusFailed, err)
 			}
 			r.Command = args
 			return run(r)
@@ -48,8 +49,8 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	flags.StringArrayVar(&r.Read, "read", nil, "let the command read this `path`")
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
 	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
-	flags.StringVar(&r.Audit, "audit", "", auditUsage)
-	flags.StringVar(&r.Control, "control", "", controlUsage)
+	flags.StringVar(&r.Audit, "audit", "", cli.AuditUsage)
+	flags.StringVar(&r.Control, "control", "", cli.ControlUsage)
 	return command
 }
 
@@ -63,7 +64,7 @@ func run(r appliance.Run) error {
 	if outcome.Signal != 0 {
 		sandbox.Raise(outcome.Signal)
 	}
-	return exit{outcome.Status, err}
+	return cli.Exit(outcome.Status, err)
 }
 
 // portList is a flag that may be repeated.

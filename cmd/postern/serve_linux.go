@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/internal/appliance"
+	"postern/internal/cli"
 	"postern/rules"
 )
 
@@ -50,7 +51,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 			if s.Policy, err = rules.Load(s.Input); err == nil {
 				err = s.Do(ctx)
 			}
-			return failure(statusRunFailed, err)
+			return cli.Failure(cli.StatusFailed, err)
 		},
 	}
 	policyFlags(command, &s.Input)
@@ -61,16 +62,16 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")
 	flags.StringArrayVar(&s.Clients, "clients", nil, "let this `CIDR` use the proxy and the resolver")
 	flags.StringVar(&s.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `address`")
-	flags.StringVar(&s.Audit, "audit", "", auditUsage)
+	flags.StringVar(&s.Audit, "audit", "", cli.AuditUsage)
 	flags.StringVar(&maxSize, "audit-max-size", "100MB", "set the audit log aside at this `size`; 0 never does")
 	flags.IntVar(&s.Rotation.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
-	flags.StringVar(&s.Control, "control", "", controlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")
+	flags.StringVar(&s.Control, "control", "", cli.ControlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")
 	flags.StringVar(&s.State, "state", "", "keep quarantine in this `folder` (default: /var/lib/postern for a gateway, else in memory)")
 	return command
 }
 
 func firewallCommand() *cobra.Command {
-	command := group("firewall", "Close a segment, or remove a gateway's rules, while serve is not running")
+	command := cli.Group("firewall", "Close a segment, or remove a gateway's rules, while serve is not running")
 	var interfaces []string
 	closeSegment := &cobra.Command{
 		Use:   "close --interface NAME...",
@@ -80,7 +81,7 @@ func firewallCommand() *cobra.Command {
 			if interfaces == nil {
 				return errors.New("no segment to close: add --interface")
 			}
-			return failure(statusNo, appliance.CloseSegment(interfaces))
+			return cli.Failure(cli.StatusNo, appliance.CloseSegment(interfaces))
 		},
 	}
 	closeSegment.Flags().StringArrayVar(&interfaces, "interface", nil, "the `name` of the segment's interface, which need not exist yet")
@@ -93,7 +94,7 @@ func firewallCommand() *cobra.Command {
 			if err == nil {
 				fmt.Fprintln(os.Stderr, "postern: the rules are gone. Forwarding is as it was: sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0 turns it off")
 			}
-			return failure(statusNo, err)
+			return cli.Failure(cli.StatusNo, err)
 		},
 	})
 	return command

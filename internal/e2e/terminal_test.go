@@ -112,7 +112,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 		term.send("fg\n", "upper")
 		term.send("two\n", "TWO")
 		term.send("\x03", "outer> ")
-		term.send("echo status $?\n", "status 130", "outer> ")
+		term.send("echo status $PIPESTATUS\n", "status 130", "outer> ")
 	}
 	term.send("postern run -- sh -ic 'exit 7'; echo status $?\n", "status 7", "outer> ")
 	term.send("postern run --env 'PS1=inner> ' -- bash --norc --noediting -i & wait $!; echo status $?\n", "status 149", "outer> ")

@@ -97,6 +97,9 @@ func (s *Session) Flows() []Live {
 	flows := s.snapshot()
 	slices.SortFunc(flows, func(a, b *Flow) int { return cmp.Compare(a.number, b.number) })
 	var list []Live
+	for _, child := range s.Children() {
+		list = append(list, child.Flows()...)
+	}
 	for _, f := range flows {
 		f.mu.Lock()
 		if f.admitted != nil && f.ctx.Err() == nil {

@@ -43,9 +43,11 @@ type Session struct {
 	policy atomic.Pointer[rules.Policy]
 	pins   *pins
 	killed atomic.Pointer[Event]
+	parent *Session
 
 	mu       sync.Mutex
 	flows    map[*Flow]struct{}
+	children map[*Session]struct{}
 	ended    bool
 	refusals tally
 	lastFlow uint64
@@ -57,10 +59,14 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // Start begins a session and records that it did.
 func Start(config Config) (*Session, error) {
-	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}}
+	return newSession(config), config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
+}
+
+func newSession(config Config) *Session {
+	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
 	s.policy.Store(config.Policy)
 	s.config.Policy = nil
-	return s, config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
+	return s
 }
 
 // End cuts the flows that are left, and waits until their owners have closed them.
@@ -72,6 +78,7 @@ func (s *Session) End() {
 	}
 	s.mu.Unlock()
 	s.open.Wait()
+	s.leaveParent()
 }
 
 // RecordEnd writes the session's last record, with an exit status if it has one.
@@ -116,7 +123,8 @@ func (s *Session) Record(e Event) rules.Decision {
 	if !s.config.Gateway {
 		e.Source = netip.Addr{}
 	}
-	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e) {
+	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e, true) {
+		s.spread(e)
 		if s.config.AfterKill != nil {
 			s.config.AfterKill(s, e)
 		}
@@ -144,7 +152,7 @@ func (s *Session) awaitDeath() {
 
 // kill reports whether this was the first kill. The lock keeps the records of
 // the flows that it cuts behind its own.
-func (s *Session) kill(e Event) bool {
+func (s *Session) kill(e Event, record bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.killed.CompareAndSwap(nil, &e) {
@@ -158,7 +166,9 @@ func (s *Session) kill(e Event) bool {
 			f.release(true)
 		}
 	}
-	_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
+	if record {
+		_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
+	}
 	s.awaitDeath()
 	for f := range s.flows {
 		if f.leadsOut() {

@@ -1,0 +1,12 @@
+// Command postern-agent lets a local model use tools, each call checked, confined and filtered.
+package main
+
+import (
+	"os"
+
+	"postern/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Execute("postern-agent", "Let a local model use tools, each call checked, confined and filtered"))
+}

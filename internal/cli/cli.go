@@ -1,0 +1,105 @@
+// Package cli is what the commands share: exit statuses, and the flags of a
+// policy. It must never exit: only main does.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"postern/rules"
+)
+
+const (
+	// StatusNo and StatusCannotRun are for commands that answer a question.
+	StatusNo        = 1
+	StatusCannotRun = 2
+	// StatusFailed keeps postern's own failures apart from a wrapped command's.
+	StatusFailed = 125
+)
+
+// The help for flags that several commands have.
+const (
+	AuditUsage   = "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)"
+	ControlUsage = "answer postern ctl at this `socket`"
+)
+
+type exit struct {
+	status int
+	err    error
+}
+
+func (e exit) Error() string { return fmt.Sprint(e.err) }
+
+// Exit is an error that sets the exit status. err may be nil if all has been said.
+func Exit(status int, err error) error { return exit{status, err} }
+
+// Failure gives an error, if there is one, its exit status.
+func Failure(status int, err error) error {
+	if err != nil {
+		return exit{status, err}
+	}
+	return nil
+}
+
+// Group makes a command that only holds others.
+func Group(name, short string) *cobra.Command {
+	return &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return errors.New("a subcommand is missing") },
+	}
+}
+
+const enforcing = "enforcing"
+
+// Enforcing marks a command whose misuse exits with StatusFailed.
+func Enforcing(command *cobra.Command) *cobra.Command {
+	command.Annotations = map[string]string{enforcing: "true"}
+	return command
+}
+
+// Execute runs a program's command line, and returns its exit status.
+func Execute(name, short string, commands ...*cobra.Command) int {
+	root := &cobra.Command{Use: name, Short: short, SilenceErrors: true, SilenceUsage: true}
+	root.AddCommand(append(commands, versionCommand(name))...)
+	command, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	var e exit
+	if !errors.As(err, &e) {
+		e = exit{StatusCannotRun, fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())}
+		if command.Annotations[enforcing] != "" {
+			e.status = StatusFailed
+		}
+	}
+	if e.err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, e.err)
+	}
+	return e.status
+}
+
+func versionCommand(name string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run: func(*cobra.Command, []string) {
+			if build, ok := debug.ReadBuildInfo(); ok {
+				fmt.Println(name, build.Main.Version, build.GoVersion)
+			}
+		},
+	}
+}
+
+// PolicyFlags adds --policy and --scope.
+func PolicyFlags(command *cobra.Command, in *rules.Input) {
+	flags := command.Flags()
+	flags.StringArrayVar(&in.Paths, "policy", nil, "read the policy from this file, or folder of *.hcl files: a `path`")
+	flags.StringArrayVar(&in.Scope, "scope", nil, "let no allow rule match outside this `CIDR`")
+}

@@ -1,0 +1,47 @@
+package session
+
+import (
+	"maps"
+	"slices"
+)
+
+// Child begins the part of a session that is one tool call. It has its own
+// policy, pins and flows, and the parent's identifier and log. A kill of either kills both.
+func (s *Session) Child(config Config) *Session {
+	config.ID, config.Log = s.config.ID, s.config.Log
+	child := newSession(config)
+	child.parent = s
+	s.mu.Lock()
+	s.children[child] = struct{}{}
+	s.mu.Unlock()
+	if e := s.Killed(); e != nil {
+		child.kill(*e, false)
+	}
+	return child
+}
+
+// Children lists the calls that are under way.
+func (s *Session) Children() []*Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.children))
+}
+
+// spread passes on a kill that has been recorded.
+func (s *Session) spread(e Event) {
+	if s.parent != nil {
+		s = s.parent
+		s.kill(e, false)
+	}
+	for _, child := range s.Children() {
+		child.kill(e, false)
+	}
+}
+
+func (s *Session) leaveParent() {
+	if s.parent != nil {
+		s.parent.mu.Lock()
+		defer s.parent.mu.Unlock()
+		delete(s.parent.children, s)
+	}
+}
