@@ -28,6 +28,8 @@ import (
 // statusKilled is the exit status of a run that the kill switch ended.
 const statusKilled = 122
 
+const undelivered = "a server did not take the last bytes that the command sent, so its flow was reset"
+
 // Run describes one wrapped command.
 type Run struct {
 	Command []string
@@ -74,12 +76,8 @@ func (r Run) Do() (Outcome, error) {
 		return o, err
 	}
 	etc, hosts := sandbox.Etc(links[0].Address)
-	own := new(address.Own)
-	for _, link := range sandbox.Gates() {
-		own.Extra = append(own.Extra, link.Address, link.Client)
-	}
 	o.Audit = r.Audit
-	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: own, Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
 		err = r.supervise(&o, log, box, links, etc)
 		_ = o.Session.RecordEnd(&o.Status) // Close has the error
@@ -96,7 +94,6 @@ func (r Run) Do() (Outcome, error) {
 	return o, err
 }
 
-// links leaves IPv6 out where it cannot be filtered.
 func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err error) {
 	for _, port := range r.HostPorts {
 		if slices.Contains(r.Publish, port) {
@@ -106,12 +103,17 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 	if names := r.Policy.LimitedToSources(); names != nil {
 		r.Notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
+	return gateLinks(r.Notify)
+}
+
+// gateLinks leaves IPv6 out where it cannot be filtered.
+func gateLinks(notify func(string)) (links []firewall.Gate, rulesets []firewall.Ruleset, err error) {
 	for _, link := range sandbox.Gates() {
 		ruleset := link.Ruleset()
 		switch err := ruleset.Installed(); {
 		case ruleset.IPv6 && !netns.HasIPv6():
 		case ruleset.IPv6 && err != nil:
-			r.Notify("IPv6 is off for the command: " + err.Error())
+			notify("IPv6 is off for the command: " + err.Error())
 		case err != nil:
 			return nil, nil, err
 		default:
@@ -119,6 +121,14 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 		}
 	}
 	return links, rulesets, nil
+}
+
+func gateAddresses() *address.Own {
+	own := new(address.Own)
+	for _, link := range sandbox.Gates() {
+		own.Extra = append(own.Extra, link.Address, link.Client)
+	}
+	return own
 }
 
 func (r *Run) openLog(id string) (log *audit.Log, err error) {
@@ -168,7 +178,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	delivered := g.close(patience)
 	box.Close()
 	if !delivered && err == nil {
-		r.Notify("a server did not take the last bytes that the command sent, so its flow was reset")
+		r.Notify(undelivered)
 	}
 	for _, notice := range v.Disarm() {
 		r.Notify(notice)
@@ -191,13 +201,19 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 
 func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]string) (*view.View, error) {
 	request := view.Request{
-		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0], Path: os.Getenv("PATH"),
+		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
 		Seal: slices.Concat(r.Input.Paths, r.Policy.Files()), Mask: []string{r.Audit},
-		Etc: etc, MaskSockets: !confine.BlocksSockets(),
+		Etc: etc,
 	}
 	if r.Control != "" {
 		request.Mask = append(request.Mask, r.Control)
 	}
+	return furnish(box, link, request, r.Env, r.Notify)
+}
+
+// furnish adds to a request what every sandbox needs, and gives the sandbox its files and variables.
+func furnish(box *sandbox.Sandbox, link firewall.Gate, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)
 	}
@@ -209,11 +225,11 @@ func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]s
 		return nil, err
 	}
 	for _, notice := range v.Notices {
-		r.Notify(notice)
+		notify(notice)
 	}
-	env, err := sandbox.Environment(r.Policy.Sandbox().Pass, map[string]string{
+	env, err := sandbox.Environment(request.Policy.Pass, map[string]string{
 		"HOME": v.Home, "PWD": v.Dir, "POSTERN_PROXY": "http://" + netip.AddrPortFrom(link.Address, link.ProxyPort).String(),
-	}, r.Env)
+	}, variables)
 	if err != nil {
 		return nil, err
 	}

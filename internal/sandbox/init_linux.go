@@ -55,6 +55,12 @@ func Init() {
 	if m.Kind != start {
 		return
 	}
+	if c.Tool != nil {
+		go func() { supervisor.send(c.guard()) }()
+		for range messages { // until the supervisor has gone
+		}
+		return
+	}
 	pid, status, err := c.start(&syscall.SysProcAttr{Setpgid: m.OwnGroup, Foreground: m.OwnGroup && m.Foreground})
 	if err != nil {
 		supervisor.send(message{Kind: failed, Status: status, Text: err.Error()})

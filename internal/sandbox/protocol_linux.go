@@ -35,6 +35,8 @@ type command struct {
 	View      view.View
 	// Pipes holds the numbers that the command knows its further pipes by.
 	Pipes []int
+	// Tool is nil unless the command is one call of a tool.
+	Tool *Tool
 }
 
 type messageKind int
@@ -53,7 +55,7 @@ const (
 	failed  // with Text, and the exit status in Status
 	stopped // by Signal
 	sleep   // yes, it is still stopped by Signal
-	exited  // with a wait status in Status
+	exited  // with a wait status in Status, and in Text the limit that ended a tool
 )
 
 type message struct {

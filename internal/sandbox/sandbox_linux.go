@@ -46,6 +46,7 @@ type Sandbox struct {
 	messages chan message
 	args     []string
 	pipes    []int
+	tool     *Tool
 	terminal terminal
 	signals  chan os.Signal
 	killed   atomic.Bool
@@ -57,16 +58,27 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 	if err := checkStreams(); err != nil {
 		return nil, err
 	}
-	s := &Sandbox{args: args, pipes: namedPipes(args), messages: make(chan message, signalBacklog), terminal: terminal{fd: -1}}
+	s := newSandbox(args)
+	s.pipes = namedPipes(args)
+	s.process.Stdin, s.process.Stdout, s.process.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return s.launch(network{rulesets, verify})
+}
+
+func newSandbox(args []string) *Sandbox {
+	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), terminal: terminal{fd: -1}}
 	// The lock file of iptables' legacy back end is root's, and nobody shares the gate.
 	s.process = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{initName}, Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "XTABLES_LOCKFILE=/proc/self/comm"},
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: SameUser(),
+		SysProcAttr: SameUser(),
 	}
 	attributes := s.process.SysProcAttr
 	attributes.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP}
 	attributes.Pdeathsig = unix.SIGKILL
+	return s
+}
+
+func (s *Sandbox) launch(n network) (*Sandbox, error) {
 	defer func() {
 		for _, file := range s.process.ExtraFiles {
 			_ = file.Close()
@@ -94,7 +106,7 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 	sockets := &socketClient{conn: s.conns[1]}
 	s.Gate, s.Agent, s.init = sockets.namespace(inGate), sockets.namespace(inAgent), newChannel(s.conns[0])
 	go s.init.receive(s.messages)
-	_ = s.init.encoder.Encode(network{rulesets, verify}) // if init has failed, Furnish says why
+	_ = s.init.encoder.Encode(n) // if init has failed, Furnish says why
 	return s, nil
 }
 
@@ -110,7 +122,7 @@ func Probe() error {
 
 // Furnish gives the sandbox its files and variables, and waits until it is whole.
 func (s *Sandbox) Furnish(v *view.View, env []string) error {
-	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes}) // as in Launch
+	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
 	return s.expect(ready)
 }
 

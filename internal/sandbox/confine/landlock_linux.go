@@ -8,6 +8,7 @@ import (
 
 // The versions of Landlock that brought what is used here.
 const (
+	abiRefer   = 2
 	abiScopes  = 6
 	abiSockets = 9
 )
@@ -40,6 +41,11 @@ func landlock(sockets []string) error {
 			granted[path] |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 		}
 	}
+	return restrict(attributes, granted)
+}
+
+// restrict adds a layer that refuses what the attributes name, but for what is granted at and below each path.
+func restrict(attributes unix.LandlockRulesetAttr, granted map[string]uint64) error {
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attributes)), unsafe.Sizeof(attributes), 0)
 	if errno != 0 {
 		return errno

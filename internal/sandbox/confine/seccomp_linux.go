@@ -19,19 +19,22 @@ const (
 	firstX32Call    = 0x40000000
 )
 
+func fail(errno unix.Errno) bpf.Instruction {
+	return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
+}
+
+func load(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
+
+// when ends the filter with the result if the loaded word is one of the values.
+func when(result bpf.Instruction, values ...uint32) (code []bpf.Instruction) {
+	for _, value := range values {
+		code = append(code, bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipFalse: 1}, result)
+	}
+	return code
+}
+
 func callFilter(arch uint32) []bpf.Instruction {
-	fail := func(errno unix.Errno) bpf.Instruction {
-		return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
-	}
-	load := func(offset uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: 4} }
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
-	// when ends the filter with the result if the loaded word is one of the values.
-	when := func(result bpf.Instruction, values ...uint32) (code []bpf.Instruction) {
-		for _, value := range values {
-			code = append(code, bpf.JumpIf{Cond: bpf.JumpEqual, Val: value, SkipFalse: 1}, result)
-		}
-		return code
-	}
 
 	// Another calling convention has other numbers, which the rest would not recognise.
 	program := []bpf.Instruction{
@@ -75,13 +78,17 @@ func Filter(program []bpf.Instruction) error {
 	if err != nil {
 		return err
 	}
+	filter := kernelProgram(raw)
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(filter))); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func kernelProgram(raw []bpf.RawInstruction) *unix.SockFprog {
 	code := make([]unix.SockFilter, len(raw))
 	for i, r := range raw {
 		code[i] = unix.SockFilter{Code: r.Op, Jt: r.Jt, Jf: r.Jf, K: r.K}
 	}
-	filter := unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-		return errno
-	}
-	return nil
+	return &unix.SockFprog{Len: uint16(len(code)), Filter: &code[0]}
 }

@@ -19,6 +19,12 @@ const (
 	readOnly = harmless | unix.MOUNT_ATTR_RDONLY
 )
 
+// A bounded folder has a bounded number of files too, since even an empty one takes memory.
+const (
+	spareFiles   = 1024
+	bytesPerFile = 16 << 10
+)
+
 // Root is a built view that the process has not entered yet.
 type Root struct{ fd int }
 
@@ -75,7 +81,12 @@ func (m Mount) tree() (int, error) {
 		if m.Mode&fs.ModeSticky != 0 {
 			mode |= unix.S_ISVTX
 		}
-		return newFilesystem("tmpfs", harmless, "mode", strconv.FormatUint(mode, 8))
+		attributes, options := harmless, []string{"mode", strconv.FormatUint(mode, 8)}
+		if m.Size > 0 {
+			attributes |= unix.MOUNT_ATTR_NOEXEC
+			options = append(options, "size", strconv.FormatInt(m.Size, 10), "nr_inodes", strconv.FormatInt(spareFiles+m.Size/bytesPerFile, 10))
+		}
+		return newFilesystem("tmpfs", attributes, options...)
 	case Proc:
 		return newFilesystem("proc", harmless|unix.MOUNT_ATTR_NOEXEC)
 	case Sys:

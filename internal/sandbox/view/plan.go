@@ -27,6 +27,8 @@ type Request struct {
 	Etc map[string]string
 	// MaskSockets is for kernels that cannot refuse a connection to a socket by its path.
 	MaskSockets bool
+	// Tool is nil unless the view is for one call of a tool.
+	Tool *Tool
 }
 
 type planner struct {
@@ -37,6 +39,17 @@ type planner struct {
 	homeless bool
 	mounts   map[string]Mount
 	guards   map[string]Kind
+	// exposed holds the folders in which this command or an earlier one may have made links.
+	exposed []string
+}
+
+const workingDirectory = "the working directory"
+
+// grantList is the paths that one setting or flag asks for.
+type grantList struct {
+	origin string
+	paths  []string
+	kind   Kind
 }
 
 // grant is a path that the user asked for.
@@ -72,7 +85,10 @@ func Plan(request Request) (*View, error) {
 			return nil, err
 		}
 	}
-	p.command()
+	p.command(request.Command)
+	if request.Tool != nil {
+		p.equipTool()
+	}
 	p.dropCovered()
 	if err := p.protect(grants); err != nil {
 		return nil, err
@@ -118,21 +134,21 @@ func (p *planner) absolute(path string) string {
 func (p *planner) grants() ([]grant, error) {
 	var grants []grant
 	if p.Dir = p.cwd; !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
-		grants = append(grants, grant{place{actual: p.cwd}, Writable, "the working directory"})
+		grants = append(grants, grant{place{actual: p.cwd}, Writable, workingDirectory})
 	}
 	policy := p.request.Policy
-	for _, list := range []struct {
-		origin string
-		paths  []string
-		kind   Kind
-	}{
+	lists := []grantList{
 		{"filesystem.home", slices.DeleteFunc([]string{policy.Home}, func(s string) bool { return s == "" }), Writable},
 		{"filesystem.sockets", policy.Sockets, ReadOnly},
 		{"filesystem.read", policy.Read, ReadOnly},
 		{"--read", p.request.Read, ReadOnly},
 		{"filesystem.write", policy.Write, Writable},
 		{"--write", p.request.Write, Writable},
-	} {
+	}
+	if p.request.Tool != nil {
+		grants, lists = p.toolGrants(grants)
+	}
+	for _, list := range lists {
 		fromPolicy := !strings.HasPrefix(list.origin, "--")
 		for _, path := range list.paths {
 			if path == "" {
@@ -162,6 +178,9 @@ func (p *planner) grants() ([]grant, error) {
 			p.writable = append(p.writable, g.actual)
 		}
 	}
+	if p.exposed = p.writable; p.request.Tool != nil {
+		grants = p.settleToolGrants(grants)
+	}
 	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.actual) && g.origin != "filesystem.home" }) {
 		p.withoutWorkingDirectory()
 	}
@@ -174,8 +193,12 @@ func (p *planner) withoutWorkingDirectory() {
 	}
 	if p.cwd != "/" {
 		p.Dir = p.Home
+		fix := "add --read . or --write ."
+		if p.request.Tool != nil {
+			fix = `give the tool read = ["."]`
+		}
 		p.Notices = append(p.Notices, fmt.Sprintf(
-			"%s is too much to share unasked, so the command starts in a private home: run from a project's folder, or add --read . or --write .", p.cwd))
+			"%s is too much to share unasked, so the command starts in a private home: run from a project's folder, or %s", p.cwd, fix))
 	}
 }
 
@@ -186,7 +209,7 @@ func (p *planner) tooWide(folder string) bool {
 }
 
 func (p *planner) grant(g grant) error {
-	if link, found := g.escapes(p.writable); found {
+	if link, found := g.escapes(p.exposed); found {
 		return fmt.Errorf("%s: %s is a link that a wrapped command could have made, and it leads to %s: if you mean that, name that path", g.origin, link, g.actual)
 	}
 	if reserved(g.actual) {

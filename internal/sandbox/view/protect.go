@@ -24,7 +24,7 @@ func (p *planner) protect(grants []grant) error {
 		}
 	}
 	for _, g := range grants {
-		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && !slices.ContainsFunc(grants, func(w grant) bool {
+		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && g.origin != workingDirectory && !slices.ContainsFunc(grants, func(w grant) bool {
 			return w.kind == Writable && within(w.actual, g.actual) && (w.actual != g.actual || w.info != nil)
 		}) {
 			seal = append(seal, g.actual)

@@ -65,7 +65,7 @@ func (p *planner) devices() {
 		link := "/proc/self/fd/" + strconv.Itoa(fd)
 		p.add(Mount{Path: "/dev/" + name, Kind: Link, Source: link})
 		// ttyname(3) finds the terminal by searching /dev for it.
-		if device, err := os.Readlink(link); err == nil && term.IsTerminal(fd) && strings.HasPrefix(device, "/dev/") {
+		if device, err := os.Readlink(link); err == nil && p.request.Tool == nil && term.IsTerminal(fd) && strings.HasPrefix(device, "/dev/") {
 			p.add(Mount{Path: "/dev/console", Kind: Device, Source: device, Optional: true})
 		}
 	}

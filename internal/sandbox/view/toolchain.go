@@ -37,9 +37,9 @@ func (p *planner) toolchains() {
 // command shows a program that is named by its path, and not the project around
 // it. A Python environment is the exception: without it, the program would run
 // all the same, as another Python.
-func (p *planner) command() {
-	path := p.absolute(p.request.Command)
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !strings.Contains(p.request.Command, "/") {
+func (p *planner) command(name string) {
+	path := p.absolute(name)
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || !strings.Contains(name, "/") {
 		return
 	}
 	if environment := filepath.Join(path, "../.."); exists(environment + "/pyvenv.cfg") {
@@ -80,7 +80,7 @@ func (p *planner) offerToolchain(folder string) {
 // reports whether that added anything.
 func (p *planner) offer(path string) (actual string, added bool) {
 	found, err := resolve(path)
-	if _, escapes := found.escapes(p.writable); err != nil || escapes || p.tooWide(found.actual) {
+	if _, escapes := found.escapes(p.exposed); err != nil || escapes || p.tooWide(found.actual) {
 		return "", false
 	}
 	if _, taken := p.mounts[found.actual]; taken && !p.shows(found.actual) {

@@ -40,6 +40,8 @@ type Mount struct {
 	Source string
 	// Mode is the permissions of a Scratch folder.
 	Mode fs.FileMode
+	// Size, if set, bounds a Scratch folder in bytes, and nothing in it can then be run.
+	Size int64
 	// Optional says that the view is still right if the source has gone.
 	Optional bool
 }
