@@ -13,7 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if !RunHelper() {
+	if !RunHelper() && !playPart() {
 		m.Run()
 	}
 }

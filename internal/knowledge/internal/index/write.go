@@ -22,10 +22,6 @@ func Write(ctx context.Context, info Info, passages []passage.Passage, vectors [
 			_, err = db.ExecContext(ctx, statement, values...)
 		}
 	}
-	// A common vector takes just over 3 KiB, and would waste a quarter of a smaller page.
-	if len(vectors) > 0 {
-		exec("PRAGMA page_size = 16384")
-	}
 	exec("BEGIN;" + schema)
 	exec("INSERT INTO info VALUES (?, ?, ?, ?, ?)", info.Files, info.Passages, info.Model, info.Digest, info.Dimensions)
 	for i, p := range passages {
