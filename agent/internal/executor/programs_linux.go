@@ -59,7 +59,9 @@ func (p *programs) add(path string) {
 		for _, segment := range binary.Progs {
 			if segment.Type == elf.PT_INTERP {
 				loader, _ := io.ReadAll(io.LimitReader(segment.Open(), unix.PathMax))
-				p.loaders = append(p.loaders, unix.ByteSliceToString(loader))
+				if path, err := find(unix.ByteSliceToString(loader)); err == nil {
+					p.loaders = append(p.loaders, path)
+				}
 			}
 		}
 		return
