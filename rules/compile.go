@@ -8,10 +8,14 @@ import (
 	"postern/internal/address"
 )
 
-// compile builds the indexes that make a decision's cost independent of the policy's size.
+// compile builds the indexes that make a decision's cost independent of the
+// policy's size. A nil scope is no limit, and an empty one holds nothing.
 func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	slices.SortFunc(drafts, func(a, b *draft) int { return strings.Compare(a.name, b.name) })
-	p.scope, p.names = newPrefixSet(scope), nameIndex{}
+	p.compiled = compiled{drafts: drafts, scopeCIDRs: scope, scope: newPrefixSet(scope), names: nameIndex{}}
+	if scope != nil && len(scope) == 0 {
+		p.scope = new(prefixSet)
+	}
 	namesReachScope := p.scope == nil || slices.ContainsFunc(scope, hasPublic) ||
 		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict == Allow && p.scope.overlaps(d.cidrs) })
 

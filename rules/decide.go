@@ -18,6 +18,9 @@ func (p *Policy) Decide(f Flow) Decision {
 	if d, forbidden := p.forbidden(&m); forbidden {
 		return d
 	}
+	if p.tools.bars(f) {
+		return p.trip(Decision{Reason: ReasonModelServer}, onUnexpectedEgress, f.Source)
+	}
 	if m.allow != nil && !outOfScope {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	}

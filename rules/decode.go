@@ -24,6 +24,8 @@ type decoder struct {
 	policy  *Policy
 	drafts  []*draft
 	defined map[string]hcl.Range
+	// toolRules holds the entries of tools' rules, to be checked once every rule is known.
+	toolRules []syntax.Value
 }
 
 type (
@@ -59,19 +61,25 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"allow":       d.rule(Allow),
 			"deny":        d.rule(Deny),
 			"kill":        d.rule(Kill),
-			"kill_switch": d.killSwitch,
+			"kill_switch": func(block *hclsyntax.Block) { d.policy.switches = d.killSwitch(d.policy.switches, block, "") },
 			"client":      d.client,
 			"inbound":     d.inbound,
 			"upstream":    d.single(d.upstream),
 			"dns":         d.single(d.dns),
 			"filesystem":  d.single(d.filesystem),
 			"environment": d.single(d.environment),
+			"agent":       d.single(d.agent),
+			"tool":        d.tool,
+			"knowledge":   d.single(d.knowledge),
+			"signature":   d.signature,
+			"limits":      d.single(d.limits),
 		},
-		unenforced: []string{"ask", "test", "secret", "limits", "alert", "host_port", "agent", "tool"},
+		unenforced: []string{"ask", "test", "secret", "alert", "host_port"},
 	}
 	for _, body := range bodies {
 		d.body(body, top)
 	}
+	d.finishTools()
 	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
 	slices.SortFunc(d.policy.switches, func(a, b killSwitch) int { return strings.Compare(a.name, b.name) })
 }

@@ -13,6 +13,8 @@ type trigger int
 const (
 	onOutboundDNS trigger = iota
 	onUnexpectedEgress
+	onRefusedToolCall
+	onTokenBudget
 	triggers
 )
 
@@ -22,6 +24,7 @@ type killSwitch struct {
 	// armed holds, for each trigger that is on, the name to report it under.
 	armed  [triggers]string
 	dryRun bool
+	tokens int64
 }
 
 // trip turns the refusal of something unmatched into a kill, if a switch says
@@ -51,17 +54,18 @@ func (p *Policy) rehearses(source netip.Addr) bool {
 	return found
 }
 
-func (d *decoder) killSwitch(block *hclsyntax.Block) {
-	s := killSwitch{name: block.Type}
+// killSwitch adds a block to the switches of the policy, or of the tool whose name is in prefix.
+func (d *decoder) killSwitch(switches []killSwitch, block *hclsyntax.Block, prefix string) []killSwitch {
+	s := killSwitch{name: prefix + block.Type}
 	if len(block.Labels) > 0 {
 		label, ok := d.label(block)
 		if !ok {
-			return
+			return switches
 		}
 		s.name += "." + label
 	}
 	if !d.unique(s.name+" block", block.DefRange(), "merge the two, or give each a label of its own") {
-		return
+		return switches
 	}
 	arm := func(t trigger, setting string) func(syntax.Value) {
 		return func(v syntax.Value) {
@@ -70,14 +74,18 @@ func (d *decoder) killSwitch(block *hclsyntax.Block) {
 			}
 		}
 	}
-	d.body(block.Body, schema{
-		attributes: attributes{
-			"on_outbound_dns":      arm(onOutboundDNS, "on_outbound_dns"),
-			"on_unexpected_egress": arm(onUnexpectedEgress, "on_unexpected_egress"),
-			"dry_run":              func(v syntax.Value) { s.dryRun = d.Bool(v) },
-			"sources":              func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+	known := attributes{
+		"on_outbound_dns":      arm(onOutboundDNS, "on_outbound_dns"),
+		"on_unexpected_egress": arm(onUnexpectedEgress, "on_unexpected_egress"),
+		"on_refused_tool_call": arm(onRefusedToolCall, "on_refused_tool_call"),
+		"on_token_budget_exceeded": func(v syntax.Value) {
+			s.armed[onTokenBudget], s.tokens = s.name+".on_token_budget_exceeded", d.count(v, 1, maxCount)
 		},
-		unenforced: []string{"on_token_budget_exceeded", "on_refused_tool_call"},
-	})
-	d.policy.switches = append(d.policy.switches, s)
+		"dry_run": func(v syntax.Value) { s.dryRun = d.Bool(v) },
+	}
+	if prefix == "" {
+		known["sources"] = func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) }
+	}
+	d.body(block.Body, schema{attributes: known})
+	return append(switches, s)
 }

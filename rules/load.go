@@ -66,11 +66,13 @@ func Load(in Input) (*Policy, error) {
 		}
 		d.drafts = append(d.drafts, r)
 	}
-	scope := make([]netip.Prefix, len(in.Scope))
-	for i, text := range in.Scope {
-		if scope[i], err = parsePrefix(strings.TrimSpace(text)); err != nil {
+	var scope []netip.Prefix
+	for _, text := range in.Scope {
+		prefix, err := parsePrefix(strings.TrimSpace(text))
+		if err != nil {
 			return nil, fmt.Errorf("--scope: %w", err)
 		}
+		scope = append(scope, prefix)
 	}
 	d.policy.compile(d.drafts, scope)
 	return d.policy, nil

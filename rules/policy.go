@@ -12,17 +12,8 @@ import (
 // Policy is a compiled policy. It is safe for concurrent use, and callers must
 // not change what its methods return. The zero Policy refuses everything.
 type Policy struct {
-	rules     []*rule // by name
-	names     nameIndex
-	addresses addressIndex
-	scope     *prefixSet
-	switches  []killSwitch
-
-	// Facts about the rules as a whole, worked out once.
-	addressPorts  map[Protocol]portSet
-	refusesByName bool
-	allowedCIDRs  []netip.Prefix
-	sources       *prefixSet // of every allow rule
+	compiled
+	switches []killSwitch
 
 	upstreams []netip.AddrPort
 	zones     map[string]*Zone
@@ -32,6 +23,23 @@ type Policy struct {
 	inbound   []*inboundRule // by name
 	parent    parentProxy
 	files     []string
+	tools     tools
+}
+
+// compiled is the part of a policy that follows from its rules and its scope.
+type compiled struct {
+	drafts     []*draft // by name
+	rules      []*rule  // one for each draft
+	names      nameIndex
+	addresses  addressIndex
+	scopeCIDRs []netip.Prefix
+	scope      *prefixSet
+
+	// Facts about the rules as a whole, worked out once.
+	addressPorts  map[Protocol]portSet
+	refusesByName bool
+	allowedCIDRs  []netip.Prefix
+	sources       *prefixSet // of every allow rule
 }
 
 // Sandbox is what a policy grants to a wrapped command besides the network.

@@ -42,6 +42,8 @@ const (
 	ReasonNameMismatch      Reason = "name_mismatch"
 	ReasonDNSPort           Reason = "dns_port"
 	ReasonQUIC              Reason = "quic"
+	ReasonModelServer       Reason = "model_server"
+	ReasonTokenBudget       Reason = "token_budget"
 	ReasonLinkLocal         Reason = "link_local"
 )
 

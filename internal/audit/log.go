@@ -101,7 +101,7 @@ func (l *Log) Write(entry Entry) error {
 	if l.options.Observe != nil {
 		l.options.Observe(entry)
 	}
-	if entry.Exit != nil { // the supervisor's last record
+	if entry.Exit != nil { // what it ends must be whole before it
 		l.flush()
 	}
 	if !l.folder.fold(entry) {

@@ -20,6 +20,7 @@ const (
 	Flow    Kind = "flow"
 	HTTP    Kind = "http"
 	Policy  Kind = "policy"
+	Tool    Kind = "tool"
 )
 
 // Decision is the part of a record that repeats can share.
@@ -40,6 +41,8 @@ type Decision struct {
 	Forwarded bool       `json:"forwarded,omitempty"`
 	Method    string     `json:"method,omitempty"`
 	Path      string     `json:"path,omitempty"`
+	Tool      string     `json:"tool,omitempty"`
+	Param     string     `json:"param,omitempty"`
 }
 
 // Entry is a decision with its totals.
@@ -51,7 +54,7 @@ type Entry struct {
 	Count int `json:"count,omitempty"`
 	// Detail says more about something that was no decision.
 	Detail string `json:"detail,omitempty"`
-	// Exit is the status with which a session ended.
+	// Exit is the status with which a session or a tool call ended.
 	Exit *int `json:"exit,omitempty"`
 }
 

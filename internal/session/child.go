@@ -3,6 +3,8 @@ package session
 import (
 	"maps"
 	"slices"
+
+	"postern/internal/audit"
 )
 
 // Child begins the part of a session that is one tool call. It has its own
@@ -10,7 +12,7 @@ import (
 func (s *Session) Child(config Config) *Session {
 	config.ID, config.Log = s.config.ID, s.config.Log
 	child := newSession(config)
-	child.parent = s
+	child.parent, child.tool = s, config.Policy.ToolName()
 	s.mu.Lock()
 	s.children[child] = struct{}{}
 	s.mu.Unlock()
@@ -25,6 +27,13 @@ func (s *Session) Children() []*Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.children))
+}
+
+// RecordCallEnd writes a tool call's last record.
+func (s *Session) RecordCallEnd(tool string, status int) {
+	_ = s.config.Log.Write(audit.Entry{ // a failed log refuses the next call
+		Decision: audit.Decision{Session: s.config.ID, Kind: audit.Tool, Reason: "ended", Tool: tool}, Exit: &status,
+	})
 }
 
 // spread passes on a kill that has been recorded.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"strconv"
 
 	"postern/internal/audit"
@@ -43,6 +44,8 @@ type Event struct {
 	// Type is the record type of a lookup.
 	Type         string
 	Method, Path string
+	// Tool and Param are those of a tool call, and Detail says more about a decision.
+	Tool, Param, Detail string
 	// Count is how many packets the event stands for. Zero means one.
 	Count int
 	// Inbound says that the flow comes from outside the segment, and Forwarded that the kernel carries it.
@@ -71,16 +74,17 @@ func (e Event) ShownName() string {
 	return e.Name.String()
 }
 
-func (e Event) entry(session string) audit.Entry {
+func (s *Session) entry(e Event) audit.Entry {
 	d := audit.Decision{
-		Session: session, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
+		Session: s.config.ID, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Source: e.Source, Name: e.ShownName(), Type: e.Type, Address: e.Address, Port: e.Port,
 		Inbound: e.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
+		Tool: ascii(cmp.Or(e.Tool, s.tool)), Param: ascii(e.Param),
 	}
 	if e.Protocol != 0 {
 		d.Protocol = e.Protocol.String()
 	}
-	return audit.Entry{Decision: d, Count: e.Count}
+	return audit.Entry{Decision: d, Count: e.Count, Detail: ascii(e.Detail)}
 }
 
 func ascii(text string) string {

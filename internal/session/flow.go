@@ -119,7 +119,7 @@ func (f *Flow) Close() {
 	admitted := f.admitted
 	f.mu.Unlock()
 	if admitted != nil {
-		entry := admitted.entry(s.config.ID)
+		entry := s.entry(*admitted)
 		entry.Reason, entry.BytesOut, entry.BytesIn = string(ReasonClosed), f.Out.Load(), f.In.Load()
 		_ = s.config.Log.Write(entry) // a failed log refuses the next flow
 	}

@@ -43,7 +43,9 @@ type Session struct {
 	policy atomic.Pointer[rules.Policy]
 	pins   *pins
 	killed atomic.Pointer[Event]
+	// parent and tool are set for one call of a tool.
 	parent *Session
+	tool   string
 
 	mu       sync.Mutex
 	flows    map[*Flow]struct{}
@@ -133,7 +135,7 @@ func (s *Session) Record(e Event) rules.Decision {
 	if s.Killed() != nil {
 		e.Decision = rules.Decision{Reason: ReasonKilled}
 	}
-	if err := s.config.Log.Write(e.entry(s.config.ID)); err != nil && e.Verdict == rules.Allow {
+	if err := s.config.Log.Write(s.entry(e)); err != nil && e.Verdict == rules.Allow {
 		e.Decision = rules.Decision{Reason: ReasonAuditFailed}
 	}
 	if e.Verdict != rules.Allow && s.Killed() == nil {
@@ -167,7 +169,7 @@ func (s *Session) kill(e Event, record bool) bool {
 		}
 	}
 	if record {
-		_ = s.config.Log.Write(e.entry(s.config.ID)) // the kill stands, and Close reports the error
+		_ = s.config.Log.Write(s.entry(e)) // the kill stands, and Close reports the error
 	}
 	s.awaitDeath()
 	for f := range s.flows {

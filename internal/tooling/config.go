@@ -1,13 +1,14 @@
 // Package tooling holds what a policy says about a model and its tools, and the
-// words in which the runner's parts speak of a call. It is plain data, and must
-// never run or read anything.
+// words in which the runner's parts speak of a call. It must never run or read
+// anything.
 package tooling
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 	"time"
+
+	"postern/internal/signature"
 )
 
 // Config is the agent, tool and knowledge blocks of a policy.
@@ -17,6 +18,10 @@ type Config struct {
 	Tools []*Tool
 	// Knowledge is nil if the policy has no such block.
 	Knowledge *Knowledge
+	// MaxCost is limits.cost, or zero for no cap.
+	MaxCost int64
+	// Signatures is the signature blocks, by name.
+	Signatures []signature.Signature
 }
 
 // Tool returns the named tool, or nil.
@@ -69,6 +74,14 @@ type Tool struct {
 	Confinement
 }
 
+// Param returns the named parameter, or nil.
+func (t *Tool) Param(name string) *Param {
+	if i := slices.IndexFunc(t.Params, func(p *Param) bool { return p.Name == name }); i >= 0 {
+		return t.Params[i]
+	}
+	return nil
+}
+
 // Confinement is what one call of a tool may use.
 type Confinement struct {
 	MaxRuntime time.Duration
@@ -112,34 +125,4 @@ func (t Text) Only() string {
 		return ""
 	}
 	return t[0].Param
-}
-
-// Type is the type of a parameter.
-type Type string
-
-// The types of parameter.
-const (
-	String  Type = "string"
-	Integer Type = "integer"
-	Number  Type = "number"
-	Bool    Type = "bool"
-	List    Type = "list"
-	Address Type = "address"
-	URL     Type = "url"
-	Path    Type = "path"
-)
-
-// Param is a param block. Values are kept as text; a List has any number, and every other type one.
-type Param struct {
-	Name, Description string
-	Type              Type
-	// Default is nil if the parameter is required.
-	Default  []string
-	Min, Max *float64
-	Enum     []string
-	// Pattern, if set, is anchored at both ends.
-	Pattern   *regexp.Regexp
-	MaxLength int
-	Deny      []string
-	Rewrite   map[string]string
 }

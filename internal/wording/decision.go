@@ -33,6 +33,8 @@ func Why(d rules.Decision) string {
 		rules.ReasonNameMismatch:      "the stated name is not the one that led to this address",
 		rules.ReasonDNSPort:           "port 53 is answered by postern's resolver",
 		rules.ReasonQUIC:              "QUIC is not allowed, though TCP is",
+		rules.ReasonModelServer:       "a tool may never reach the model's server",
+		rules.ReasonTokenBudget:       "the model generated more tokens than its budget",
 		rules.ReasonLinkLocal:         "it is link-local or multicast traffic",
 		session.ReasonAuditFailed:     "the audit log cannot be written",
 		session.ReasonBadReply:        "the server's reply is not HTTP that postern can pass on",

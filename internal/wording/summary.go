@@ -46,7 +46,11 @@ func Single(e session.Event) session.Refusal {
 }
 
 func describe(r session.Refusal, policy *rules.Policy) string {
-	line := fmt.Sprintf("  %s: %s (%s)", subject(r), Why(r.Decision), r.Reason)
+	why := Why(r.Decision)
+	if r.Kind == audit.Tool {
+		why = plain.Text(r.Detail)
+	}
+	line := fmt.Sprintf("  %s: %s (%s)", subject(r), why, r.Reason)
 	if r.Times > 1 {
 		line += fmt.Sprintf(", %d times", r.Times)
 	}
@@ -61,6 +65,8 @@ func describe(r session.Refusal, policy *rules.Policy) string {
 
 func subject(r session.Refusal) string {
 	switch {
+	case r.Kind == audit.Tool && r.Tool != "":
+		return "a call of " + plain.Text(plain.Clip(r.Tool, 80))
 	case r.Kind == audit.Session:
 		return "the session"
 	case r.Kind == audit.DNS && r.ShownName() == "":

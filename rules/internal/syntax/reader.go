@@ -71,7 +71,7 @@ func (r *Reader) accept(diagnostics hcl.Diagnostics) bool {
 // screen refuses whatever would make HCL's parser recurse or compute without bound.
 func (r *Reader) screen(tokens hclsyntax.Tokens) bool {
 	var open []hclsyntax.TokenType
-	for _, token := range tokens {
+	for i, token := range tokens {
 		switch token.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen:
 			if open = append(open, token.Type); len(open) > maxDepth {
@@ -83,24 +83,43 @@ func (r *Reader) screen(tokens hclsyntax.Tokens) bool {
 				open = open[:last]
 			}
 		case hclsyntax.TokenNumberLit:
-			if len(token.Bytes) > maxDigits || strings.Trim(string(token.Bytes), "0123456789") != "" {
-				r.Report(token.Range, "this is not a whole number of a usable size",
+			if len(token.Bytes) > maxDigits || strings.Trim(strings.Replace(string(token.Bytes), ".", "", 1), "0123456789") != "" {
+				r.Report(token.Range, "this is not a plain number of a usable size",
 					`write a port as 443, and put an address in quotes: "10.0.0.1"`)
 				return false
 			}
 		case hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-			r.Report(token.Range, "a policy has no templates", "write the value out, or name it in locals and use local.NAME")
+			if isParameter(tokens[i:]) {
+				continue
+			}
+			r.Report(token.Range, "a policy has no templates, but for ${param.NAME} in a tool",
+				"write the value out, or name it in locals and use local.NAME; $${ and %%{ stand for those characters")
 			return false
 		case hclsyntax.TokenPlus, hclsyntax.TokenMinus, hclsyntax.TokenStar, hclsyntax.TokenSlash,
 			hclsyntax.TokenPercent, hclsyntax.TokenBang, hclsyntax.TokenQuestion, hclsyntax.TokenAnd,
 			hclsyntax.TokenOr, hclsyntax.TokenEqualOp, hclsyntax.TokenNotEqual, hclsyntax.TokenLessThan,
 			hclsyntax.TokenLessThanEq, hclsyntax.TokenGreaterThan, hclsyntax.TokenGreaterThanEq:
+			if i > 0 && isSign(tokens[i-1:]) {
+				continue
+			}
 			r.Report(token.Range, fmt.Sprintf("a policy has no operators such as %q", token.Bytes),
 				`put ranges, CIDRs and patterns in quotes: "8000-8100", "10.0.0.0/8", "*.example.com"`)
 			return false
 		}
 	}
 	return true
+}
+
+// isParameter reports whether the tokens begin with ${param.NAME}.
+func isParameter(t hclsyntax.Tokens) bool {
+	return len(t) > 4 && t[0].Type == hclsyntax.TokenTemplateInterp && string(t[1].Bytes) == "param" &&
+		t[2].Type == hclsyntax.TokenDot && t[3].Type == hclsyntax.TokenIdent && t[4].Type == hclsyntax.TokenTemplateSeqEnd
+}
+
+// isSign reports whether the second token is the sign of a number, and no subtraction.
+func isSign(t hclsyntax.Tokens) bool {
+	return len(t) > 2 && t[1].Type == hclsyntax.TokenMinus && t[2].Type == hclsyntax.TokenNumberLit &&
+		slices.Contains([]hclsyntax.TokenType{hclsyntax.TokenEqual, hclsyntax.TokenOBrack, hclsyntax.TokenComma}, t[0].Type)
 }
 
 func closes(opener, closer hclsyntax.TokenType) bool {

@@ -26,13 +26,17 @@ const (
 	Bool   Kind = "true or false"
 	List   Kind = "a list"
 	Map    Kind = "a map"
+	// A Template is a string with a tool's parameters in it.
+	Template Kind = "a string with a parameter"
+	Param    Kind = "a parameter"
 )
 
 // Value is a constant and the place where it was written.
 type Value struct {
 	Kind  Kind
-	Text  string  // of a String without its outer spaces, a Number or a Bool
-	Items []Value // of a List or a Map
+	Text  string  // of a String without its outer spaces, a Number or a Bool; the name of a Param
+	Exact string  // of a String
+	Items []Value // of a List, a Map or a Template
 	Keys  []Value // of a Map, one for each item
 	Range hcl.Range
 }
@@ -64,8 +68,20 @@ func (r *Reader) Evaluate(expression hclsyntax.Expression) Value {
 		return r.Evaluate(e.Expression)
 	case *hclsyntax.LiteralValueExpr:
 		return r.literal(e.Val, at)
+	case *hclsyntax.UnaryOpExpr: // screen let only a number's sign through
+		if number := r.Evaluate(e.Val); number.Kind == Number {
+			return Value{Kind: Number, Text: "-" + number.Text, Range: at}
+		}
+	case *hclsyntax.TemplateWrapExpr:
+		return r.Evaluate(e.Wrapped)
 	case *hclsyntax.TemplateExpr:
-		// screen let no interpolation through, so this only joins literal parts.
+		if len(e.Variables()) > 0 {
+			template := Value{Kind: Template, Range: at}
+			for _, part := range e.Parts {
+				template.Items = append(template.Items, r.Evaluate(part))
+			}
+			return template
+		}
 		if text, diagnostics := e.Value(nil); r.accept(diagnostics) {
 			return r.literal(text, at)
 		}
@@ -102,10 +118,10 @@ func (r *Reader) Evaluate(expression hclsyntax.Expression) Value {
 func (r *Reader) literal(v cty.Value, at hcl.Range) Value {
 	switch v.Type() {
 	case cty.String:
-		return Value{Kind: String, Text: strings.TrimSpace(v.AsString()), Range: at}
+		return Value{Kind: String, Text: strings.TrimSpace(v.AsString()), Exact: v.AsString(), Range: at}
 	case cty.Number:
-		n, _ := v.AsBigFloat().Int64()
-		return Value{Kind: Number, Text: strconv.FormatInt(n, 10), Range: at}
+		n, _ := v.AsBigFloat().Float64() // exact to maxDigits
+		return Value{Kind: Number, Text: strconv.FormatFloat(n, 'f', -1, 64), Range: at}
 	case cty.Bool:
 		return Value{Kind: Bool, Text: strconv.FormatBool(v.True()), Range: at}
 	}
@@ -114,9 +130,12 @@ func (r *Reader) literal(v cty.Value, at hcl.Range) Value {
 }
 
 func (r *Reader) reference(e *hclsyntax.ScopeTraversalExpr) Value {
-	if len(e.Traversal) == 2 && e.Traversal.RootName() == "local" {
-		if step, ok := e.Traversal[1].(hcl.TraverseAttr); ok {
+	if step, ok := e.Traversal[len(e.Traversal)-1].(hcl.TraverseAttr); ok && len(e.Traversal) == 2 {
+		switch e.Traversal.RootName() {
+		case "local":
 			return r.local(step.Name, e.Range())
+		case "param":
+			return Value{Kind: Param, Text: step.Name, Range: e.Range()}
 		}
 	}
 	word := string(e.Range().SliceBytes(r.sources[e.Range().Filename]))
@@ -154,6 +173,9 @@ func (r *Reader) concat(call *hclsyntax.FunctionCallExpr) Value {
 	joined := Value{Kind: List, Range: call.Range()}
 	for _, argument := range call.Args {
 		list := r.Evaluate(argument)
+		if list.Kind == Param {
+			list = Value{Kind: List, Items: []Value{list}, Range: list.Range}
+		}
 		if !r.Expect(list, List) || !r.spend(list) {
 			return Value{}
 		}
@@ -179,6 +201,8 @@ func (r *Reader) Expect(v Value, kind Kind) bool {
 	}
 	fix := "write " + string(kind)
 	switch {
+	case v.Kind == Param || v.Kind == Template:
+		fix += "; a parameter can stand only in a tool's command list, or in its http block"
 	case kind == List && v.Kind == String:
 		fix = fmt.Sprintf("write [%q]", v.Text)
 	case kind == List && v.Kind == Number:

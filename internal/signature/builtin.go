@@ -1,0 +1,63 @@
+package signature
+
+import "regexp"
+
+// keyLabel takes a plus for a space, as a form sends it.
+const keyLabel = `[A-Z0-9 +]{1,20}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----`
+
+// secretPatterns each begin with a literal, which lets a search skip through a large body.
+var secretPatterns = [][2]string{
+	{"private_key", `-----BEGIN` + keyLabel + `(?:(?s:.*?)-----END` + keyLabel + `|(?s:.*))`},
+	{"private_key", `AGE-SECRET-KEY-1[A-Z0-9]{58}`},
+	{"private_key", `openssh-key-v1\x00(?s:.*)`},
+	{"aws_key", `AKIA[A-Z2-7]{16}\b`},
+	{"aws_key", `ASIA[A-Z2-7]{16}\b`},
+	{"github_token", `gh[pousr]_[A-Za-z0-9]{36,255}`},
+	{"github_token", `github_pat_\w{50,255}`},
+	{"gitlab_token", `glpat-[\w-]{20,255}`},
+	{"slack_token", `xox[abeprs]-[0-9]{6,20}-[\w-]{10,255}`},
+	{"google_key", `AIzaSy[\w-]{33}\b`},
+	{"stripe_key", `k_live_[A-Za-z0-9]{20,255}`},
+	{"model_api_key", `sk-(?:ant|proj|svcacct)-[\w-]{32,255}`},
+	{"model_api_key", `hf_[A-Za-z]{34}\b`},
+	{"registry_token", `npm_[A-Za-z0-9]{36}\b`},
+	{"registry_token", `pypi-AgE[\w-]{50,500}`},
+	{"password_hash", `:\$(?:[156y]|2[aby])\$[\w./$=]{20,200}:`},
+}
+
+const (
+	networkProgram = `(?:curl|wget|nc|ncat|netcat|socat|telnet|dig|nslookup|host|ping)`
+	substitution   = "(?:\\$\\([^)\\n]+\\)|`[^`\\n]+`)"
+)
+
+// techniquePatterns describe ways of getting data out, not the data.
+var techniquePatterns = [][2]string{
+	{"encoded_name", `(?i)(?:[a-z2-7]{20,}[2-7][a-z2-7]{3,}|[a-z2-7]{3,}[2-7][a-z2-7]{20,}|[a-z2-7]{32,}|[0-9a-f]{32,})=*(?:\.[a-z0-9-]+)+\.[a-z]{2,}`},
+	{"shell_leak", `\|\s*` + networkProgram + `\s|\b` + networkProgram + `\s[^\n]{0,200}` + substitution + `|` + substitution + `\.[\w-]+\.\w|/dev/(?:tcp|udp)/`},
+	{"reverse_shell", `\b(?:nc|ncat|netcat)\s[^\n]{0,200}-(?:e|c|-exec|-sh-exec)\s|\bsocat\s[^\n]{0,200}(?i:exec|system):`},
+	{"file_upload", `\bcurl\s[^\n]{0,400}(?:(?:-d|--data[\w-]*|-F|--form|--json)[\s=]*(?:\w+=?)?[@<]\S|(?:-T|--upload-file)[\s=]*\S)|\bwget\s[^\n]{0,400}--(?:post|body)-file`},
+	{"credential_file", `/etc/g?shadow\b|\.ssh/id_\w+|\.aws/credentials|\.kube/config|\.git-credentials|\.netrc\b|/proc/\w+/environ`},
+	{"callback_host", `(?i)\b(?:oast\.(?:pro|live|site|online|fun|me)|oastify\.com|burpcollaborator\.net|interact\.sh|webhook\.site|dnslog\.cn|requestbin\.\w+)\b`},
+}
+
+// BuiltInNames lists the signatures that every policy has.
+func BuiltInNames() (names []string) {
+	for _, patterns := range [][][2]string{secretPatterns, techniquePatterns} {
+		for _, p := range patterns {
+			if len(names) == 0 || names[len(names)-1] != p[0] {
+				names = append(names, p[0])
+			}
+		}
+	}
+	return names
+}
+
+func builtIn() (list []Signature) {
+	for _, p := range secretPatterns {
+		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1])})
+	}
+	for _, p := range techniquePatterns {
+		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Technique: true})
+	}
+	return list
+}
