@@ -47,7 +47,8 @@ func bareScan(vectors, query []float32) (best float32) {
 
 // BenchmarkSearch times a whole Search of 10,000 passages (normalising, the pipe,
 // keywords, vectors and formatting) in turns with a bare scan of as many vectors.
-// The words of the passages follow Zipf's law, so w0 is in nearly all of them.
+// The words of the passages follow Zipf's law, so w0 is in nearly all of them,
+// w40 in a quarter, and w900 in one of a hundred.
 func BenchmarkSearch(b *testing.B) {
 	const passages = 10_000
 	random := rand.New(rand.NewPCG(1, 2))
@@ -66,7 +67,9 @@ func BenchmarkSearch(b *testing.B) {
 		r.Model, r.Embedder = "noise", model
 		must(Build(b.Context(), r))
 		store, vectors, query := serve(b, k, model), model.draw(passages), model.draw(1)
-		for _, c := range []struct{ name, words string }{{"absent", "none"}, {"telling", "w150 w900 w4000"}, {"everywhere", "w0 w150 w900"}} {
+		for _, c := range []struct{ name, words string }{
+			{"rare", "w150 w900 w4000"}, {"mixed", "w0 w150 w900"}, {"common", "w30 w40 w50"},
+		} {
 			b.Run(fmt.Sprintf("dimensions=%d/words=%s", dimensions, c.name), func(b *testing.B) {
 				var searches, scans []time.Duration
 				for b.Loop() {

@@ -40,8 +40,9 @@ func TestNearestAgreesWithSortingEverything(t *testing.T) {
 	}
 }
 
-func TestAnOpenIndexRefusesWrites(t *testing.T) {
-	database, err := Write(t.Context(), Info{Passages: 1}, []passage.Passage{{Text: "guest"}}, nil, func(int) {})
+func opened(t *testing.T, passages []passage.Passage) *Index {
+	t.Helper()
+	database, err := Write(t.Context(), Info{Passages: len(passages)}, passages, nil, func(int) {})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +50,12 @@ func TestAnOpenIndexRefusesWrites(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer x.Close()
+	t.Cleanup(func() { x.Close() })
+	return x
+}
+
+func TestAnOpenIndexRefusesWrites(t *testing.T) {
+	x := opened(t, []passage.Passage{{Text: "guest"}})
 	if _, err := x.db.ExecContext(t.Context(), "UPDATE passages SET text = 'root'"); err == nil || !strings.Contains(err.Error(), "readonly") {
 		t.Errorf("the write gave %v", err)
 	}
@@ -57,5 +63,15 @@ func TestAnOpenIndexRefusesWrites(t *testing.T) {
 	hits, err := x.Search(t.Context(), Query{Terms: []string{"guest", `" NOT "guest`, "("}, Limit: 5})
 	if err != nil || len(hits) != 1 || hits[0].Text != "guest" {
 		t.Errorf("got %v, %v", hits, err)
+	}
+}
+
+func TestAWordInMostPassagesCountsOnlyAlone(t *testing.T) {
+	passages := slices.Repeat([]passage.Passage{{Text: "host"}}, fewPassages)
+	x := opened(t, append(passages, passage.Passage{Text: "host guest"}))
+	for query, want := range map[string][]int{"host guest": {fewPassages + 1}, "host": {1, 2}, "host absent": {1, 2}, "absent": nil} {
+		if got, err := x.matching(t.Context(), strings.Fields(query), 2); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%q found %v (%v), want %v", query, got, err, want)
+		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"postern/internal/knowledge/internal/passage"
@@ -97,14 +96,12 @@ func (x *Index) Search(ctx context.Context, q Query) ([]passage.Passage, error) 
 		return nil, fmt.Errorf("the query has %d dimensions, and the snapshot has %d", len(q.Vector), x.Dimensions)
 	}
 	depth := max(candidates, q.Limit)
-	var byWord, byMeaning []int
+	var byMeaning []int
 	var scan sync.WaitGroup
 	if x.Dimensions > 0 {
 		scan.Go(func() { byMeaning = nearest(x.vectors, q.Vector, depth) })
 	}
-	var id int
-	err := x.each(ctx, &id, func() { byWord = append(byWord, id) },
-		"SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, 2, 1), rowid LIMIT ?", expression(q.Terms), depth)
+	byWord, err := x.matching(ctx, q.Terms, depth)
 	scan.Wait()
 	if err != nil {
 		return nil, err
@@ -119,26 +116,6 @@ func (x *Index) Search(ctx context.Context, q Query) ([]passage.Passage, error) 
 		}
 	}
 	return hits, nil
-}
-
-// fillers are the words of an English question that would match nearly every passage.
-const fillers = " a about an and are as at be by can do does for from how i in is it of on or should that the this to was what when where which who why with "
-
-// expression matches any word of the terms. A whole term, in order, scores again.
-func expression(terms []string) string {
-	var phrases []string
-	for _, term := range terms {
-		phrases = append(append(phrases, term), strings.Fields(term)...)
-	}
-	slices.Sort(phrases)
-	phrases = slices.Compact(phrases)
-	if telling := slices.DeleteFunc(slices.Clone(phrases), func(p string) bool { return strings.Contains(fillers, " "+p+" ") }); len(telling) > 0 {
-		phrases = telling
-	}
-	for i, phrase := range phrases {
-		phrases[i] = `"` + strings.ReplaceAll(phrase, `"`, `""`) + `"`
-	}
-	return strings.Join(phrases, " OR ")
 }
 
 // fuse merges rankings by place, since their scores share no scale. The earlier ranking wins a tie.
