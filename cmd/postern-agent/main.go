@@ -5,8 +5,12 @@ import (
 	"os"
 
 	"postern/internal/cli"
+	"postern/internal/knowledge"
 )
 
 func main() {
-	os.Exit(cli.Execute("postern-agent", "Let a local model use tools, each call checked, confined and filtered"))
+	if knowledge.RunHelper() {
+		return
+	}
+	os.Exit(cli.Execute("postern-agent", "Let a local model use tools, each call checked, confined and filtered", knowledgeCommand()))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"postern/internal/knowledge/internal/index"
 	"postern/internal/knowledge/internal/passage"
@@ -14,10 +15,10 @@ import (
 )
 
 const (
-	maxQueryBytes = 2000
-	maxQueryWords = 200
+	maxQueryLength = 1000
+	maxQueryWords  = 200
 	// MaxResults is the most hits that one search may ask for.
-	MaxResults = 100
+	MaxResults = 50
 	// NoHits is the text of a search that finds nothing.
 	NoHits = "No note matches the query.\n"
 )
@@ -96,8 +97,8 @@ func (s *Store) Search(ctx context.Context, query string) (text string, err erro
 }
 
 func normalise(query string) ([]string, error) {
-	if len(query) > maxQueryBytes {
-		return nil, fmt.Errorf("%w: it is longer than %d bytes: use a few words", ErrQuery, maxQueryBytes)
+	if utf8.RuneCountInString(query) > maxQueryLength {
+		return nil, fmt.Errorf("%w: it is longer than %d characters: use a few words", ErrQuery, maxQueryLength)
 	}
 	terms := words.Split(query)
 	switch count := len(strings.Fields(strings.Join(terms, " "))); {

@@ -71,12 +71,12 @@ func TestBadQueriesAreToldApart(t *testing.T) {
 			t.Errorf("%q: got %v, want ErrNoWords", query, err)
 		}
 	}
-	for _, query := range []string{strings.Repeat("a", maxQueryBytes+1), strings.Repeat("a.", maxQueryWords+1)} {
+	for _, query := range []string{strings.Repeat("a", maxQueryLength+1), strings.Repeat("a.", maxQueryWords+1)} {
 		if _, err := store.Search(t.Context(), query); !errors.Is(err, ErrQuery) || errors.Is(err, ErrNoWords) {
 			t.Errorf("%.10q...: got %v, want ErrQuery", query, err)
 		}
 	}
-	if got := sources(t, store, strings.Repeat("guest ", maxQueryWords)); got != "smb.md:7" {
+	if got := sources(t, store, strings.Repeat("list ", maxQueryWords)); got != "smb.md:7" {
 		t.Errorf("the longest query found %q", got)
 	}
 }
