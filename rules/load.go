@@ -13,9 +13,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"postern/internal/plain"
 	"postern/rules/internal/syntax"
 )
 
@@ -127,5 +126,5 @@ func readText(path string, limit int) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(limit)))
+	return io.ReadAll(io.LimitReader(plain.Reader(file), int64(limit)))
 }

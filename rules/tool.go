@@ -78,6 +78,9 @@ func (p *Policy) DecideRefusedCall(reason Reason) Decision {
 	return p.trip(Decision{Reason: reason}, onRefusedToolCall, netip.Addr{})
 }
 
+// Rehearses reports whether dry_run keeps a kill that no kill_switch setting made from ending anything.
+func (p *Policy) Rehearses() bool { return p.rehearses(netip.Addr{}) }
+
 // DecideTokens judges a session whose model has generated so many tokens, and
 // says how many more it may, or -1 for any number.
 func (p *Policy) DecideTokens(generated int64) (d Decision, left int64) {

@@ -5,12 +5,10 @@ import (
 	"os"
 
 	"postern/internal/cli"
-	"postern/internal/knowledge"
 )
 
 func main() {
-	if knowledge.RunHelper() {
-		return
+	if !runHelper() {
+		os.Exit(cli.Execute("postern-agent", "Let a local model use tools, each call checked, confined and filtered", append(sessionCommands(), knowledgeCommand())...))
 	}
-	os.Exit(cli.Execute("postern-agent", "Let a local model use tools, each call checked, confined and filtered", knowledgeCommand()))
 }

@@ -37,6 +37,9 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 			if r.Policy, err = rules.Load(r.Input); err != nil {
 				return cli.Exit(cli.StatusFailed, err)
 			}
+			if names := r.Policy.ForAgentOnly(); len(names) > 0 {
+				r.Notify("only postern-agent sees a model and its calls, so these trip nothing here: " + strings.Join(names, ", "))
+			}
 			r.Command = args
 			return run(r)
 		},

@@ -4,6 +4,7 @@
 package session
 
 import (
+	"cmp"
 	"crypto/rand"
 	"net/netip"
 	"strings"
@@ -125,6 +126,7 @@ func (s *Session) Record(e Event) rules.Decision {
 	if !s.config.Gateway {
 		e.Source = netip.Addr{}
 	}
+	e.Tool = cmp.Or(e.Tool, s.tool)
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e, true) {
 		s.spread(e)
 		if s.config.AfterKill != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"syscall"
 )
 
 // The exit statuses of a call that are not the tool's own.
@@ -16,6 +17,11 @@ const (
 
 // ErrKilled is the cause with which the kill switch ends a session's work.
 var ErrKilled = errors.New("the kill switch ended the session")
+
+// Interrupted is the cause with which a signal ends a session's work.
+type Interrupted syscall.Signal
+
+func (i Interrupted) Error() string { return syscall.Signal(i).String() }
 
 // Offer is a tool as a model sees it.
 type Offer struct {

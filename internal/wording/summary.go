@@ -19,10 +19,25 @@ const maxListed = 8
 // Summary tells what a session was refused, and why it was killed. It is empty
 // if nothing was refused.
 func Summary(s *session.Session, auditPath string) string {
+	text := Refusals(s)
+	if text != "" {
+		text = "postern: " + text
+	}
+	if e := s.Killed(); e != nil {
+		text += Killed(*e, s.Policy())
+	}
+	if text != "" {
+		text += LogPlace(auditPath)
+	}
+	return text
+}
+
+// Refusals lists what a session was refused before any kill, and is empty if that is nothing.
+func Refusals(s *session.Session) string {
 	var text strings.Builder
 	refusals, total := s.Refusals()
 	if total > 0 {
-		fmt.Fprintf(&text, "postern: refused %s:\n", plain.Count(total, "attempt"))
+		fmt.Fprintf(&text, "refused %s:\n", plain.Count(total, "attempt"))
 	}
 	for _, r := range refusals[:min(len(refusals), maxListed)] {
 		text.WriteString(describe(r, s.Policy()))
@@ -31,14 +46,16 @@ func Summary(s *session.Session, auditPath string) string {
 	if total > 0 {
 		fmt.Fprintf(&text, "  and %d more\n", total)
 	}
-	if e := s.Killed(); e != nil {
-		fmt.Fprintf(&text, "postern: killed by %s:\n%s", e.Rule, describe(Single(*e), s.Policy()))
-	}
-	if text.Len() > 0 {
-		fmt.Fprintf(&text, "postern: audit log: %s\n", plain.Text(auditPath))
-	}
 	return text.String()
 }
+
+// Killed says what ended a session.
+func Killed(e session.Event, policy *rules.Policy) string {
+	return fmt.Sprintf("postern: killed by %s:\n%s", e.Rule, describe(Single(e), policy))
+}
+
+// LogPlace says where the audit log is.
+func LogPlace(path string) string { return "postern: audit log: " + plain.Text(path) + "\n" }
 
 // Single makes a Refusal of one event.
 func Single(e session.Event) session.Refusal {
@@ -57,7 +74,7 @@ func describe(r session.Refusal, policy *rules.Policy) string {
 	if r.DryRun {
 		line += "; without dry_run, " + r.Rule + " would have killed the run"
 	}
-	if remedy := Remedy(r, policy); remedy != "" {
+	if remedy := Remedy(r, policy); remedy != "" && r.Kind != audit.Tool {
 		line += "\n    to allow it: " + remedy
 	}
 	return line + "\n"
@@ -123,6 +140,9 @@ func Remedy(r session.Refusal, policy *rules.Policy) string {
 	rule := fmt.Sprintf("rule %q", r.Rule)
 	if position := policy.Position(r.Rule); position != "" {
 		rule += " at " + position
+	}
+	if r.Tool != "" && r.Reason == rules.ReasonNoRule {
+		return fmt.Sprintf("name a rule that allows it in the rules of tool %q", r.Tool)
 	}
 	switch r.Reason {
 	case rules.ReasonDenyRule, rules.ReasonKillRule:

@@ -1,0 +1,168 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"postern/agent/internal/executor"
+	"postern/agent/internal/toolguard"
+	"postern/internal/audit"
+	"postern/internal/knowledge"
+	"postern/internal/session"
+	"postern/internal/signature"
+	"postern/internal/tooling"
+	"postern/rules"
+)
+
+// The reasons in the records of a call that ran.
+const (
+	reasonCall            rules.Reason = "tool_call"
+	reasonDowngraded      rules.Reason = "downgraded"
+	reasonOutputSignature rules.Reason = "output_signature"
+)
+
+func (b *toolbox) Call(ctx context.Context, call tooling.Call) (tooling.Result, error) {
+	select {
+	case b.turn <- struct{}{}:
+		defer func() { <-b.turn }()
+	case <-ctx.Done():
+	}
+	if err := b.ended(ctx); err != nil {
+		return tooling.Result{}, err
+	}
+	result, err := b.call(ctx, b.kit.Load(), call)
+	if ended := b.ended(ctx); ended != nil {
+		return tooling.Result{}, ended // whatever the tool said goes with the session
+	}
+	return result, err
+}
+
+func (b *toolbox) ended(ctx context.Context) error {
+	if b.host.Session.Killed() != nil {
+		return tooling.ErrKilled
+	}
+	return context.Cause(ctx)
+}
+
+func (b *toolbox) call(ctx context.Context, k *kit, call tooling.Call) (tooling.Result, error) {
+	g := k.guards[call.Tool]
+	var passed toolguard.Passed
+	refusal := b.admit(k, call)
+	if refusal == nil {
+		passed, refusal = g.Check(ctx, call.Arguments)
+	}
+	if refusal != nil {
+		return b.refuse(k, call.Tool, refusal), nil
+	}
+
+	b.mu.Lock()
+	if !slices.Contains(b.used, call.Tool) {
+		b.used = append(b.used, call.Tool)
+	}
+	b.mu.Unlock()
+	if err := b.Spend(0); err != nil {
+		return tooling.Result{}, err
+	}
+	b.calls[call.Tool]++
+	b.cost += g.Tool.Cost
+
+	r := report{tool: g.Tool}
+	e := session.Event{Kind: audit.Tool, Tool: call.Tool, Decision: rules.Decision{Verdict: rules.Allow, Reason: reasonCall}}
+	for _, d := range passed.Downgrades {
+		downgraded := e
+		downgraded.Reason, downgraded.Param, downgraded.Detail = reasonDowngraded, d.Param, d.From+" to "+d.To
+		b.host.Session.Record(downgraded) // a failed log refuses the call below
+		r.note(fmt.Sprintf("parameter %q was downgraded from %q to %q", d.Param, d.From, d.To))
+	}
+	if b.host.Session.Record(e).Verdict != rules.Allow {
+		return tooling.Result{}, errors.New("the call could not be recorded, so it did not run")
+	}
+	outcome, err := b.run(ctx, k, g, passed)
+	if err != nil {
+		return tooling.Result{}, err
+	}
+	defer b.host.Session.RecordCallEnd(call.Tool, outcome.Status)
+	for _, m := range r.take(outcome, k.signatures) {
+		e.Decision = rules.Decision{Verdict: rules.Allow, Rule: "signature." + m.Name, Reason: reasonOutputSignature}
+		if e.Detail = "its output matches the signature " + m.Name; m.Action == signature.Kill {
+			e.Verdict, e.DryRun = rules.Kill, g.Policy.Rehearses()
+		}
+		b.host.Session.Record(e)
+	}
+	if r.refusedFlows {
+		b.refused.Store(true)
+	}
+	return r.result(), nil
+}
+
+// admit judges what does not depend on a call's arguments.
+func (b *toolbox) admit(k *kit, call tooling.Call) *toolguard.Refusal {
+	config := k.policy.Tooling()
+	switch tool := config.Tool(call.Tool); {
+	case tool == nil:
+		var names []string
+		for _, offer := range k.offers {
+			names = append(names, offer.Name)
+		}
+		return &toolguard.Refusal{Reason: toolguard.ReasonUnknownTool, Why: "there is no such tool; the tools are " + strings.Join(names, ", ")}
+	case call.Planned != "" && call.Planned != call.Tool:
+		return &toolguard.Refusal{Reason: toolguard.ReasonOffPlan, Why: "the plan gives this step only the tool " + call.Planned}
+	case tool.MaxCalls > 0 && b.calls[call.Tool] >= tool.MaxCalls:
+		return &toolguard.Refusal{Reason: toolguard.ReasonCallLimit, Why: fmt.Sprintf("it has had all %d of its max_calls", tool.MaxCalls)}
+	case config.MaxCost > 0 && b.cost+tool.Cost > config.MaxCost:
+		return &toolguard.Refusal{Reason: toolguard.ReasonCostLimit, Why: fmt.Sprintf("it costs %d, and %d is left of limits.cost", tool.Cost, max(0, config.MaxCost-b.cost))}
+	}
+	return nil
+}
+
+func (b *toolbox) refuse(k *kit, tool string, refusal *toolguard.Refusal) tooling.Result {
+	policy := k.policy
+	if g, known := k.guards[tool]; known {
+		policy = g.Policy
+	}
+	d := policy.DecideRefusedCall(refusal.Reason)
+	switch s := refusal.Signature; {
+	case s == nil, d.Verdict == rules.Kill && !d.DryRun:
+	case s.Action == signature.Kill:
+		d.Verdict, d.Rule, d.DryRun = rules.Kill, "signature."+s.Name, policy.Rehearses()
+	case d.Verdict != rules.Kill:
+		d.Rule = "signature." + s.Name
+	}
+	// A model can make up the name of a tool or a parameter, and put a secret there.
+	tool, refusal.Param = b.Mask(tool), b.Mask(refusal.Param)
+	b.host.Session.Record(session.Event{Kind: audit.Tool, Tool: tool, Param: refusal.Param, Detail: refusal.Why, Decision: d})
+	b.refused.Store(true)
+	text := refusal.Explain(tool)
+	return tooling.Result{Status: tooling.StatusRefused, Refusal: text, Report: "postern: " + text + ". The call did not run."}
+}
+
+func (b *toolbox) run(ctx context.Context, k *kit, g toolguard.Guard, passed toolguard.Passed) (executor.Outcome, error) {
+	if passed.Args == nil && passed.Request == nil {
+		text, err := b.store.Search(ctx, passed.Values["query"][0])
+		if errors.Is(err, knowledge.ErrQuery) {
+			return executor.Outcome{Status: 1, Errors: []byte(err.Error())}, nil
+		}
+		return executor.Outcome{Output: []byte(text)}, err
+	}
+	job := executor.Job{
+		Args: passed.Args, Request: passed.Request, Confinement: g.Tool.Confinement, Policy: g.Policy, Session: b.host.Session,
+		Seal: slices.Concat(b.host.Input.Paths, k.policy.Files()), Mask: b.private,
+		Started: func(call *session.Session) { // a reload may have come since the check
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.refresh(call)
+		},
+	}
+	for _, tool := range k.policy.Tooling().Tools {
+		if tool.SeccompProfile != "" {
+			job.Seal = append(job.Seal, tool.SeccompProfile)
+		}
+		if tool != g.Tool {
+			job.OthersWrite = append(job.OthersWrite, tool.Write...)
+		}
+	}
+	return executor.Run(ctx, job)
+}

@@ -1,0 +1,79 @@
+package appliance
+
+import (
+	"errors"
+	"fmt"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/control"
+	"postern/internal/sandbox"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// Host is the supervisor of a session whose calls are each run behind a gate of their own.
+type Host struct {
+	Policy *rules.Policy
+	Input  rules.Input
+	// Audit is the log's path. If it is empty, Open makes a file in the default folder.
+	Audit, Control string
+	// OnKill must not block. Adopt takes a reloaded policy, or changes nothing.
+	OnKill func()
+	Adopt  func(*rules.Policy) (revoked int, err error)
+
+	// Session is set by Open.
+	Session *session.Session
+	log     *audit.Log
+	ctl     *control.Server
+}
+
+// Open begins the session. Unless it fails, Close must follow.
+func (h *Host) Open() (err error) {
+	id := session.NewID()
+	if h.Audit, err = logPath(h.Audit, "agent", id); err != nil {
+		return err
+	}
+	if h.log, err = audit.Open(h.Audit, audit.Options{}); err != nil {
+		return err
+	}
+	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
+	if err == nil && h.Control != "" {
+		h.ctl, err = control.Listen(h.Control)
+	}
+	if err != nil {
+		return errors.Join(err, h.Close(sandbox.StatusFailed))
+	}
+	return nil
+}
+
+// Serve starts to answer on the control socket, if there is one.
+func (h *Host) Serve() {
+	if h.ctl != nil {
+		h.ctl.Serve(newSupervisor(hosted{h}, h.Session, h.Input, h.log, control.Status{Mode: "agent", Audit: h.Audit}))
+	}
+}
+
+// Close records the session's exit status, and reports a log that is not whole.
+func (h *Host) Close(status int) error {
+	if h.ctl != nil {
+		h.ctl.Close()
+	}
+	h.Session.End()
+	_ = h.Session.RecordEnd(&status) // Close has the error
+	if err := h.log.Close(); err != nil {
+		return fmt.Errorf("the audit log is incomplete, so nothing more was allowed: %w: make room, or name another file with --audit", err)
+	}
+	return nil
+}
+
+// hosted is the mode of the agent runner.
+type hosted struct{ *Host }
+
+func (h hosted) members() []member { return []member{{session: h.Session}} }
+
+func (hosted) problem() error { return nil }
+
+func (hosted) release(m member) error { return wrapped{}.release(m) }
+
+func (h hosted) adopt(policy *rules.Policy) (int, error) { return h.Adopt(policy) }
