@@ -130,11 +130,9 @@ func format(hits []passage.Passage) string {
 			out.WriteByte('\n')
 		}
 		fmt.Fprintln(&out, strings.TrimSpace(plain.Text(fmt.Sprintf("[%d] %s:%d  %s", i+1, hit.Source, hit.Line, hit.Title))))
-		for line := range strings.SplitSeq(spaces.Replace(hit.Text), "\n") {
+		for line := range strings.SplitSeq(strings.ReplaceAll(hit.Text, "\t", "    "), "\n") {
 			fmt.Fprintln(&out, strings.TrimRight("    "+plain.Text(line), " "))
 		}
 	}
 	return out.String()
 }
-
-var spaces = strings.NewReplacer("\t", "    ", "\u00a0", " ")

@@ -123,7 +123,9 @@ func readText(root *os.Root, name string) (string, error) {
 	}
 	var text strings.Builder
 	number := 0
-	for line := range strings.Lines(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(content))) {
+	// A no-break space after # looks like a heading to the one who typed it.
+	tidy := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u00a0", " ")
+	for line := range strings.Lines(tidy.Replace(string(content))) {
 		number++
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return "", lineError{number, "this is not UTF-8 text: save the file as UTF-8"}

@@ -49,6 +49,7 @@ func TestNotesAsPeopleSaveThem(t *testing.T) {
 		"BOM":           func(s string) string { return "\ufeff" + s },
 		"CRLF":          strings.NewReplacer("\n", "\r\n").Replace,
 		"CR":            strings.NewReplacer("\n", "\r").Replace,
+		"no-break":      strings.NewReplacer(" ", "\u00a0").Replace,
 		"stray spaces":  strings.NewReplacer("\n", " \t\n").Replace,
 		"no final line": func(s string) string { return strings.TrimSuffix(s, "\n") },
 		"UTF-16": func(s string) string {
