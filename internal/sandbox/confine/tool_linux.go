@@ -39,6 +39,13 @@ func Tool(executables []string) error {
 	return Filter(toolFilter())
 }
 
+// AbsentCalls lists the calls that a tool is told do not exist. clone3 keeps its
+// flags where a filter cannot read them. The others hold memory that belongs to
+// no process, and a memfd is a program that Landlock does not see.
+func AbsentCalls() []uint32 {
+	return []uint32{unix.SYS_CLONE3, unix.SYS_MEMFD_CREATE, unix.SYS_MEMFD_SECRET, unix.SYS_SHMGET, unix.SYS_MSGGET, unix.SYS_SEMGET}
+}
+
 // toolFilter holds whatever a profile allows. callFilter has dealt with other calling conventions.
 func toolFilter() []bpf.Instruction {
 	const escapes = unix.CLONE_UNTRACED | unix.CLONE_NEWUSER // every other namespace needs a capability
@@ -51,9 +58,7 @@ func toolFilter() []bpf.Instruction {
 	}
 	return slices.Concat(
 		[]bpf.Instruction{load(offsetCall)},
-		// clone3 keeps its flags where a filter cannot read them. The others hold memory
-		// that belongs to no process, and a memfd is a program that Landlock does not see.
-		when(fail(unix.ENOSYS), unix.SYS_CLONE3, unix.SYS_MEMFD_CREATE, unix.SYS_MEMFD_SECRET, unix.SYS_SHMGET, unix.SYS_MSGGET, unix.SYS_SEMGET),
+		when(fail(unix.ENOSYS), AbsentCalls()...),
 		when(fail(unix.EPERM), unix.SYS_PTRACE),
 		refuseIf(unix.SYS_CLONE, bpf.JumpBitsSet, escapes),
 		refuseIf(unix.SYS_UNSHARE, bpf.JumpBitsSet, unix.CLONE_NEWUSER),

@@ -179,7 +179,7 @@ func (p *planner) grants() ([]grant, error) {
 		}
 	}
 	if p.exposed = p.writable; p.request.Tool != nil {
-		grants = p.settleToolGrants(grants)
+		p.settleToolGrants(grants)
 	}
 	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.actual) && g.origin != "filesystem.home" }) {
 		p.withoutWorkingDirectory()

@@ -32,8 +32,8 @@ func (p *planner) toolGrants(implied []grant) ([]grant, []grantList) {
 	}
 }
 
-// settleToolGrants drops the grants that are read-only just for want of the tool's own write.
-func (p *planner) settleToolGrants(grants []grant) []grant {
+// settleToolGrants opens the grants that were read-only just for want of the tool's own write.
+func (p *planner) settleToolGrants(grants []grant) {
 	p.exposed = slices.Clone(p.writable)
 	for _, path := range slices.Concat(p.request.Policy.Write, p.request.Tool.OthersWrite) {
 		if found, err := resolve(p.absolute(path)); err == nil {
@@ -43,10 +43,15 @@ func (p *planner) settleToolGrants(grants []grant) []grant {
 	if !p.tooWide(p.cwd) {
 		p.exposed = append(p.exposed, p.cwd)
 	}
-	return slices.DeleteFunc(grants, func(g grant) bool {
-		return (g.origin == workingDirectory || g.origin == policyWrite) &&
-			slices.ContainsFunc(p.writable, func(folder string) bool { return within(g.actual, folder) })
-	})
+	for i, g := range grants {
+		if (g.origin == workingDirectory || g.origin == policyWrite) &&
+			slices.ContainsFunc(p.writable, func(folder string) bool { return within(g.actual, folder) }) {
+			grants[i].kind = Writable
+			if !slices.Contains(p.writable, g.actual) {
+				p.writable = append(p.writable, g.actual)
+			}
+		}
+	}
 }
 
 func (p *planner) equipTool() {

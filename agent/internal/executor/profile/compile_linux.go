@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"postern/internal/sandbox/confine"
 )
 
 // Offsets in struct seccomp_data, on the little-endian machines that postern runs on.
@@ -51,7 +53,9 @@ func (a allowlist) compile(m machine) []bpf.Instruction {
 	program := []bpf.Instruction{
 		load(offsetArch), bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(m.calls.ID), SkipTrue: 1}, bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS},
 		load(offsetCall), bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: uint32(newest), SkipFalse: 1}, absent,
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.SYS_CLONE3, SkipFalse: 1}, absent,
+	}
+	for _, call := range confine.AbsentCalls() { // the last filter chooses the error number
+		program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: call, SkipFalse: 1}, absent)
 	}
 	for _, r := range slices.SortedStableFunc(slices.Values(a.rules), func(a, b rule) int { return cmp.Compare(strictness(a.action), strictness(b.action)) }) {
 		program = append(program, r.compile()...)
