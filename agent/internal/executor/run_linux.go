@@ -65,7 +65,8 @@ func Run(ctx context.Context, job Job) (Outcome, error) {
 
 	stdout, stderr := &head{limit: job.MaxOutput}, &head{limit: job.MaxOutput}
 	ended, err := appliance.Call{
-		Tool: tool, MaxRuntime: job.MaxRuntime, Policy: job.Policy, Parent: job.Session, Seal: job.Seal, Mask: job.Mask,
+		Tool: tool, MaxRuntime: job.MaxRuntime, Policy: job.Policy, Parent: job.Session,
+		Seal: slices.Concat(job.Seal, job.everyToolsPrograms()), Mask: job.Mask,
 		Files: view.Tool{
 			Read: job.Read, Write: job.Write, OthersWrite: job.OthersWrite, ScratchSize: max(job.MaxMemory/2, 1),
 			Programs: slices.DeleteFunc(slices.Concat(tool.Programs, tool.Loaders), func(path string) bool { return path == sandbox.Self }),
@@ -109,4 +110,24 @@ func (job Job) tool(notify func(string)) (tool sandbox.Tool, err error) {
 	}
 	tool.Programs, tool.Loaders = allowed.paths, allowed.loaders
 	return tool, nil
+}
+
+// everyToolsPrograms lists what a call must not rewrite, or it would gain another tool's rules.
+func (job Job) everyToolsPrograms() []string {
+	if len(job.Write) == 0 {
+		return nil
+	}
+	var all programs
+	for _, tool := range job.Session.Policy().Tooling().Tools {
+		names := tool.Executables
+		if len(tool.Command) > 0 && len(tool.Command[0]) > 0 {
+			names = append(slices.Clip(names), tool.Command[0][0].Literal)
+		}
+		for _, name := range names {
+			if path, err := find(name); err == nil {
+				all.add(path)
+			}
+		}
+	}
+	return slices.Concat(all.paths, all.loaders)
 }
