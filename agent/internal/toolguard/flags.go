@@ -116,4 +116,6 @@ func allows(entries []string, text, next string) bool {
 	return false
 }
 
-func isMultiLetter(entry string) bool { return parseFlag(entry).long || len(parseFlag(entry).name) != 1 }
+func isMultiLetter(entry string) bool {
+	return parseFlag(entry).long || len(parseFlag(entry).name) != 1
+}
