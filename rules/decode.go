@@ -24,6 +24,10 @@ type decoder struct {
 	policy  *Policy
 	drafts  []*draft
 	defined map[string]hcl.Range
+	// within holds the types and labels of the blocks being read, and draft the rule among them.
+	within  []string
+	draft   *draft
+	entered map[*hclsyntax.Block]bool
 	// toolRules holds the entries of tools' rules, to be checked once every rule is known.
 	toolRules []syntax.Value
 }
@@ -93,14 +97,18 @@ func (d *decoder) version(v syntax.Value) {
 func (d *decoder) body(body *hclsyntax.Body, s schema) {
 	for _, attribute := range syntax.Attributes(body) {
 		if read := s.attributes[attribute.Name]; read != nil {
-			read(d.Evaluate(attribute.Expr))
+			v := d.Evaluate(attribute.Expr)
+			d.note(attribute.Name, attribute.NameRange, v)
+			read(v)
 		} else {
 			d.unknown("attribute", attribute.Name, attribute.NameRange, s)
 		}
 	}
 	for _, block := range body.Blocks {
 		if read := s.blocks[block.Type]; read != nil {
+			leave := d.enter(block)
 			read(block)
+			leave()
 		} else {
 			d.unknown("block", block.Type, block.TypeRange, s)
 		}

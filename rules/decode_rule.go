@@ -6,13 +6,15 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"postern/internal/outline"
 	"postern/rules/internal/syntax"
 )
 
 func (d *decoder) newDraft(block *hclsyntax.Block, verdict Verdict) (*draft, bool) {
 	name, ok := d.label(block)
 	ok = ok && d.unique(fmt.Sprintf("rule named %q", name), block.DefRange(), "rename one of them")
-	return &draft{name: name, verdict: verdict, position: syntax.Position(block.DefRange())}, ok
+	d.draft = &draft{name: name, verdict: verdict, place: place(block.DefRange()), entries: map[string][]outline.Place{}}
+	return d.draft, ok
 }
 
 func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {

@@ -43,7 +43,9 @@ func (d *decoder) tool(block *hclsyntax.Block) {
 	t := d.newTool(name, block.DefRange())
 	for _, inner := range block.Body.Blocks {
 		if inner.Type == "param" {
+			leave := d.enter(inner)
 			d.param(t, inner)
+			leave()
 		}
 	}
 	var switches []killSwitch

@@ -7,6 +7,9 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"postern/internal/outline"
+	"postern/internal/plain"
 )
 
 // Policy is a compiled policy. It is safe for concurrent use, and callers must
@@ -24,6 +27,7 @@ type Policy struct {
 	parent    parentProxy
 	files     []string
 	tools     tools
+	settings  []outline.Setting
 }
 
 // compiled is the part of a policy that follows from its rules and its scope.
@@ -67,10 +71,10 @@ func (p *Policy) Len() int { return len(p.rules) }
 // empty for a name that no file defines.
 func (p *Policy) Position(name string) string {
 	i, found := slices.BinarySearchFunc(p.rules, &rule{name: name}, byName)
-	if !found {
+	if !found || p.drafts[i].place.File == "" {
 		return ""
 	}
-	return p.rules[i].position
+	return plain.Text(p.drafts[i].place.String())
 }
 
 // LimitedToSources names the rules and blocks that apply only to some clients

@@ -83,7 +83,7 @@ func parseChoice[T ~string](what string, choices ...T) func(string) (T, error) {
 			}
 			words = append(words, string(choice))
 		}
-		return "", syntax.Wrong(text, "is not "+what, syntax.Suggest(text, words, "use one of "+strings.Join(words, ", ")))
+		return "", syntax.Wrong(text, "is not "+what, "use one of "+strings.Join(words, ", "))
 	}
 }
 

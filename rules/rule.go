@@ -4,21 +4,25 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"postern/internal/outline"
 )
 
 // draft is a rule as it was written, in a file or as a flag. What was left out is nil.
 type draft struct {
-	name, position string
-	verdict        Verdict
-	domains        []pattern
-	cidrs          []netip.Prefix
-	exceptDomains  []pattern
-	exceptCIDRs    []netip.Prefix
-	resolvesTo     []netip.Prefix
-	sources        []netip.Prefix
-	ports          []portRange
-	protocols      []Protocol
-	directDNS      bool
+	name          string
+	place         outline.Place
+	entries       map[string][]outline.Place
+	verdict       Verdict
+	domains       []pattern
+	cidrs         []netip.Prefix
+	exceptDomains []pattern
+	exceptCIDRs   []netip.Prefix
+	resolvesTo    []netip.Prefix
+	sources       []netip.Prefix
+	ports         []portRange
+	protocols     []Protocol
+	directDNS     bool
 }
 
 // rule is a compiled rule, less its domains or cidrs, which are in the policy's indexes.
@@ -35,7 +39,7 @@ type rule struct {
 
 	sources, resolvesTo, exceptCIDRs *prefixSet
 	exceptDomains                    nameSet
-	name, position                   string
+	name                             string
 }
 
 func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
@@ -43,7 +47,7 @@ func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
 // compile fills in the defaults for what was left out.
 func (d *draft) compile() *rule {
 	r := &rule{
-		name: d.name, position: d.position, verdict: d.verdict, directDNS: d.directDNS,
+		name: d.name, verdict: d.verdict, directDNS: d.directDNS,
 		ports:   newPortSet(d.ports),
 		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),

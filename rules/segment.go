@@ -29,7 +29,8 @@ func (p *Policy) MayUse(mac [6]byte, a netip.Addr) bool {
 // inboundRule is an allow rule whose sources are its from.
 type inboundRule struct {
 	*rule
-	to *prefixSet
+	to    *prefixSet
+	draft *draft
 }
 
 // DecideInbound judges a flow from f.Source into a gateway's segment.
@@ -47,10 +48,9 @@ func (d *decoder) inbound(block *hclsyntax.Block) {
 	if !ok {
 		return
 	}
-	var to []netip.Prefix
 	d.body(block.Body, schema{attributes: attributes{
 		"from":      func(v syntax.Value) { r.sources = syntax.Some(d.Reader, v, parsePrefix) },
-		"to":        func(v syntax.Value) { to = syntax.Some(d.Reader, v, parsePrefix) },
+		"to":        func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
 		"ports":     func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
 		"protocols": func(v syntax.Value) { r.protocols = syntax.Some(d.Reader, v, parseProtocol) },
 	}})
@@ -58,7 +58,7 @@ func (d *decoder) inbound(block *hclsyntax.Block) {
 		d.Report(block.DefRange(), "this block has no from", `say who may come in, as in from = ["192.0.2.0/24"]`)
 	}
 	d.checkPorts(block, r)
-	d.policy.inbound = append(d.policy.inbound, &inboundRule{r.compile(), newPrefixSet(to)})
+	d.policy.inbound = append(d.policy.inbound, &inboundRule{r.compile(), newPrefixSet(r.cidrs), r})
 }
 
 func (d *decoder) client(block *hclsyntax.Block) {

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
 
@@ -131,20 +130,7 @@ The exit status is 0 if a note matches, 1 if none does, and 2 if the search coul
 		},
 	}
 	choice.addFlags(command)
-	embedderFlag(command)
+	ollamaFlag(command)
 	command.Flags().IntVar(&results, "max-results", 0, "show at most this `number` of passages (default: the policy's, or 5)")
 	return command
-}
-
-func embedderFlag(command *cobra.Command) {
-	command.Flags().String("ollama", "http://127.0.0.1:11434", "the `URL` of the Ollama server that has the embedding model")
-}
-
-func embedderOf(command *cobra.Command) (knowledge.Embedder, error) {
-	text := command.Flag("ollama").Value.String()
-	base, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, fmt.Errorf("--ollama %q is not a URL such as http://127.0.0.1:11434", text)
-	}
-	return knowledge.Ollama(base), nil
 }

@@ -115,7 +115,7 @@ func knowledgeBuild() *cobra.Command {
 	flags.StringVar(&keyPath, "key", "", "sign with the secret key in this `file`")
 	flags.StringVarP(&recipe.Output, "output", "o", "", "write the snapshot to this `file`")
 	flags.StringVar(&recipe.Model, "embed-model", "", "add vectors from the Ollama model of this `name`, such as nomic-embed-text")
-	embedderFlag(command)
+	ollamaFlag(command)
 	_ = errors.Join(command.MarkFlagRequired("key"), command.MarkFlagRequired("output")) // both were just added
 	return command
 }

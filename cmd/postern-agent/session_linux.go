@@ -31,11 +31,11 @@ const statuses = `121 if a call was refused, 122 if the kill switch ended the se
 func inSession(command *cobra.Command, work func(context.Context, agent.Session, []string) (int, error)) *cobra.Command {
 	s := agent.Session{Stdout: os.Stdout, Stderr: os.Stderr}
 	cli.PolicyFlags(command, &s.Policy)
-	ollama := ollamaFlag(command)
+	ollamaFlag(command)
 	command.Flags().StringVar(&s.Audit, "audit", "", cli.AuditUsage)
 	command.Flags().StringVar(&s.Control, "control", "", cli.ControlUsage)
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
-		if s.Ollama, err = ollama(); err != nil {
+		if s.Ollama, err = ollamaOf(command); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithCancelCause(context.Background())

@@ -101,7 +101,7 @@ func (r *Reader) Evaluate(expression hclsyntax.Expression) Value {
 		return object
 	case *hclsyntax.ObjectConsKeyExpr:
 		if word := hcl.ExprAsKeyword(e); word != "" {
-			return Value{Kind: String, Text: word, Range: at}
+			return Value{Kind: String, Text: word, Exact: word, Range: at}
 		}
 		return r.Evaluate(e.Wrapped)
 	case *hclsyntax.ScopeTraversalExpr:

@@ -1,0 +1,76 @@
+// Package outline is what a policy says, as plain data for the tools that review
+// it. It must never be used to judge a flow: that is the compiled policy's job.
+package outline
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// Policy is the outline of one policy. Its users must not change it.
+type Policy struct {
+	// Rules is sorted by name.
+	Rules []Rule
+	// Inbound holds the inbound blocks, each with its to as CIDRs and its from as Sources.
+	Inbound []Rule
+	// Settings holds everything outside rules, inbound blocks, locals and tests, in the order written.
+	Settings []Setting
+}
+
+// Place is a position in a file. It is zero for a rule that a flag made.
+type Place struct {
+	File         string
+	Line, Column int32
+}
+
+func (p Place) String() string { return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column) }
+
+// Rule is a rule with its defaults filled in. A list that was left out is nil.
+type Rule struct {
+	Name string
+	// Verdict is the type of its block.
+	Verdict string
+	Place   Place
+	// Entries holds the place of each entry of a list, by the name of its attribute.
+	Entries map[string][]Place
+
+	Domains, ExceptDomains                  []Pattern
+	CIDRs, ExceptCIDRs, ResolvesTo, Sources []netip.Prefix
+	// Ports is sorted and without overlaps. It applies to TCP and UDP, and may begin with 0.
+	Ports          []PortRange
+	TCP, UDP, ICMP bool
+	// Total marks a deny or kill with no other limit than its destinations and
+	// sources. It covers every IP protocol, and lookups.
+	Total     bool
+	DirectDNS bool
+}
+
+// Pattern is one name, or with Below every name under it. The root is "".
+type Pattern struct {
+	Name  string
+	Below bool
+}
+
+func (p Pattern) String() string {
+	switch {
+	case !p.Below:
+		return p.Name
+	case p.Name == "":
+		return "*"
+	}
+	return "*." + p.Name
+}
+
+// PortRange includes both of its ends.
+type PortRange struct{ Low, High uint16 }
+
+// Setting is an attribute, or a block, in which case Attribute is empty.
+type Setting struct {
+	// Block holds the types and labels that lead to it: tool, scan, param, target.
+	Block     []string
+	Attribute string
+	// Values is the value with its locals filled in, as it was spelled: one entry
+	// for each of a list's, and "key = value" for each of a map's.
+	Values []string
+	Place  Place
+}

@@ -1,0 +1,78 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"postern/internal/outline"
+	"postern/rules/internal/syntax"
+)
+
+// Outline returns what the policy says, for postern's own review commands. Its type is internal, and no promise.
+func (p *Policy) Outline() *outline.Policy {
+	o := &outline.Policy{Settings: p.settings}
+	for i, d := range p.drafts {
+		o.Rules = append(o.Rules, d.outline(p.rules[i]))
+	}
+	for _, r := range p.inbound {
+		o.Inbound = append(o.Inbound, r.draft.outline(r.rule))
+	}
+	return o
+}
+
+func (d *draft) outline(r *rule) outline.Rule {
+	patterns := func(list []pattern) (outlined []outline.Pattern) {
+		for _, p := range list {
+			outlined = append(outlined, outline.Pattern{Name: p.name, Below: p.below})
+		}
+		return outlined
+	}
+	o := outline.Rule{
+		Name: d.name, Verdict: d.verdict.String(), Place: d.place, Entries: d.entries,
+		Domains: patterns(d.domains), ExceptDomains: patterns(d.exceptDomains),
+		CIDRs: d.cidrs, ExceptCIDRs: d.exceptCIDRs, ResolvesTo: d.resolvesTo, Sources: d.sources,
+		TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS,
+	}
+	for _, ports := range r.ports {
+		o.Ports = append(o.Ports, outline.PortRange{Low: ports.low, High: ports.high})
+	}
+	return o
+}
+
+func place(at hcl.Range) outline.Place {
+	return outline.Place{File: at.Filename, Line: int32(at.Start.Line), Column: int32(at.Start.Column)}
+}
+
+// enter notes a block, and returns the function that leaves it.
+func (d *decoder) enter(block *hclsyntax.Block) (leave func()) {
+	outer := d.within
+	d.within = append(slices.Clip(outer), block.Type)
+	for _, label := range block.Labels {
+		d.within = append(d.within, strings.TrimSpace(label))
+	}
+	if !d.entered[block] { // a block may be read ahead of its turn
+		d.entered[block] = true
+		d.note("", block.DefRange(), syntax.Value{})
+	}
+	return func() {
+		if d.within = outer; outer == nil {
+			d.draft = nil
+		}
+	}
+}
+
+// note keeps a setting for the outline, or the places of a rule's entries.
+func (d *decoder) note(attribute string, at hcl.Range, v syntax.Value) {
+	switch {
+	case d.draft != nil && len(d.within) == 2:
+		for _, item := range v.Items {
+			d.draft.entries[attribute] = append(d.draft.entries[attribute], place(item.Range))
+		}
+	case d.within == nil, len(d.within) <= 2 && slices.Contains([]string{"allow", "ask", "deny", "kill", "inbound", "locals"}, d.within[0]), d.within[0] == "test":
+	default:
+		d.policy.settings = append(d.policy.settings, outline.Setting{Block: d.within, Attribute: attribute, Values: d.Spell(v), Place: place(at)})
+	}
+}
