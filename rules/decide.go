@@ -24,6 +24,9 @@ func (p *Policy) Decide(f Flow) Decision {
 	if m.allow != nil && !outOfScope {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	}
+	if d, decided := p.learns(&m); decided && !outOfScope {
+		return d
+	}
 	if reason := p.harmless(f); reason != "" {
 		return Decision{Reason: reason}
 	}
@@ -61,6 +64,9 @@ func (p *Policy) DecideLookup(f Flow) Decision {
 		return refusal
 	}
 	if m.allow == nil && d.Reason != ReasonZone {
+		if learned, decided := p.learns(&m); decided {
+			return learned
+		}
 		return m.refusal()
 	}
 	return d
@@ -83,6 +89,9 @@ func (p *Policy) decideName(f Flow) Decision {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	case zone != nil:
 		return Decision{Verdict: Allow, Rule: zone.Name.text, Reason: ReasonZone}
+	}
+	if d, decided := p.learns(&m); decided {
+		return d
 	}
 	return p.trip(m.refusal(), onOutboundDNS, f.Source)
 }

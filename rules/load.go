@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -29,6 +30,10 @@ type Input struct {
 	Allow []string
 	// Scope, unless empty, holds the CIDRs outside which no allow rule matches.
 	Scope []string
+	// Learn lets public destinations through that no rule matches.
+	Learn bool
+	// Texts holds further files that are not on disk, by name.
+	Texts map[string][]byte
 }
 
 // Load reads and compiles a policy. The error for a path that cannot be read
@@ -50,6 +55,12 @@ func Load(in Input) (*Policy, error) {
 			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", file, maxBytes>>20)
 		}
 		bodies = append(bodies, d.Parse(file, source))
+	}
+	for _, name := range slices.Sorted(maps.Keys(in.Texts)) {
+		if room -= len(in.Texts[name]); room < 0 {
+			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", name, maxBytes>>20)
+		}
+		bodies = append(bodies, d.Parse(name, in.Texts[name]))
 	}
 	if d.Err() == nil {
 		d.files(bodies)
@@ -74,6 +85,9 @@ func Load(in Input) (*Policy, error) {
 		scope = append(scope, prefix)
 	}
 	d.policy.compile(d.drafts, scope)
+	if in.Learn {
+		d.policy.startLearning()
+	}
 	return d.policy, nil
 }
 

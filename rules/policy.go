@@ -17,6 +17,7 @@ import (
 type Policy struct {
 	compiled
 	switches []killSwitch
+	learning learning
 
 	upstreams []netip.AddrPort
 	zones     map[string]*Zone

@@ -34,6 +34,7 @@ const (
 	ReasonNoInboundRule     Reason = "no_inbound_rule"
 	ReasonZone              Reason = "zone"
 	ReasonLocal             Reason = "local"
+	ReasonLearning          Reason = "learning"
 	ReasonNoRule            Reason = "no_rule"
 	ReasonOutOfScope        Reason = "out_of_scope"
 	ReasonPrivateAddress    Reason = "private_address"

@@ -1,0 +1,39 @@
+package rules
+
+import "slices"
+
+// The rules that a decision with ReasonLearning names. They say which kind of
+// rule would have admitted the flow.
+const (
+	LearnedByName    = "--learn domains"
+	LearnedByAddress = "--learn cidrs"
+)
+
+// learning is what a policy lets through although no rule matches.
+type learning struct{ addresses, names bool }
+
+func (p *Policy) startLearning() {
+	// No query may leave for a name that can only lead outside the scope.
+	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, hasPublic)}
+	// A flow that passed unread would be learned by its address.
+	p.refusesByName = true
+}
+
+// learns admits a public destination, and reports whether it has decided. The
+// caller has seen to deny and kill rules, the scope and port 53.
+func (p *Policy) learns(m *match) (Decision, bool) {
+	resolved, named := m.Address.IsValid(), m.Name.IsValid() && !m.Unpinned
+	switch {
+	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo:
+	case !m.lookup && m.Protocol != TCP && m.Protocol != UDP && m.Protocol != ICMP:
+	case resolved && !m.class.Public:
+		if named && m.lookup && m.near == nil {
+			return Decision{Reason: ReasonPrivateAddress}, true
+		}
+	case named && (resolved || p.learning.names):
+		return Decision{Verdict: Allow, Rule: LearnedByName, Reason: ReasonLearning}, true
+	case resolved:
+		return Decision{Verdict: Allow, Rule: LearnedByAddress, Reason: ReasonLearning}, true
+	}
+	return Decision{}, false
+}
