@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"postern/agent/internal/executor"
-	"postern/agent/internal/toolguard"
 	"postern/internal/audit"
 	"postern/internal/knowledge"
 	"postern/internal/session"
 	"postern/internal/signature"
+	"postern/internal/toolguard"
 	"postern/internal/tooling"
 	"postern/rules"
 )

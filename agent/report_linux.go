@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"postern/agent/internal/executor"
-	"postern/agent/internal/toolguard"
 	"postern/internal/plain"
 	"postern/internal/signature"
+	"postern/internal/toolguard"
 	"postern/internal/tooling"
 	"postern/internal/wording"
 )

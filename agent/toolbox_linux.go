@@ -18,7 +18,6 @@ import (
 	"sync/atomic"
 
 	"postern/agent/internal/executor"
-	"postern/agent/internal/toolguard"
 	"postern/dnsguard"
 	"postern/internal/address"
 	"postern/internal/appliance"
@@ -27,6 +26,7 @@ import (
 	"postern/internal/sandbox"
 	"postern/internal/session"
 	"postern/internal/signature"
+	"postern/internal/toolguard"
 	"postern/internal/tooling"
 	"postern/rules"
 )
