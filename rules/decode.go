@@ -74,16 +74,18 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"environment": d.single(d.environment),
 			"agent":       d.single(d.agent),
 			"tool":        d.tool,
+			"test":        d.test,
 			"knowledge":   d.single(d.knowledge),
 			"signature":   d.signature,
 			"limits":      d.single(d.limits),
 		},
-		unenforced: []string{"ask", "test", "secret", "alert", "host_port"},
+		unenforced: []string{"ask", "secret", "alert", "host_port"},
 	}
 	for _, body := range bodies {
 		d.body(body, top)
 	}
 	d.finishTools()
+	d.policy.review.Silences = d.Silences()
 	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
 	slices.SortFunc(d.policy.switches, func(a, b killSwitch) int { return strings.Compare(a.name, b.name) })
 }

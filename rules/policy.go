@@ -26,6 +26,7 @@ type Policy struct {
 	clients   clients
 	inbound   []*inboundRule // by name
 	parent    parentProxy
+	review    outline.Review
 	files     []string
 	tools     tools
 	settings  []outline.Setting

@@ -23,7 +23,7 @@ func policyFlags(command *cobra.Command, in *rules.Input) {
 
 func policyCommand() *cobra.Command {
 	command := cli.Group("policy", "Check a policy, or ask it about a target")
-	command.AddCommand(checkCommand(), explainCommand())
+	command.AddCommand(checkCommand(), testCommand(), explainCommand())
 	return command
 }
 
@@ -89,4 +89,20 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 	command.Flags().StringVar(&question.ResolvesTo, "resolves-to", "", "suppose that the target's name leads to this `address`")
 	command.Flags().BoolVar(&asJSON, "json", false, "print the answer as JSON")
 	return command
+}
+
+// answer gives the exit status of a command that says yes or no.
+func answer(yes bool, err error) error {
+	if err == nil && !yes {
+		return cli.Exit(cli.StatusNo, nil)
+	}
+	return cli.Failure(cli.StatusCannotRun, err)
+}
+
+// loadFailure tells a policy with mistakes from one that cannot be read.
+func loadFailure(err error) error {
+	if errors.As(err, new(*fs.PathError)) {
+		return cli.Exit(cli.StatusCannotRun, err)
+	}
+	return cli.Exit(cli.StatusNo, err)
 }

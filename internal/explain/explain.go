@@ -34,7 +34,7 @@ type Answer struct {
 
 // Ask answers a question.
 func Ask(policy *rules.Policy, q Question) (Answer, error) {
-	f, err := parseTarget(q.Target)
+	f, err := rules.ParseTarget(q.Target)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -42,19 +42,16 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 		return Answer{}, err
 	}
 	supposed, err := parseAddress("--resolves-to", q.ResolvesTo)
-	switch zone := policy.Zone(f.Name); {
+	switch {
 	case err != nil:
 		return Answer{}, err
 	case supposed.IsValid() && !f.Name.IsValid():
 		return Answer{}, fmt.Errorf("--resolves-to is for a name, and %q is an address: leave it out", q.Target)
-	case supposed.IsValid():
-		f.Address = supposed
-	case zone != nil && zone.Records[f.Name] != nil:
-		f.Address = zone.Records[f.Name][0]
 	}
+	f = Resolve(policy, f, supposed)
 	f.Own = new(address.Own).Contains(f.Address)
 
-	e, note := judge(policy, f)
+	e, note := Judge(policy, f)
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Position: policy.Position(e.Rule), Address: f.Address, Why: wording.Why(e.Decision), Note: note,
@@ -77,8 +74,20 @@ func parseAddress(flag, text string) (netip.Addr, error) {
 	return a, nil
 }
 
-// judge takes the steps that a client would: the lookup, its answer, the flow.
-func judge(policy *rules.Policy, f rules.Flow) (e session.Event, note string) {
+// Resolve gives a flow to a name the supposed address, or else the one in its zone's records.
+func Resolve(policy *rules.Policy, f rules.Flow, supposed netip.Addr) rules.Flow {
+	switch zone := policy.Zone(f.Name); {
+	case !f.Name.IsValid():
+	case supposed.IsValid():
+		f.Address = supposed
+	case zone != nil && zone.Records[f.Name] != nil:
+		f.Address = zone.Records[f.Name][0]
+	}
+	return f
+}
+
+// Judge takes the steps that a client would: the lookup, its answer, the flow.
+func Judge(policy *rules.Policy, f rules.Flow) (e session.Event, note string) {
 	lookup := session.Event{Kind: audit.DNS, Flow: f, Decision: policy.DecideLookup(f)}
 	if f.Protocol == 0 {
 		return lookup, ""

@@ -11,6 +11,7 @@ import (
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
 
+	"postern/internal/outline"
 	"postern/internal/plain"
 )
 
@@ -54,21 +55,23 @@ func (r *Reader) ReportError(at hcl.Range, err error) {
 	r.Report(at, mistake.Cause, mistake.Fix)
 }
 
-// Err renders everything that was reported, or is nil.
+// Err holds everything that was reported, as *outline.Mistakes, or is nil.
 func (r *Reader) Err() error {
 	if len(r.problems) == 0 {
 		return nil
 	}
-	var parts []string
+	mistakes := &outline.Mistakes{Unlisted: r.unlisted}
 	for _, p := range r.problems {
-		parts = append(parts, fmt.Sprintf("%s: %s\n%s  fix: %s", Position(p.at),
-			plain.Text(plain.Clip(p.Cause, maxMessage)), snippet(r.sources[p.at.Filename], p.at),
-			plain.Text(plain.Clip(p.Fix, maxMessage))))
+		mistakes.List = append(mistakes.List, outline.Mistake{
+			Place: place(p.at), Snippet: snippet(r.sources[p.at.Filename], p.at),
+			Cause: plain.Text(plain.Clip(p.Cause, maxMessage)), Fix: plain.Text(plain.Clip(p.Fix, maxMessage)),
+		})
 	}
-	if r.unlisted > 0 {
-		parts = append(parts, fmt.Sprintf("and %d more", r.unlisted))
-	}
-	return errors.New(strings.Join(parts, "\n\n"))
+	return mistakes
+}
+
+func place(at hcl.Range) outline.Place {
+	return outline.Place{File: at.Filename, Line: int32(at.Start.Line), Column: int32(at.Start.Column)}
 }
 
 // Position writes where a range starts, as editors expect it.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"postern/internal/outline"
 )
 
 const (
@@ -24,6 +26,7 @@ type Reader struct {
 	sources  map[string][]byte
 	problems []problem
 	unlisted int
+	silences []outline.Silence
 
 	locals map[string]*local
 	depth  int
@@ -46,6 +49,7 @@ func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
 	if !r.accept(diagnostics) || !r.screen(tokens) {
 		return nil
 	}
+	r.noteSilences(tokens)
 	file, diagnostics := hclsyntax.ParseConfig(source, name, hcl.InitialPos)
 	if !r.accept(diagnostics) {
 		return nil

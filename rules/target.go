@@ -1,19 +1,18 @@
-package explain
+package rules
 
 import (
 	"cmp"
-	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
 
-	"postern/rules"
+	"postern/rules/internal/syntax"
 )
 
-// parseTarget returns a flow with no protocol for a lookup.
-func parseTarget(text string) (f rules.Flow, err error) {
-	wrong := func(cause string) (rules.Flow, error) {
-		return f, fmt.Errorf(`%q %s: write host:port, udp://host:port, icmp://address, dns://name, a URL or "POST https://host/path"`, text, cause)
+// ParseTarget reads a target as tests and the command line write it. A lookup is a flow with no protocol.
+func ParseTarget(text string) (f Flow, err error) {
+	wrong := func(cause string) (Flow, error) {
+		return f, syntax.Wrong(text, cause, `write host:port, udp://host:port, icmp://address, dns://name, a URL or "POST https://host/path"`)
 	}
 	words := strings.Fields(text)
 	if len(words) == 0 || len(words) > 2 || len(words) == 2 && !strings.HasPrefix(strings.ToLower(words[1]), "http") {
@@ -24,21 +23,21 @@ func parseTarget(text string) (f rules.Flow, err error) {
 		scheme, rest = "tcp", scheme
 	}
 	known, ok := map[string]struct {
-		protocol rules.Protocol
+		protocol Protocol
 		port     string
 	}{
-		"tcp": {rules.TCP, ""}, "udp": {rules.UDP, ""}, "icmp": {rules.ICMP, ""}, "dns": {},
-		"http": {rules.TCP, "80"}, "https": {rules.TCP, "443"}, "ws": {rules.TCP, "80"}, "wss": {rules.TCP, "443"}, "ssh": {rules.TCP, "22"},
+		"tcp": {TCP, ""}, "udp": {UDP, ""}, "icmp": {ICMP, ""}, "dns": {},
+		"http": {TCP, "80"}, "https": {TCP, "443"}, "ws": {TCP, "80"}, "wss": {TCP, "443"}, "ssh": {TCP, "22"},
 	}[strings.ToLower(scheme)]
 	if !ok {
 		return wrong("has an unknown scheme")
 	}
 	if f.Protocol = known.protocol; f.Protocol == 0 {
-		f.Name, err = rules.ParseName(rest)
+		f.Name, err = ParseName(rest)
 		return f, err
 	}
-	if f.Protocol == rules.ICMP {
-		f.Name, f.Address, err = rules.ParseHost(rest)
+	if f.Protocol == ICMP {
+		f.Name, f.Address, err = ParseHost(rest)
 		return f, err
 	}
 	u, err := url.Parse("//" + rest)
@@ -50,6 +49,6 @@ func parseTarget(text string) (f rules.Flow, err error) {
 		return wrong("needs a port from 1 to 65535")
 	}
 	f.Port = uint16(port)
-	f.Name, f.Address, err = rules.ParseHost(u.Hostname())
+	f.Name, f.Address, err = ParseHost(u.Hostname())
 	return f, err
 }

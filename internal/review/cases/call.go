@@ -1,0 +1,91 @@
+package cases
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"postern/internal/outline"
+	"postern/internal/plain"
+	"postern/internal/signature"
+	"postern/internal/toolguard"
+	"postern/rules"
+)
+
+// bench holds the guard of each tool that a test has called.
+type bench struct {
+	policy     *rules.Policy
+	signatures signature.Set
+	guards     map[string]toolguard.Guard
+}
+
+func newBench(policy *rules.Policy) *bench {
+	return &bench{policy, signature.NewSet(policy.Tooling().Signatures...), map[string]toolguard.Guard{}}
+}
+
+// outcome is what would become of a call, were it the first of its session.
+type outcome struct {
+	word, reason, why string
+	command           []string
+}
+
+func (b *bench) try(ctx context.Context, test outline.Test, call outline.Call) (f Failure, failed bool) {
+	got := b.judge(ctx, call, test.ResolvesTo)
+	f = Failure{Test: test.Name, Place: call.Place, Subject: call.Tool + " " + plain.Clip(string(call.Arguments), 200), Why: got.why}
+	switch {
+	case got.word != call.Outcome:
+		f.Want, f.Got = call.Outcome, got.word
+	case call.Reason != "" && call.Reason != got.reason:
+		f.Want, f.Got = "the reason "+call.Reason, got.reason
+	case call.Reason == "" && got.reason == string(toolguard.ReasonUnknownTool):
+		// Otherwise a misspelt or renamed tool would pass every test of a refusal.
+		f.Want, f.Got = "a tool of this name", "none"
+	case call.Command != nil && !slices.Equal(call.Command, got.command):
+		f.Want, f.Got = fmt.Sprintf("the command %q", call.Command), fmt.Sprintf("%q", got.command)
+	}
+	return f, f.Want != ""
+}
+
+func (b *bench) judge(ctx context.Context, call outline.Call, supposed netip.Addr) outcome {
+	refused := func(policy *rules.Policy, r *toolguard.Refusal) outcome {
+		return outcome{word: r.Decide(policy).Verdict.String(), reason: string(r.Reason), why: r.Explain(call.Tool)}
+	}
+	tool := b.policy.Tooling().Tool(call.Tool)
+	if tool == nil {
+		return refused(b.policy, &toolguard.Refusal{Reason: toolguard.ReasonUnknownTool, Why: "there is no such tool"})
+	}
+	g, known := b.guards[tool.Name]
+	if !known {
+		g = toolguard.Guard{Tool: tool, Policy: b.policy.ForTool(tool.Name, nil), Signatures: b.signatures}
+		b.guards[tool.Name] = g
+	}
+	if limit := b.policy.Tooling().MaxCost; limit > 0 && tool.Cost > limit {
+		return refused(g.Policy, &toolguard.Refusal{Reason: toolguard.ReasonCostLimit, Why: "one call costs more than limits.cost"})
+	}
+	g.Resolve = func(_ context.Context, name rules.Name) ([]netip.Addr, error) {
+		return answers(g.Policy, name, supposed), nil
+	}
+	passed, refusal := g.Check(ctx, call.Arguments)
+	switch {
+	case refusal != nil:
+		return refused(g.Policy, refusal)
+	case passed.Downgrades != nil:
+		d := passed.Downgrades[0]
+		return outcome{"rewrite", "downgraded", fmt.Sprintf("parameter %q is downgraded from %q to %q", d.Param, d.From, d.To), passed.Args}
+	}
+	return outcome{"allow", "tool_call", "the guard passes it unchanged", passed.Args}
+}
+
+// answers stands in for the resolver: a name leads where the test or a zone's records say, or nowhere.
+func answers(policy *rules.Policy, name rules.Name, supposed netip.Addr) []netip.Addr {
+	var addresses []netip.Addr
+	if zone := policy.Zone(name); supposed.IsValid() {
+		addresses = append(addresses, supposed)
+	} else if zone != nil {
+		addresses = append(addresses, zone.Records[name]...)
+	}
+	return slices.DeleteFunc(addresses, func(a netip.Addr) bool {
+		return policy.DecideLookup(rules.Flow{Name: name, Address: a}).Verdict != rules.Allow
+	})
+}
