@@ -7,7 +7,7 @@ PACKAGE := $(DIST)/postern.deb
 BOOTSTRAP_NEEDS := mmdebstrap debian-archive-keyring uidmap
 IMAGE_NEEDS := $(BOOTSTRAP_NEEDS) dosfstools e2fsprogs fakeroot fdisk mtools qemu-utils
 LAB_NEEDS := busybox curl dnsmasq-base genisoimage iproute2 openssh-client ovmf qemu-system-x86
-RECIPE_PACKAGES := busybox-static docker.io docker-cli podman keepalived
+RECIPE_PACKAGES := apparmor busybox-static docker.io docker-cli podman keepalived
 
 .PHONY: package image test-package test-image test-recipes
 

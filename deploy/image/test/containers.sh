@@ -6,9 +6,26 @@ set -eu
 # contained ENGINE URL fetches from a container behind the gateway.
 contained() { gateway 1 "$1 run --rm --network agents --dns 10.78.0.1 --cap-drop NET_RAW agent /busybox wget -qO- $2"; }
 
+# isolated ENGINE starts a server that answers in its own container, and calls it from another.
+isolated() {
+	gateway 1 "$1 run --detach --name server --network agents --ip 10.78.0.99 agent /busybox httpd -f" &&
+		within 60 prints '404 Not Found' gateway 1 "$1 exec server /busybox wget -qO- http://10.78.0.99/" &&
+		prints 'No route to host' contained "$1" http://10.78.0.99/ &&
+		gateway 1 "$1 kill server; $1 rm --force server"
+}
+
+# profile_of PROGRAM reads its profile while it waits on a full pipe.
+profile_of() {
+	gateway 1 "{ head -c 65536 /dev/zero; exec sh -c 'echo \$\$ >/run/waiting; exec $1 version'; } | { sleep 10; cat /proc/\$(cat /run/waiting)/attr/current; }"
+}
+
 seed 1
 boot 1
 check "it boots, and no unit fails" booted 1
+check "the kernel has the AppArmor profile" gateway 1 'grep "^usr.bin.postern " /sys/kernel/security/apparmor/profiles'
+check "under which an ordinary user wraps a command" prints '^usr.bin.postern ' \
+	gateway 1 'cd /home/debian; runuser --user debian -- postern run -- cat /proc/self/attr/current'
+check "it covers postern-agent too" within 60 prints '^usr.bin.postern ' profile_of postern-agent
 check "the gateway moves to a veth pair" gateway 1 '
 	cp /usr/share/postern/containers/* /etc/systemd/network/
 	networkctl reload
@@ -32,6 +49,7 @@ for engine in docker podman; do
 	check "the far side was asked for the allowed name" grep allowed.example dns.log
 	check "and never for the refused one" exits 1 grep refused.example dns.log
 	check "a refused address gets no packet" stopped $refused "can't connect" contained $engine
+	check "containers do not reach each other" isolated $engine
 	gateway 1 "$engine network rm agents" >/dev/null
 done
 

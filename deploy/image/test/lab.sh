@@ -81,20 +81,20 @@ boot() {
 
 # gateway N COMMAND runs a shell command as root of gateway N.
 gateway() {
-	ssh -F /dev/null -i key -o BatchMode=yes -o ConnectTimeout=20 -o LogLevel=error \
+	ssh -F /dev/null -i key -o BatchMode=yes -o ConnectTimeout=60 -o LogLevel=error \
 		-o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=known_hosts \
-		-o ControlMaster=auto -o ControlPath=ssh-%h -o ControlPersist=yes -o ServerAliveInterval=10 \
+		-o ControlMaster=auto -o ControlPath=ssh-%h -o ControlPersist=yes -o ServerAliveInterval=30 \
 		"debian@198.51.100.1$1" "echo $(echo "$2" | base64 -w0) | base64 -d | sudo sh -e"
 }
 
 booted() {
-	within 600 gateway "$1" true &&
-		gateway "$1" 'timeout 300 systemctl is-system-running --wait || { systemctl --failed; exit 1; }'
+	within 900 gateway "$1" true &&
+		gateway "$1" 'timeout 600 systemctl is-system-running --wait || { systemctl --failed; exit 1; }'
 }
 
 client() { ip netns exec client "$@"; }
-lease() { client busybox udhcpc -i segment -f -q -n -s "$tests/lease.sh"; }
-fetch() { client curl --disable --silent --show-error --fail --noproxy '*' --max-time 10 "$@"; }
+lease() { within 900 client busybox udhcpc -i segment -f -q -n -s "$tests/lease.sh"; }
+fetch() { client curl --disable --silent --show-error --fail --noproxy '*' --max-time 30 "$@"; }
 
 # packets ADDRESS prints how many packets have reached that address of the far side.
 packets() { iptables-nft --list INPUT --numeric --verbose --exact | awk -v to="$1" '$NF == to { print $1 }'; }

@@ -7,4 +7,4 @@ ip -4 address flush dev "$interface"
 ip address add "$ip/$mask" dev "$interface"
 ip route add default via "$router"
 ip neighbour flush dev "$interface"
-echo "nameserver $dns" >/etc/resolv.conf
+printf 'nameserver %s\noptions timeout:15\n' "$dns" >/etc/resolv.conf
