@@ -20,11 +20,17 @@ MAINTAINER=${MAINTAINER:-$(git log -1 --format='%an <%ae>')}
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
 export STAGE VERSION ARCH MAINTAINER SOURCE_DATE_EPOCH
 
-CGO_ENABLED=0 GOARCH=$ARCH go build -trimpath -ldflags='-s -w' -o "$STAGE/postern" ./cmd/postern
-for shell in bash zsh fish; do
-	bin/postern completion $shell >"$STAGE/$shell"
+CGO_ENABLED=0 GOARCH=$ARCH go build -trimpath -ldflags='-s -w' -o "$STAGE/bin/" ./cmd/...
+# The programs in bin/ describe themselves, since those just built may be for another processor.
+programs=$(ls "$STAGE/bin")
+mkdir "$STAGE/bash" "$STAGE/zsh" "$STAGE/fish"
+for program in $programs; do
+	"bin/$program" completion bash >"$STAGE/bash/$program"
+	"bin/$program" completion zsh >"$STAGE/zsh/_$program"
+	"bin/$program" completion fish >"$STAGE/fish/$program.fish"
 done
-deploy/debian/manpages.sh "$STAGE/man"
+# shellcheck disable=SC2086 # a list of words
+deploy/debian/manpages.sh "$STAGE/man" $programs
 
 mkdir -p "$(dirname "$output")"
 "$nfpm" package --config deploy/debian/nfpm.yaml --packager deb --target "$output"

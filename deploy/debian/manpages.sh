@@ -1,7 +1,8 @@
 #!/bin/sh
-# Writes a man page for each command's --help, and for each page of docs/. Usage: manpages.sh FOLDER
+# Writes a man page for each command's --help, and for each page of docs/. Usage: manpages.sh FOLDER PROGRAM...
 set -eu
 folder=$1
+shift
 mkdir -p "$folder"
 day=$(date -u -d "@$SOURCE_DATE_EPOCH" +%F)
 
@@ -12,15 +13,18 @@ page() {
 		cat
 	} | lowdown -s -Tman --out-no-smarty --parse-no-super \
 		-M "title=$1" -M "section=$2" -M "date=$day" -M source=postern -o "$folder/$1.$2"
+	# Text is set flush left, since a narrow cell with one long word cannot be justified. Newer groff reads AD.
+	# It also lacks the font C, in which older lowdown sets code.
+	sed -i -e '/^\.TH /a .ds AD l\n.ad l' -e 's/\\fC/\\fB/g' "$folder/$1.$2"
 	gzip -9n "$folder/$1.$2"
 }
 
-# command_pages SUMMARY WORD... documents `postern WORD...` and the commands below it.
+# command_pages SUMMARY PROGRAM WORD... documents `PROGRAM WORD...` and the commands below it.
 command_pages() (
 	summary=$1
 	shift
-	name=$(echo postern "$@" | tr ' ' -)
-	help=$(bin/postern "$@" --help)
+	name=$(echo "$@" | tr ' ' -)
+	help=$(PATH=$PWD/bin "$@" --help)
 	{
 		echo "$help" | awk -v name="$name" -f deploy/debian/help.awk
 		printf '\n# SEE ALSO\n\n%s\n' "$see_also"
@@ -30,7 +34,8 @@ command_pages() (
 	done
 )
 
-see_also='postern(1)'
+see_also=$(printf '%s(1), ' "$@")
+see_also=${see_also%, }
 for file in docs/*.md; do
 	topic=$(basename "$file" .md)
 	case $topic in
@@ -43,4 +48,6 @@ for file in docs/*.md; do
 	sed -E '1s/.*/# DESCRIPTION/; s/^#(#+ )/\1/; s/\[([^]]+)\]\([^)]+\)/\1/g' "$file" |
 		page "postern-$topic" "$section" "$(sed -n '1s/^# //p' "$file")"
 done
-command_pages "$(bin/postern --help | head -1)"
+for program; do
+	command_pages "$("bin/$program" --help | head -1)" "$program"
+done

@@ -7,7 +7,9 @@ trap 'rm -rf "$work"' EXIT
 
 echo "With go install:"
 git clone --quiet . "$work/clone"
+programs=$(ls cmd)
 cd "$work"
 check "a fresh clone installs" env GOBIN="$work/bin" go -C clone install ./cmd/...
 rm -rf clone
+check "it gives every program" test "$(ls bin)" = "$programs"
 check "the installed program runs the demo" bin/postern demo

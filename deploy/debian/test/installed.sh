@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs, uses and removes the package. It runs inside the throwaway system of package.sh.
+# Usage: installed.sh PROGRAM...
 set -eu
 # shellcheck source=deploy/debian/test/checks.sh
 . /opt/checks.sh
@@ -26,6 +27,14 @@ check "systemd accepts the units" systemd-analyze verify --recursive-errors=yes 
 check "the service's user exists" id postern
 check "the starting policy is valid" postern policy check /etc/postern/policy.d
 check "an ordinary user runs the demo" as_user postern demo
+check "and wraps a command" exits 7 as_user postern run -- sh -c 'exit 7'
+check "which a forbidden lookup ends" exits 122 as_user postern run --policy /usr/share/doc/postern/examples/lab.hcl -- getent hosts example.net
+for program; do
+	check "$program runs" "$program" version
+	check "and has a man page" man --where 1 "$program"
+	check "and completions" ls "/usr/share/bash-completion/completions/$program" \
+		"/usr/share/zsh/vendor-completions/_$program" "/usr/share/fish/vendor_completions.d/$program.fish"
+done
 check "a man page lists the flags" prints --masquerade man postern-serve
 check "the man pages have no warnings" clean_man_pages
 check "bash completes a command" prints '^serve' completions
