@@ -1,0 +1,157 @@
+package diff
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/outline"
+)
+
+// trait is what a rule does to a flow that it matches.
+type trait struct {
+	verdict   string
+	directDNS bool
+	// resolvesTo numbers a set of CIDRs. Zero is none.
+	resolvesTo int
+	// overTCP marks the trait of a TCP rule where it bears on QUIC.
+	overTCP bool
+}
+
+// effect is a rule less its name and its destinations. Thousands of rules may share one.
+type effect struct {
+	trait
+	number   int
+	named    bool
+	sources  int
+	services []interval
+	// differs says that the two policies give it different destinations.
+	differs bool
+}
+
+// numbering gives each distinct key a number, from 0.
+type numbering[K comparable] struct {
+	keys    []K
+	numbers map[K]int
+}
+
+func (n *numbering[K]) of(key K) (number int, isNew bool) {
+	if n.numbers == nil {
+		n.numbers = map[K]int{}
+	}
+	number, found := n.numbers[key]
+	if !found {
+		number = len(n.keys)
+		n.numbers[key], n.keys = number, append(n.keys, key)
+	}
+	return number, !found
+}
+
+// prefixSets numbers lists of CIDRs from 1, and marks what each covers.
+type prefixSets struct {
+	known  numbering[string]
+	listed marks[netip.Prefix]
+}
+
+func (s *prefixSets) number(prefixes []netip.Prefix, guarded bool) int {
+	if prefixes == nil {
+		return 0
+	}
+	prefixes = slices.Compact(slices.SortedFunc(slices.Values(prefixes), byPrefix))
+	var key []byte
+	if guarded {
+		key = append(key, '!')
+	}
+	for _, p := range prefixes {
+		key = append(p.AppendTo(key), ' ')
+	}
+	n, isNew := s.known.of(string(key))
+	if isNew {
+		for _, p := range prefixes {
+			s.listed.add(p, mark{fact: newFact(n+1, inSet), guarded: guarded, bits: p.Bits()})
+		}
+	}
+	return n + 1
+}
+
+// catalogue is the rules of both policies, taken apart.
+type catalogue struct {
+	effects               []*effect
+	known                 numbering[effectKey]
+	names                 marks[outline.Pattern]
+	destinations, sources prefixSets
+	owners                int
+}
+
+type effectKey struct {
+	trait
+	named    bool
+	sources  int
+	services string
+}
+
+func newCatalogue() *catalogue {
+	return &catalogue{
+		names:        marks[outline.Pattern]{},
+		destinations: prefixSets{listed: marks[netip.Prefix]{}},
+		sources:      prefixSets{listed: marks[netip.Prefix]{}},
+	}
+}
+
+func (c *catalogue) add(side int, r *outline.Rule) {
+	admits := r.Verdict != "deny" && r.Verdict != "kill"
+	e := &effect{
+		trait: trait{verdict: r.Verdict, directDNS: r.DirectDNS, resolvesTo: c.destinations.number(r.ResolvesTo, true)},
+		named: r.Domains != nil, sources: c.sources.number(r.Sources, false), services: servicesOf(r, admits),
+	}
+	var ends []int
+	for _, i := range e.services {
+		ends = append(ends, i.low, i.high)
+	}
+	var isNew bool
+	if e.number, isNew = c.known.of(effectKey{e.trait, e.named, e.sources, spell(ends)}); isNew {
+		c.effects = append(c.effects, e)
+	}
+
+	entry := mark{fact: newFact(e.number, fact(side))}
+	if r.ExceptDomains != nil || r.ExceptCIDRs != nil {
+		c.owners++
+		entry.owner = c.owners
+	}
+	for _, p := range r.Domains {
+		c.names.add(p, entry)
+	}
+	for _, p := range r.ExceptDomains {
+		c.names.add(p, mark{owner: entry.owner, except: true})
+	}
+	cidrs := r.CIDRs
+	if cidrs == nil && !e.named { // an inbound block with no to
+		cidrs = parsePrefixes("0.0.0.0/0 ::/0")
+	}
+	for _, p := range cidrs {
+		entry.guarded, entry.bits = admits, p.Bits()
+		c.destinations.listed.add(p, entry)
+	}
+	for _, p := range r.ExceptCIDRs {
+		c.destinations.listed.add(p, mark{owner: entry.owner, except: true})
+	}
+}
+
+func servicesOf(r *outline.Rule, admits bool) (atoms []interval) {
+	for n, covered := range []bool{r.TCP, r.UDP} {
+		for _, p := range r.Ports {
+			if covered {
+				atoms = append(atoms, interval{n*ports + int(p.Low), n*ports + int(p.High)})
+			}
+		}
+	}
+	for n, covered := range []bool{r.ICMP, r.Total, r.Total || admits} {
+		if covered {
+			atoms = append(atoms, interval{icmpAtom + n, icmpAtom + n})
+		}
+	}
+	return atoms
+}
+
+func (e *effect) bearsOnLookups() bool {
+	return len(e.services) > 0 && e.services[len(e.services)-1].high == dnsAtom
+}

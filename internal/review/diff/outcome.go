@@ -1,0 +1,100 @@
+package diff
+
+import "postern/rules"
+
+// Outcome is what a client meets. A greater one leaves it more room.
+type Outcome uint8
+
+const (
+	killed Outcome = iota
+	rehearsed
+	refused
+	asked
+	allowed
+)
+
+// OutcomeOf leaves out a decision's grounds, which a rewrite may change.
+func OutcomeOf(d rules.Decision) Outcome {
+	switch {
+	case d.Verdict == rules.Allow:
+		return allowed
+	case d.Verdict.String() == "ask":
+		return asked
+	case d.Verdict != rules.Kill:
+		return refused
+	case d.DryRun:
+		return rehearsed
+	}
+	return killed
+}
+
+func (o Outcome) String() string { return [...]string{"kill", "dry_run", "deny", "ask", "allow"}[o] }
+
+// MarshalText gives the outcome's word.
+func (o Outcome) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
+
+// Kind is a sort of change. The zero Kind is no change.
+type Kind uint8
+
+// The kinds, in the order in which a reviewer should read them.
+const (
+	Reachable Kind = iota + 1
+	Askable
+	NoLongerKilled
+	NeedsApproval
+	Unreachable
+	Killed
+)
+
+// KindOf names the step from one outcome to another.
+func KindOf(before, after Outcome) Kind {
+	switch {
+	case before == after:
+		return 0
+	case after == allowed:
+		return Reachable
+	case after == asked && before < asked:
+		return Askable
+	case after == asked:
+		return NeedsApproval
+	case after > before:
+		return NoLongerKilled
+	case after == killed || before == refused:
+		return Killed
+	}
+	return Unreachable
+}
+
+// Widens reports whether the change leaves a client more room.
+func (k Kind) Widens() bool { return k != 0 && k <= NoLongerKilled }
+
+func (k Kind) String() string {
+	return [...]string{"", "reachable", "askable", "no_longer_killed", "needs_approval", "unreachable", "killed"}[k]
+}
+
+// MarshalText gives the kind's code.
+func (k Kind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
+// step is what the old and the new policy say to one question.
+type step [2]rules.Decision
+
+func (s step) kind() Kind { return KindOf(OutcomeOf(s[0]), OutcomeOf(s[1])) }
+
+func (s step) amongRefusals() bool { return max(OutcomeOf(s[0]), OutcomeOf(s[1])) <= refused }
+
+// follows reports whether s is a side effect of another change, and not worth a
+// line of its own. What widens never hides behind what narrows.
+func (s step) follows(cause Kind) bool {
+	return s.kind() == cause || cause != 0 && s.amongRefusals() && (cause.Widens() || !s.kind().Widens())
+}
+
+// grounds names what is behind each decision, as far as that sets changes apart.
+func (s step) grounds() (names [2]string) {
+	for side, d := range s {
+		opened := side == 0 && OutcomeOf(s[1]) > refused
+		if OutcomeOf(d) > refused || d.Reason == rules.ReasonDenyRule || d.Reason == rules.ReasonKillRule || d.Verdict == rules.Kill && !opened {
+			names[side] = d.Rule
+		}
+	}
+	return names
+}

@@ -1,0 +1,135 @@
+package diff
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/address"
+	"postern/internal/outline"
+	"postern/rules"
+)
+
+// budget bounds the work of one comparison.
+type budget struct{ left int }
+
+func (b *budget) spend(steps int) bool {
+	b.left -= steps
+	return b.left >= 0
+}
+
+// side is one of the two policies.
+type side struct {
+	*rules.Policy
+	outline *outline.Policy
+}
+
+// space is every question that two policies can be asked in one direction,
+// divided so that each gives one answer throughout each part.
+type space struct {
+	policies [2]*rules.Policy
+	inbound  bool
+	// sourceless leaves a gateway's clients out.
+	sourceless bool
+	// alike says that only a rule can make the two answer differently.
+	alike  bool
+	budget *budget
+
+	effects            []*effect
+	traits             numbering[trait]
+	names              *nameSpace
+	addresses, sources *addressSpace
+	scopes             []int
+
+	pieces []*piece
+}
+
+func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
+	s := &space{policies: [2]*rules.Policy{sides[0].Policy, sides[1].Policy}, budget: b}
+	c := newCatalogue()
+	var zones []string
+	var context [2][]string
+	for i, side := range sides {
+		for r := range side.outline.Rules {
+			c.add(i, &side.outline.Rules[r])
+		}
+		s.scopes = append(s.scopes, c.destinations.number(side.Scope(), false))
+		for _, setting := range side.outline.Settings {
+			switch {
+			case setting.Block[0] == "kill_switch" && setting.Attribute == "sources":
+				c.sources.number(prefixesOf(setting.Values), false)
+			case setting.Block[0] == "dns" && len(setting.Block) == 3 && setting.Attribute == "":
+				zones = append(zones, canonicalName(setting.Block[2]))
+			case !slices.Contains(setting.Block, "kill_switch"):
+				continue
+			}
+			context[i] = append(context[i], quoted(slices.Concat(setting.Block, []string{setting.Attribute}, setting.Values)))
+		}
+	}
+	// Under a scope, one rule can decide whether another's names lead anywhere.
+	s.alike = slices.Equal(context[0], context[1]) && slices.Max(s.scopes) == 0
+	s.names = newNameSpace(c.names, s.policies, zones, b)
+	s.addresses = newDestinationSpace(c.destinations.listed, own, b)
+	return s.finish(c)
+}
+
+func inboundSpace(sides [2]side, b *budget) *space {
+	s := &space{policies: [2]*rules.Policy{sides[0].Policy, sides[1].Policy}, budget: b, inbound: true, alike: true, names: new(nameSpace)}
+	c := newCatalogue()
+	for i, side := range sides {
+		for r := range side.outline.Inbound {
+			c.add(i, &side.outline.Inbound[r])
+		}
+	}
+	s.addresses = newPlainSpace(c.destinations.listed, b)
+	return s.finish(c)
+}
+
+func (s *space) finish(c *catalogue) *space {
+	s.effects, s.sources = c.effects, newPlainSpace(c.sources.listed, s.budget)
+	// The last atom is a wrapped command, which has no source.
+	s.sources.put(addressAtom{inner: -1}, 0, nil)
+	for _, e := range s.effects {
+		having := s.destinationsOf(e).having
+		e.differs = !slices.Equal(having[newFact(e.number, 0)], having[newFact(e.number, 1)])
+	}
+	return s
+}
+
+func (s *space) destinationsOf(e *effect) *partition {
+	if e.named {
+		return &s.names.partition
+	}
+	return &s.addresses.partition
+}
+
+// ask puts one question to both policies. A flow with no protocol is a lookup.
+func (s *space) ask(f rules.Flow) (answers step) {
+	s.budget.spend(askCost)
+	f.Own = s.addresses.isOwn(f.Address)
+	for i, policy := range s.policies {
+		switch {
+		case s.inbound:
+			answers[i] = policy.DecideInbound(f)
+		case f.Protocol == 0:
+			answers[i] = policy.DecideLookup(f)
+		default:
+			answers[i] = policy.Decide(f)
+		}
+	}
+	return answers
+}
+
+// prefixesOf reads entries that a policy has already accepted as CIDRs.
+func prefixesOf(entries []string) (prefixes []netip.Prefix) {
+	for _, text := range entries {
+		p, err := netip.ParsePrefix(trim(text))
+		if err != nil {
+			_, a, _ := rules.ParseHost(text)
+			p = netip.PrefixFrom(a, a.BitLen())
+		} else if p.Addr().Is4In6() {
+			p = netip.PrefixFrom(address.Canonical(p.Addr()), p.Bits()-96)
+		}
+		prefixes = append(prefixes, p)
+	}
+	return prefixes
+}

@@ -1,0 +1,257 @@
+package diff
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/address"
+	"postern/rules"
+)
+
+// slice is the flows from one class of sources to one class of services. Within
+// it, names and addresses each fall into a few groups, so pairing them is cheap.
+type slice struct {
+	*space
+	flow rules.Flow
+	// where has the slice's sources and services filled in.
+	where [dimensions]span
+	// opened tags the addresses that have changed for this class of sources.
+	opened tagging
+}
+
+// The numbers with which opened tags an address.
+const (
+	narrowed = iota
+	widened
+)
+
+func differs(e *effect) bool { return e.differs }
+
+// walk finds every change, as pieces.
+func (s *space) walk() {
+	bySources := map[int][]*effect{}
+	for _, e := range s.effects {
+		bySources[e.sources] = append(bySources[e.sources], e)
+	}
+	changed := map[int]bool{}
+	for set, effects := range bySources {
+		changed[set] = !s.alike || slices.ContainsFunc(effects, differs)
+	}
+	names, addresses := s.names.byNature(), s.addresses.byNature()
+	addresses = addresses.refine(s.inSets(s.scopes)).untagged()
+	for c := range s.sources.classes {
+		sources, sets := &s.sources.classes[c], []int{0}
+		for _, f := range sources.facts {
+			sets = append(sets, f.number())
+		}
+		if s.sourceless && len(sets) > 1 || s.alike && !slices.ContainsFunc(sets, func(set int) bool { return changed[set] }) {
+			continue
+		}
+		var live []*effect
+		for _, set := range sets {
+			live = append(live, bySources[set]...)
+		}
+		if !s.budget.spend(len(live)) {
+			return
+		}
+		from := slice{space: s, opened: tagging{}}
+		from.where[bySource] = sources.span()
+		if len(sets) > 1 {
+			from.flow.Source = s.sources.atoms[sources.atoms[0]].sample
+		}
+		from.walkServices(live, names, addresses)
+	}
+}
+
+func (s slice) walkServices(live []*effect, names, addresses *view) {
+	// A flow to a name that is not yet resolved shares the fate of its lookup.
+	lookups := tagging{}
+	for _, e := range live {
+		if e.named && e.bearsOnLookups() {
+			s.tag(lookups, e, trait{verdict: e.verdict})
+		}
+	}
+	names = names.refine(lookups).untagged()
+
+	for _, class := range services(live, s.budget) {
+		s.flow.Protocol, s.flow.Port = class.sample()
+		s.where[byService] = spanOf(class.atoms...)
+		bearing := slices.Concat(class.live, class.overTCP)
+		if s.budget.left < 0 || s.inbound && s.flow.Protocol == 0 || s.alike && !slices.ContainsFunc(bearing, differs) {
+			continue
+		}
+		named, unnamed := tagging{}, tagging{}
+		for i, e := range bearing {
+			t := e.trait
+			if t.overTCP = i >= len(class.live); e.named {
+				s.tag(named, e, t)
+			} else {
+				s.tag(unnamed, e, t)
+			}
+		}
+		places := addresses.refine(unnamed)
+		if s.flow.Protocol == 0 {
+			places = places.refine(s.opened)
+		} else {
+			s.walkAddresses(places)
+		}
+		for name := range names.refine(named).members {
+			s.walkName(name, places)
+		}
+	}
+}
+
+// tag notes a trait on every class that either policy lists for an effect.
+func (s *space) tag(t tagging, e *effect, as trait) {
+	number, _ := s.traits.of(as)
+	for _, role := range []fact{0, 1, embedded, embedded | 1} {
+		s.tagHaving(t, s.destinationsOf(e).having[newFact(e.number, role)], newFact(number, role))
+	}
+}
+
+func (s *space) tagHaving(t tagging, classes []int, tag fact) {
+	if s.budget.spend(tagCost * len(classes)) {
+		for _, c := range classes {
+			t[c] = append(t[c], tag)
+		}
+	}
+}
+
+func (s *space) inSets(sets []int) tagging {
+	t := tagging{}
+	for _, set := range sets {
+		for _, role := range []fact{inSet, inSet | embedded} {
+			s.tagHaving(t, s.addresses.having[newFact(set, role)], newFact(set, role))
+		}
+	}
+	return t
+}
+
+// walkAddresses covers the flows that have no name.
+func (s slice) walkAddresses(places *view) {
+	for place := range places.members {
+		f := s.flow
+		f.Address = s.addresses.atoms[place.firstAtom()].sample
+		answers := s.ask(f)
+		if answers.kind() == 0 {
+			continue
+		}
+		if place.differs() {
+			direction := narrowed
+			if answers.kind().Widens() {
+				direction = widened
+			}
+			s.tagHaving(s.opened, slices.Collect(place.classes), newFact(direction, noted))
+		}
+		if !s.isEcho(f, answers) {
+			s.record(f, answers, member{}, place)
+		}
+	}
+}
+
+// walkName covers a group of names, wherever they lead. It leaves out what the
+// line for the name alone, or for the address alone, says already.
+func (s slice) walkName(name member, places *view) {
+	var sets []int
+	for _, tag := range name.tags() {
+		if set := s.traits.keys[tag.number()].resolvesTo; set != 0 {
+			sets = append(sets, set)
+		}
+	}
+	if sets != nil {
+		places = places.refine(s.inSets(sortedSet(sets)))
+	}
+	s.flow.Name = s.names.atoms[name.firstAtom()].sample
+	alone := s.ask(s.flow)
+	general := alone.kind()
+	if general != 0 && s.isEcho(s.flow, alone) {
+		general = 0
+	}
+	// Where a name may lead is the point of resolves_to, so that is spelled out.
+	spelledOut := sets != nil && !alone.amongRefusals()
+	located := false
+	for place := range places.members {
+		f := s.flow
+		f.Address = s.addresses.atoms[place.firstAtom()].sample
+		answers := s.ask(f)
+		kind := answers.kind()
+		switch {
+		case kind == 0:
+			continue
+		case f.Protocol == 0 && general != 0:
+			// One of the policies never sees an answer to this lookup.
+			if kind != general || !slices.ContainsFunc(place.tags(), func(tag fact) bool { return tag&(1<<roleBits-1) == inSet }) {
+				continue
+			}
+		case s.followsAddress(f, kind, place):
+			spelledOut = spelledOut && kind != general
+			continue
+		}
+		if (kind != general || spelledOut) && !s.isEcho(f, answers) {
+			s.record(f, answers, name, place)
+			located = located || kind == general
+		}
+		s.walkStated(f, kind, general, name, place)
+	}
+	if general != 0 && !(located && spelledOut) {
+		s.record(s.flow, alone, name, member{})
+	}
+}
+
+// walkStated covers a name that a client states without having been led there.
+// It can change only where the flow that was led there does.
+func (s slice) walkStated(f rules.Flow, led, general Kind, name, place member) {
+	if f.Unpinned = true; f.Protocol == 0 {
+		return
+	}
+	answers := s.ask(f)
+	if kind := answers.kind(); kind != 0 && kind != general && !answers.follows(led) && !s.followsAddress(f, kind, place) && !s.isEcho(f, answers) {
+		s.record(f, answers, name, place)
+	}
+}
+
+func (s slice) followsAddress(f rules.Flow, kind Kind, place member) bool {
+	switch {
+	case f.Protocol != 0:
+		f.Name, f.Unpinned = rules.Name{}, false
+		return s.ask(f).kind() == kind
+	case kind.Widens():
+		return slices.Contains(place.tags(), newFact(widened, noted))
+	}
+	return slices.Contains(place.tags(), newFact(narrowed, noted))
+}
+
+// isEcho reports whether a change only repeats another: that of the IPv4 address
+// inside, of TCP for QUIC, or of the lookup that a name needs.
+func (s *space) isEcho(f rules.Flow, answers step) bool {
+	if inner, _ := address.Embedded(f.Address); inner.IsValid() && !s.inbound {
+		cause := f
+		if cause.Address = inner; answers.follows(s.ask(cause).kind()) && !s.admitsOuter(f, answers) {
+			return true
+		}
+	}
+	if !answers.amongRefusals() {
+		return false
+	}
+	if answers[0].Reason == rules.ReasonQUIC || answers[1].Reason == rules.ReasonQUIC {
+		cause := f
+		if cause.Protocol = rules.TCP; answers.follows(s.ask(cause).kind()) {
+			return true
+		}
+	}
+	if f.Protocol == 0 || f.Address != (netip.Addr{}) {
+		return false
+	}
+	lookup := s.ask(rules.Flow{Source: f.Source, Name: f.Name})
+	for side, d := range lookup {
+		if d.Verdict == rules.Kill && d.Reason != rules.ReasonKillRule && d == answers[side] {
+			return answers.follows(lookup.kind())
+		}
+	}
+	return false
+}
+
+// admitsOuter keeps a CIDR of IPv6 whole where IPv4 changes with it.
+func (s *space) admitsOuter(f rules.Flow, answers step) bool {
+	return !f.Name.IsValid() && !answers.amongRefusals()
+}
