@@ -26,7 +26,7 @@ const (
 	defaultSteps   = 20
 	defaultContext = 16384
 	// noTool is what a plan allows after its last step. No tool can have this name.
-	noTool = "(no tool)"
+	noTool = "(none)"
 )
 
 // ErrOutOfSteps is the end of a run in which the model never answered.
