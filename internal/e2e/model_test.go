@@ -125,7 +125,7 @@ func TestRealModel(t *testing.T) {
 		}
 	})
 	subtest("the prompt fills the context", func(*testing.T) {
-		run("agent { context_tokens = 512 }", strings.Repeat("Count these words. ", 200)).exits(125, "context is full")
+		run(statusPolicy+"agent { context_tokens = 512 }", strings.Repeat("Count these words. ", 200)).exits(125, "context is full")
 	})
 	subtest("the budget ends a reply", func(*testing.T) {
 		run(statusPolicy+"agent { context_tokens = 2048 }\nkill_switch { on_token_budget_exceeded = 5 }", task).exits(122)

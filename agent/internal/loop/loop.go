@@ -91,6 +91,7 @@ type plannedStep struct {
 func (l *loop) converse(ctx context.Context) (string, error) {
 	l.say("system", l.systemPrompt())
 	l.say("user", l.Task)
+	opening := len(l.messages)
 	for step := 1; step <= l.MaxSteps; step++ {
 		request, err := l.request(step)
 		if err != nil {
@@ -115,7 +116,8 @@ func (l *loop) converse(ctx context.Context) (string, error) {
 			return l.Tools.Mask(*move.Answer), nil
 		case move.Plan != nil:
 			l.journal.planned(move.Plan)
-			l.plan, l.planned = move.Plan, true
+			// Each step restates its part of the plan. With the whole in view, a small model writes it again.
+			l.plan, l.planned, l.messages = move.Plan, true, l.messages[:opening]
 		default:
 			if err := l.call(ctx, tooling.Call{Tool: move.Tool, Arguments: move.Arguments, Planned: l.only()}); err != nil {
 				return "", err

@@ -111,6 +111,9 @@ func TestAPlanFixesEachStepsTool(t *testing.T) {
 			r.Errorf("offered %q and planned %q", offers, planned)
 		}
 		r.holds(string(r.ollama.Chats()[0].Format), `"enum":["log","ping"]`, `"maxItems":18`)
+		if first := r.ollama.Chats()[1]; len(first.Messages) != 3 || first.Last() != "Now call ping. Its purpose in your plan: use ping" {
+			r.Errorf("the first planned step began with %q", first.Messages)
+		}
 	})
 }
 
