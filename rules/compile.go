@@ -13,11 +13,12 @@ import (
 func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	slices.SortFunc(drafts, func(a, b *draft) int { return strings.Compare(a.name, b.name) })
 	p.compiled = compiled{drafts: drafts, scopeCIDRs: scope, scope: newPrefixSet(scope), names: nameIndex{}}
+	p.inspects, p.refusesByName = p.secrets != nil, p.secrets != nil
 	if scope != nil && len(scope) == 0 {
 		p.scope = new(prefixSet)
 	}
 	namesReachScope := p.scope == nil || slices.ContainsFunc(scope, hasPublic) ||
-		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict == Allow && p.scope.overlaps(d.cidrs) })
+		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict.grants() && p.scope.overlaps(d.cidrs) })
 
 	listed := map[netip.Prefix][]*rule{}
 	var sources []netip.Prefix
@@ -37,14 +38,15 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 			listed[prefix] = appendOnce(listed[prefix], r)
 		}
 
-		p.refusesByName = p.refusesByName || d.verdict != Allow && d.domains != nil
-		if d.verdict == Allow {
+		p.inspects = p.inspects || r.inspect
+		p.refusesByName = p.refusesByName || p.inspects || !d.verdict.grants() && d.domains != nil
+		if d.verdict.grants() {
 			p.allowedCIDRs, sources = append(p.allowedCIDRs, d.cidrs...), append(sources, d.sources...)
 		}
-		if d.verdict == Allow && d.cidrs != nil && r.tcp {
+		if d.verdict.grants() && d.cidrs != nil && r.tcp {
 			tcpPorts = append(tcpPorts, r.ports...)
 		}
-		if d.verdict == Allow && d.cidrs != nil && r.udp {
+		if d.verdict.grants() && d.cidrs != nil && r.udp {
 			udpPorts = append(udpPorts, r.ports...)
 		}
 	}

@@ -1,12 +1,39 @@
 package rules
 
-import "postern/internal/address"
+import (
+	"slices"
 
-// Decide judges a flow. It allocates nothing.
+	"postern/internal/address"
+)
+
+// Decide judges a flow, or one request of it. It allocates nothing for a flow.
 func (p *Policy) Decide(f Flow) Decision {
 	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
 	m := match{Flow: f}
 	p.match(&m)
+	d := p.decide(&m)
+	if !d.Verdict.grants() || !p.inspects {
+		return d
+	}
+	switch {
+	case f.Protocol == UDP && f.Port == httpsPort && m.inspect:
+		return Decision{Reason: ReasonQUIC} // its requests could not be judged
+	case f.Protocol != TCP:
+	case m.inspect:
+		d.Inspect = InspectAll
+	case slices.ContainsFunc(p.secrets, func(s *Secret) bool { return s.Concerns(f) }):
+		d.Inspect = InspectTLS
+	}
+	if f.Push {
+		if refusal, refused := p.judgePush(f, m.allow != nil && m.allow.git); refused {
+			return refusal
+		}
+	}
+	return d
+}
+
+func (p *Policy) decide(m *match) Decision {
+	f := m.Flow
 	outOfScope := f.Address.IsValid() && p.scope.limits(f.Address)
 
 	if f.Port == dnsPort && (f.Protocol == TCP || f.Protocol == UDP) {
@@ -15,7 +42,7 @@ func (p *Policy) Decide(f Flow) Decision {
 		}
 		m.allow = m.direct
 	}
-	if d, forbidden := p.forbidden(&m); forbidden {
+	if d, forbidden := p.forbidden(m); forbidden {
 		return d
 	}
 	if p.tools.bars(f) {
@@ -24,7 +51,10 @@ func (p *Policy) Decide(f Flow) Decision {
 	if m.allow != nil && !outOfScope {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	}
-	if d, decided := p.learns(&m); decided && !outOfScope {
+	if m.ask != nil && !outOfScope {
+		return m.asked()
+	}
+	if d, decided := p.learns(m); decided && !outOfScope {
 		return d
 	}
 	if reason := p.harmless(f); reason != "" {
@@ -53,7 +83,7 @@ func (p *Policy) DecideLookup(f Flow) Decision {
 		return p.trip(Decision{Reason: ReasonNoRule}, onOutboundDNS, f.Source)
 	}
 	d := p.decideName(Flow{Source: f.Source, Name: f.Name})
-	if d.Verdict != Allow || d.Reason == ReasonLocal || !f.Address.IsValid() {
+	if !d.Verdict.grants() || d.Reason == ReasonLocal || !f.Address.IsValid() {
 		return d
 	}
 	// The scope is left to the flow, so that an attempt to leave it shows as one.
@@ -63,7 +93,7 @@ func (p *Policy) DecideLookup(f Flow) Decision {
 	if refusal, forbidden := p.forbidden(&m); forbidden {
 		return refusal
 	}
-	if m.allow == nil && d.Reason != ReasonZone {
+	if m.allow == nil && m.ask == nil && d.Reason != ReasonZone {
 		if learned, decided := p.learns(&m); decided {
 			return learned
 		}
@@ -89,6 +119,8 @@ func (p *Policy) decideName(f Flow) Decision {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	case zone != nil:
 		return Decision{Verdict: Allow, Rule: zone.Name.text, Reason: ReasonZone}
+	case m.ask != nil:
+		return m.asked()
 	}
 	if d, decided := p.learns(&m); decided {
 		return d
@@ -113,7 +145,7 @@ func (p *Policy) harmless(f Flow) Reason {
 		return ReasonLinkLocal
 	}
 	if f.Protocol == UDP && f.Port == httpsPort {
-		if f.Protocol = TCP; p.Decide(f).Verdict == Allow {
+		if f.Protocol = TCP; p.Decide(f).Verdict.grants() {
 			return ReasonQUIC
 		}
 	}

@@ -63,6 +63,9 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 		blocks: blocks{
 			"locals":      func(*hclsyntax.Block) {},
 			"allow":       d.rule(Allow),
+			"ask":         d.rule(Ask),
+			"secret":      d.secret,
+			"host_port":   d.hostPort,
 			"deny":        d.rule(Deny),
 			"kill":        d.rule(Kill),
 			"kill_switch": func(block *hclsyntax.Block) { d.policy.switches = d.killSwitch(d.policy.switches, block, "") },
@@ -79,7 +82,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"signature":   d.signature,
 			"limits":      d.single(d.limits),
 		},
-		unenforced: []string{"ask", "secret", "alert", "host_port"},
+		unenforced: []string{"alert"},
 	}
 	for _, body := range bodies {
 		d.body(body, top)

@@ -3,11 +3,9 @@ package rules
 import (
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"golang.org/x/net/http/httpguts"
 
 	"postern/internal/tooling"
 	"postern/rules/internal/syntax"
@@ -69,9 +67,9 @@ func (d *decoder) headers(t *tooling.Tool, v syntax.Value) map[string]tooling.Te
 	}
 	headers := map[string]tooling.Text{}
 	for i, key := range v.Keys {
-		name := http.CanonicalHeaderKey(d.text(key))
-		if !httpguts.ValidHeaderFieldName(name) || headers[name] != nil || slices.Contains([]string{"Host", "Content-Length", "Transfer-Encoding", "Connection"}, name) {
-			d.Report(key.Range, "this header cannot be set here", "name each header once, and leave the host and the framing to postern")
+		name, _ := syntax.One(d.Reader, key, parseHeader)
+		if headers[name] != nil {
+			d.Report(key.Range, "a second header of this name", "remove one")
 		}
 		headers[name] = d.template(t, v.Items[i], false)
 	}

@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
@@ -23,8 +24,14 @@ func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
 		if !ok {
 			return
 		}
+		if verdict == Ask {
+			r.timeout = time.Minute
+		}
 		d.body(block.Body, schema{
-			attributes: attributes{
+			attributes: d.requestAttributes(&r.requests, attributes{
+				"git":         func(v syntax.Value) { d.git(r, v) },
+				"inspect":     func(v syntax.Value) { r.inspect = d.Bool(v) },
+				"timeout_s":   func(v syntax.Value) { r.timeout = time.Duration(d.count(v, 1, 3600)) * time.Second },
 				"domains":     func(v syntax.Value) { r.domains = syntax.Some(d.Reader, v, parsePattern) },
 				"cidrs":       func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
 				"ports":       func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
@@ -39,8 +46,8 @@ func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
 						r.exceptCIDRs = syntax.Some(d.Reader, v, parsePrefix)
 					}
 				},
-			},
-			unenforced: []string{"methods", "paths", "inspect", "git", "limits"},
+			}),
+			unenforced: []string{"limits"},
 		})
 		d.checkRule(block, r)
 		d.drafts = append(d.drafts, r)
@@ -60,7 +67,7 @@ func (d *decoder) checkRule(block *hclsyntax.Block, r *draft) {
 		d.Report(cidrs.NameRange, "a rule has domains or cidrs, not both", "make two rules, or use resolves_to to say where the names may lead")
 		return
 	}
-	if a := written["resolves_to"]; a != nil && (domains == nil || r.verdict != Allow) {
+	if a := written["resolves_to"]; a != nil && (domains == nil || !r.verdict.grants()) {
 		d.Report(a.NameRange, "resolves_to belongs in an allow rule with domains", "remove it; cidrs matches an address whatever name led there")
 	}
 	if a := written["direct_dns"]; r.directDNS {
@@ -70,7 +77,11 @@ func (d *decoder) checkRule(block *hclsyntax.Block, r *draft) {
 			d.Report(a.NameRange, "direct_dns has no effect, since this rule leaves out port 53", `add 53 to ports, with protocols = ["udp", "tcp"]`)
 		}
 	}
+	if a := written["timeout_s"]; a != nil && r.verdict != Ask {
+		d.Report(a.NameRange, "timeout_s belongs in an ask rule", "remove it")
+	}
 	d.checkPorts(block, r)
+	d.checkRequests(block, r)
 }
 
 func (d *decoder) checkPorts(block *hclsyntax.Block, r *draft) {

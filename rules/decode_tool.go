@@ -162,7 +162,7 @@ func (d *decoder) finishTools() {
 	}
 	var allowing []string
 	for _, r := range d.drafts {
-		if r.verdict != Deny && r.verdict != Kill {
+		if r.verdict.grants() {
 			allowing = append(allowing, r.name)
 		}
 	}

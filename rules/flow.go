@@ -45,4 +45,8 @@ type Flow struct {
 	Unpinned bool
 	// Own says that Address belongs to the machine that postern runs on.
 	Own bool
+	// Method and Path, normalised, are set to judge one HTTP request of the flow.
+	Method, Path string
+	// Push says that the request's query names git's push service.
+	Push bool
 }

@@ -24,7 +24,7 @@ func (p *Policy) startLearning() {
 func (p *Policy) learns(m *match) (Decision, bool) {
 	resolved, named := m.Address.IsValid(), m.Name.IsValid() && !m.Unpinned
 	switch {
-	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo:
+	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo, m.nearReason == ReasonRequestNotAllowed:
 	case !m.lookup && m.Protocol != TCP && m.Protocol != UDP && m.Protocol != ICMP:
 	case resolved && !m.class.Public:
 		if named && m.lookup && m.near == nil {

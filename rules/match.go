@@ -14,10 +14,12 @@ type match struct {
 	lookup bool
 	class  address.Class
 
-	allow, deny, kill *rule
-	direct            *rule // an allow with direct_dns
-	near              *rule // an allow that failed only on where the flow leads
-	nearReason        Reason
+	allow, ask, deny, kill *rule
+	direct                 *rule // an allow with direct_dns
+	near                   *rule // an allow that failed only on where the flow leads
+	nearReason             Reason
+	// inspect says that some rule needs the flow's requests read.
+	inspect bool
 }
 
 func (p *Policy) match(m *match) {
@@ -41,7 +43,7 @@ func (m *match) applies(r *rule) bool {
 	case r.sources.limits(m.Source):
 		return false
 	case m.lookup:
-		return r.verdict == Allow || r.total
+		return r.verdict.grants() || r.total
 	default:
 		return r.covers(m.Protocol, m.Port)
 	}
@@ -52,7 +54,7 @@ func (m *match) byAddress(entry *addressEntry, a netip.Addr) {
 		for _, r := range entry.rules {
 			switch {
 			case !m.applies(r) || r.exceptCIDRs.contains(a):
-			case r.verdict != Allow:
+			case !r.verdict.grants():
 				m.take(r)
 			case a != m.Address: // an embedded address refuses, but never admits
 			case entry.bits < m.class.MinBits:
@@ -71,8 +73,13 @@ func (m *match) byName(listed []*rule) {
 		}
 		if reason := m.obstacle(r); reason != "" {
 			m.miss(r, reason)
-		} else {
+			continue
+		}
+		switch m.inspect = m.inspect || r.inspect; {
+		case r.requests == nil || m.takesRequest(r):
 			m.take(r)
+		case r.verdict == Allow:
+			m.miss(r, ReasonRequestNotAllowed)
 		}
 	}
 }
@@ -80,7 +87,7 @@ func (m *match) byName(listed []*rule) {
 // obstacle says why a rule that lists the flow's name does not admit its address.
 func (m *match) obstacle(r *rule) Reason {
 	switch {
-	case r.verdict != Allow:
+	case !r.verdict.grants():
 		return ""
 	case !m.Address.IsValid() && r.beyondScope:
 		return ReasonOutOfScope
@@ -108,6 +115,8 @@ func (m *match) take(r *rule) {
 		m.kill = first(m.kill, r)
 	case Deny:
 		m.deny = first(m.deny, r)
+	case Ask:
+		m.ask = first(m.ask, r)
 	case Allow:
 		m.allow = first(m.allow, r)
 		if r.directDNS {
@@ -116,10 +125,16 @@ func (m *match) take(r *rule) {
 	}
 }
 
+// miss keeps the nearest: a rule that lacks only the request, and then the first by name.
 func (m *match) miss(r *rule, reason Reason) {
-	if first(m.near, r) != m.near {
+	is, was := reason == ReasonRequestNotAllowed, m.nearReason == ReasonRequestNotAllowed
+	if is && !was || is == was && first(m.near, r) != m.near {
 		m.near, m.nearReason = r, reason
 	}
+}
+
+func (m *match) asked() Decision {
+	return Decision{Verdict: Ask, Rule: m.ask.name, Reason: ReasonAskRule}
 }
 
 // refusal is the decision for something that no rule admits or forbids.

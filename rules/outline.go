@@ -34,7 +34,14 @@ func (d *draft) outline(r *rule) outline.Rule {
 		Name: d.name, Verdict: d.verdict.String(), Place: d.place, Entries: d.entries,
 		Domains: patterns(d.domains), ExceptDomains: patterns(d.exceptDomains),
 		CIDRs: d.cidrs, ExceptCIDRs: d.exceptCIDRs, ResolvesTo: d.resolvesTo, Sources: d.sources,
-		TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS,
+		TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS, Inspect: r.inspect, Git: r.git, Timeout: d.timeout,
+	}
+	for _, kind := range r.requests {
+		outlined := outline.Request{Methods: kind.methods}
+		for _, path := range kind.paths {
+			outlined.Paths = append(outlined.Paths, path.String())
+		}
+		o.Requests = append(o.Requests, outlined)
 	}
 	for _, ports := range r.ports {
 		o.Ports = append(o.Ports, outline.PortRange{Low: ports.low, High: ports.high})

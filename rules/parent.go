@@ -14,7 +14,11 @@ import (
 type parentProxy struct {
 	url    *url.URL
 	except *prefixSet
+	caFile string
 }
+
+// CAFile is the absolute path of further certificates that inspected servers may chain to, or empty.
+func (p *Policy) CAFile() string { return p.parent.caFile }
 
 // ParentProxy is the HTTP proxy through which TCP to the address must go, or nil.
 func (p *Policy) ParentProxy(to netip.Addr) *url.URL {
@@ -28,10 +32,10 @@ func (d *decoder) upstream(block *hclsyntax.Block) {
 	parent := &d.policy.parent
 	d.body(block.Body, schema{
 		attributes: attributes{
-			"proxy":  func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
-			"except": func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+			"proxy":   func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
+			"except":  func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+			"ca_file": func(v syntax.Value) { parent.caFile = d.nearby(v) },
 		},
-		unenforced: []string{"ca_file"},
 	})
 	if except := block.Body.Attributes["except"]; except != nil && block.Body.Attributes["proxy"] == nil {
 		d.Report(except.NameRange, "there is no proxy to make an exception from", "add proxy, or remove except")

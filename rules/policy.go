@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"postern/internal/outline"
 	"postern/internal/plain"
@@ -16,8 +17,10 @@ import (
 // not change what its methods return. The zero Policy refuses everything.
 type Policy struct {
 	compiled
-	switches []killSwitch
-	learning learning
+	switches  []killSwitch
+	learning  learning
+	secrets   []*Secret
+	hostPorts []hostPort
 
 	upstreams []netip.AddrPort
 	zones     map[string]*Zone
@@ -44,6 +47,7 @@ type compiled struct {
 	// Facts about the rules as a whole, worked out once.
 	addressPorts  map[Protocol]portSet
 	refusesByName bool
+	inspects      bool
 	allowedCIDRs  []netip.Prefix
 	sources       *prefixSet // of every allow rule
 }
@@ -57,10 +61,11 @@ type Sandbox struct {
 	Hide    []string
 	Sockets []string
 	// Pass holds names of environment variables, in which * matches anything.
-	Pass []string
+	Pass      []string
+	HostPorts []HostPort
 }
 
-// Sandbox returns the filesystem and environment blocks.
+// Sandbox returns the filesystem, environment and host_port blocks.
 func (p *Policy) Sandbox() Sandbox { return p.sandbox }
 
 // Files lists the files that the policy was read from.
@@ -99,7 +104,18 @@ func (p *Policy) LimitedToSources() []string {
 	return append(names, slices.Sorted(maps.Values(p.clients.names))...)
 }
 
-// RefusesByName reports whether any deny or kill rule has domains.
+// Inspects reports whether any flow's TLS may have to be opened.
+func (p *Policy) Inspects() bool { return p.inspects }
+
+// Timeout is how long the named ask rule holds a flow.
+func (p *Policy) Timeout(name string) time.Duration {
+	if i, found := slices.BinarySearchFunc(p.rules, &rule{name: name}, byName); found {
+		return p.drafts[i].timeout
+	}
+	return 0
+}
+
+// RefusesByName reports whether a name can undo an address rule: some deny or kill rule has domains, or some domain is inspected.
 func (p *Policy) RefusesByName() bool { return p.refusesByName }
 
 // AllowedCIDRs lists the cidrs of all allow rules: no address rule admits anything outside them.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"postern/internal/outline"
 )
@@ -23,6 +24,10 @@ type draft struct {
 	ports         []portRange
 	protocols     []Protocol
 	directDNS     bool
+	requests      []request
+	git, inspect  bool
+	// timeout is how long an ask rule holds a flow.
+	timeout time.Duration
 }
 
 // rule is a compiled rule, less its domains or cidrs, which are in the policy's indexes.
@@ -30,12 +35,14 @@ type rule struct {
 	rank           int32 // its place among the rules by name
 	verdict        Verdict
 	tcp, udp, icmp bool
-	// total marks a deny or kill with no limit of port or protocol.
+	// total marks a deny or kill with no limit of port, protocol or request.
 	total     bool
 	directDNS bool
 	// beyondScope marks an allow whose names can lead nowhere inside the scope.
-	beyondScope bool
-	ports       portSet
+	beyondScope  bool
+	git, inspect bool
+	requests     []request
+	ports        portSet
 
 	sources, resolvesTo, exceptCIDRs *prefixSet
 	exceptDomains                    nameSet
@@ -51,19 +58,20 @@ func (d *draft) compile() *rule {
 		ports:   newPortSet(d.ports),
 		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),
-		total: d.verdict != Allow && d.ports == nil && d.protocols == nil,
+		total:    !d.verdict.grants() && d.ports == nil && d.protocols == nil && d.requests == nil,
+		requests: d.requests, git: d.git, inspect: d.inspect || d.requests != nil,
 	}
 	switch {
 	case d.protocols != nil:
 		r.tcp, r.udp, r.icmp = slices.Contains(d.protocols, TCP), slices.Contains(d.protocols, UDP), slices.Contains(d.protocols, ICMP)
-	case d.verdict == Allow && (d.domains != nil || d.ports != nil):
+	case d.verdict.grants() && (d.domains != nil || d.ports != nil):
 		r.tcp = true
 	default:
-		r.tcp, r.udp, r.icmp = true, true, d.ports == nil
+		r.tcp, r.udp, r.icmp = true, true, d.ports == nil && d.requests == nil
 	}
 	switch {
 	case d.ports != nil:
-	case d.verdict == Allow && d.domains != nil:
+	case d.verdict.grants() && d.domains != nil:
 		r.ports = portSet{{httpPort, httpPort}, {httpsPort, httpsPort}}
 	default:
 		r.ports = allPorts()

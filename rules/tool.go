@@ -35,7 +35,7 @@ func (p *Policy) ForTool(name string, barred []netip.AddrPort) *Policy {
 	narrowed.tools.name, narrowed.tools.barred = name, barred
 	narrowed.switches = slices.Concat(p.switches, p.tools.switches[name])
 	narrowed.compile(slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool {
-		return d.verdict != Deny && d.verdict != Kill && !slices.Contains(tool.Rules, d.name)
+		return d.verdict.grants() && !slices.Contains(tool.Rules, d.name)
 	}), intersect(p.scopeCIDRs, tool.Scope))
 	return &narrowed
 }

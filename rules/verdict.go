@@ -8,7 +8,12 @@ const (
 	Deny Verdict = iota
 	Allow
 	Kill
+	// Ask holds a flow until an operator allows or refuses it.
+	Ask
 )
+
+// grants reports whether a rule of this kind opens something.
+func (v Verdict) grants() bool { return v == Allow || v == Ask }
 
 // String gives the word that policies and the audit log use.
 func (v Verdict) String() string {
@@ -17,6 +22,8 @@ func (v Verdict) String() string {
 		return "allow"
 	case Kill:
 		return "kill"
+	case Ask:
+		return "ask"
 	default:
 		return "deny"
 	}
@@ -28,6 +35,9 @@ type Reason string
 // The reasons that follow from a policy alone. The data path adds others.
 const (
 	ReasonAllowRule         Reason = "allow_rule"
+	ReasonAskRule           Reason = "ask_rule"
+	ReasonHostPort          Reason = "host_port"
+	ReasonRequestNotAllowed Reason = "request_not_allowed"
 	ReasonDenyRule          Reason = "deny_rule"
 	ReasonKillRule          Reason = "kill_rule"
 	ReasonInboundRule       Reason = "inbound_rule"
@@ -57,4 +67,19 @@ type Decision struct {
 	Reason Reason
 	// DryRun says that a Kill is to be refused and recorded, but ends nothing.
 	DryRun bool
+	// Inspect says how much of a flow that is let through must be read.
+	Inspect Inspection
 }
+
+// Inspection is how much of a TCP flow postern must read.
+type Inspection uint8
+
+// The degrees of inspection.
+const (
+	// InspectNone leaves TLS untouched.
+	InspectNone Inspection = iota
+	// InspectTLS opens TLS, and lets protocols other than that and HTTP pass.
+	InspectTLS
+	// InspectAll lets nothing pass but HTTP requests, each judged, in TLS or not.
+	InspectAll
+)

@@ -158,7 +158,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	g, err := openGate(o.Session, box.Gate, links)
 	if err == nil {
 		err = cmp.Or(
-			g.join("--host-port", session.ReasonHostPort, r.HostPorts, box.Agent, socket.Here),
+			g.join("--host-port", rules.ReasonHostPort, r.HostPorts, box.Agent, socket.Here),
 			g.join("--publish", session.ReasonPublish, r.Publish, socket.Here, box.Agent))
 	}
 	if ctl != nil {

@@ -5,6 +5,7 @@ package outline
 import (
 	"fmt"
 	"net/netip"
+	"time"
 )
 
 // Policy is the outline of one policy. Its users must not change it.
@@ -43,7 +44,16 @@ type Rule struct {
 	// sources. It covers every IP protocol, and lookups.
 	Total     bool
 	DirectDNS bool
+	// Requests, unless nil, limits the rule to the requests that one entry matches. git is spelled out in it.
+	Requests []Request
+	// Inspect says that the rule turns inspection on, as any with Requests does. Git says that it has that shorthand.
+	Inspect, Git bool
+	// Timeout is that of an ask rule.
+	Timeout time.Duration
 }
+
+// Request is some methods on some paths, each a route.Glob. A nil list is no limit.
+type Request struct{ Methods, Paths []string }
 
 // Pattern is one name, or with Below every name under it. The root is "".
 type Pattern struct {

@@ -14,7 +14,6 @@ const (
 	ReasonAuditFailed     rules.Reason = "audit_failed"
 	ReasonBadReply        rules.Reason = "bad_reply"
 	ReasonClosed          rules.Reason = "closed"
-	ReasonHostPort        rules.Reason = "host_port"
 	ReasonICMPUnavailable rules.Reason = "icmp_unavailable"
 	ReasonKilled          rules.Reason = "session_killed"
 	ReasonLimit           rules.Reason = "limit"

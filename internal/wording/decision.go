@@ -21,6 +21,8 @@ func Refusal(d rules.Decision) string {
 func Why(d rules.Decision) string {
 	return map[rules.Reason]string{
 		rules.ReasonAllowRule:         "an allow rule matches",
+		rules.ReasonAskRule:           "an ask rule holds it for an operator",
+		rules.ReasonRequestNotAllowed: "the rule for this server does not allow that method and path",
 		rules.ReasonDenyRule:          "a deny rule matches",
 		rules.ReasonKillRule:          "a kill rule matches",
 		rules.ReasonZone:              "the name is in a zone",

@@ -1,0 +1,95 @@
+package rules
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"golang.org/x/net/http/httpguts"
+
+	"postern/rules/internal/syntax"
+)
+
+// Secret says where a secret comes from and where it may go. It does not hold the value.
+type Secret struct {
+	Name string
+	// Env is the variable in which a command finds Placeholder. The value is the
+	// supervisor's own variable of that name, unless File, an absolute path, is set.
+	Env, File, Placeholder string
+	// Headers is in canonical form.
+	Headers []string
+
+	domains nameSet
+	sources *prefixSet
+}
+
+// Concerns reports whether the flow's name is one of the secret's domains.
+func (s *Secret) Concerns(f Flow) bool { return s.domains.contains(f.Name) }
+
+// Serves reports whether the flow's requests get the value.
+func (s *Secret) Serves(f Flow) bool { return s.Concerns(f) && !s.sources.limits(f.Source) }
+
+// Secrets lists the secret blocks.
+func (p *Policy) Secrets() []*Secret { return p.secrets }
+
+func (d *decoder) secret(block *hclsyntax.Block) {
+	name, ok := d.label(block)
+	if !ok || !d.unique(fmt.Sprintf("secret named %q", name), block.DefRange(), "rename one of them") {
+		return
+	}
+	plainName := regexp.MustCompile(`[^\w.-]`).ReplaceAllString(name, "-")
+	s := &Secret{Name: name, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}}
+	d.body(block.Body, schema{attributes: attributes{
+		"env": func(v syntax.Value) {
+			if s.Env, ok = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`)); ok {
+				d.unique("secret in $"+s.Env, v.Range, "give each its own variable")
+			}
+		},
+		"file": func(v syntax.Value) {
+			if s.File = v.Text; !strings.HasPrefix(v.Text, "~/") {
+				s.File = d.nearby(v)
+			}
+		},
+		"placeholder": func(v syntax.Value) {
+			s.Placeholder, _ = syntax.One(d.Reader, v, matching(`[\w.-]{12,200}`, "cannot be a placeholder", "use 12 to 200 letters, digits, dots, hyphens and underscores"))
+		},
+		"domains": func(v syntax.Value) { s.domains = newNameSet(syntax.Some(d.Reader, v, parsePattern)) },
+		"headers": func(v syntax.Value) { s.Headers = syntax.Some(d.Reader, v, parseHeader) },
+		"sources": func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+	}})
+	written := block.Body.Attributes
+	switch {
+	case written["env"] == nil && written["file"] == nil:
+		d.Report(block.DefRange(), "this secret has no env", `name the variable that holds it, as in env = "API_TOKEN"`)
+	case written["domains"] == nil:
+		d.Report(block.DefRange(), "this secret has no domains", "name the servers that may be given it")
+	case s.domains[pattern{below: true}]:
+		d.Report(written["domains"].NameRange, "this would give the secret to any server", "name the servers that may be given it")
+	case s.Placeholder != "" && slices.ContainsFunc(d.policy.secrets, func(other *Secret) bool {
+		return other.Placeholder != "" && (strings.Contains(other.Placeholder, s.Placeholder) || strings.Contains(s.Placeholder, other.Placeholder))
+	}):
+		d.Report(block.DefRange(), "this secret's placeholder cannot be told from another's", "rename it, or set placeholder")
+	}
+	d.policy.secrets = append(d.policy.secrets, s)
+}
+
+// matching does not quote what it refuses, which may be a secret in the wrong place.
+func matching(pattern, cause, fix string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if !regexp.MustCompile("^" + pattern + "$").MatchString(text) {
+			return "", syntax.Mistake{Cause: "this " + cause, Fix: fix}
+		}
+		return text, nil
+	}
+}
+
+func parseHeader(text string) (string, error) {
+	name := http.CanonicalHeaderKey(text)
+	if !httpguts.ValidHeaderFieldName(name) || slices.Contains([]string{"Host", "Content-Length", "Transfer-Encoding", "Connection"}, name) {
+		return "", syntax.Wrong(text, "is not a header that can be set", `write a name alone, such as "Authorization"`)
+	}
+	return name, nil
+}
