@@ -39,7 +39,11 @@ func (r Ruleset) Load(ctx context.Context) error {
 	}
 	restore := exec.CommandContext(ctx, path, "--noflush", "--wait", "5")
 	restore.Stdin = strings.NewReader(r.Text)
-	if output, err := restore.CombinedOutput(); err != nil {
+	output, err := restore.CombinedOutput()
+	if err != nil && restore.ProcessState.ExitCode() < 0 { // it never started, or a signal ended it
+		return fmt.Errorf("%s did not finish: %w", filepath.Base(path), err)
+	}
+	if err != nil {
 		return fmt.Errorf("%s failed (%w): %s: the kernel needs the module for that match or target, such as xt_TPROXY, xt_socket or xt_NFQUEUE",
 			filepath.Base(path), err, strings.Join(strings.Fields(string(output)), " "))
 	}
