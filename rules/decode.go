@@ -80,7 +80,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"test":        d.test,
 			"knowledge":   d.single(d.knowledge),
 			"signature":   d.signature,
-			"limits":      d.single(d.limits),
+			"limits":      d.limits,
 		},
 		unenforced: []string{"alert"},
 	}

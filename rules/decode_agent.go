@@ -33,13 +33,6 @@ func parseDigest(text string) (string, error) {
 	return digest, nil
 }
 
-func (d *decoder) limits(block *hclsyntax.Block) {
-	d.body(block.Body, schema{
-		attributes: attributes{"cost": func(v syntax.Value) { d.policy.tools.config.MaxCost = d.count(v, 1, maxCount) }},
-		unenforced: []string{"bytes_out", "requests_per_minute", "distinct_names", "window", "on_exceeded", "sources"},
-	})
-}
-
 func (d *decoder) knowledge(block *hclsyntax.Block) {
 	k := &tooling.Knowledge{MaxResults: 5}
 	name, description := "search_knowledge", "Search the read-only reference notes."

@@ -47,7 +47,7 @@ func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
 					}
 				},
 			}),
-			unenforced: []string{"limits"},
+			blocks: blocks{"limits": d.ruleLimits(block, r)},
 		})
 		d.checkRule(block, r)
 		d.drafts = append(d.drafts, r)

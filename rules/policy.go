@@ -22,6 +22,9 @@ type Policy struct {
 	secrets   []*Secret
 	hostPorts []hostPort
 
+	limits     limits
+	tunnelling tunnelling
+
 	upstreams []netip.AddrPort
 	zones     map[string]*Zone
 	reverse   map[netip.Addr]Name
@@ -87,7 +90,7 @@ func (p *Policy) Position(name string) string {
 // LimitedToSources names the rules and blocks that apply only to some clients
 // of a gateway, and so to no flow without a source.
 func (p *Policy) LimitedToSources() []string {
-	var names []string
+	names := p.limits.limitedToSources()
 	for _, r := range p.rules {
 		if r.sources != nil {
 			names = append(names, r.name)

@@ -28,6 +28,7 @@ type draft struct {
 	git, inspect  bool
 	// timeout is how long an ask rule holds a flow.
 	timeout time.Duration
+	limits  []*limit
 }
 
 // rule is a compiled rule, less its domains or cidrs, which are in the policy's indexes.
@@ -46,6 +47,7 @@ type rule struct {
 
 	sources, resolvesTo, exceptCIDRs *prefixSet
 	exceptDomains                    nameSet
+	limits                           []*limit
 	name                             string
 }
 
@@ -54,7 +56,7 @@ func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
 // compile fills in the defaults for what was left out.
 func (d *draft) compile() *rule {
 	r := &rule{
-		name: d.name, verdict: d.verdict, directDNS: d.directDNS,
+		name: d.name, verdict: d.verdict, directDNS: d.directDNS, limits: d.limits,
 		ports:   newPortSet(d.ports),
 		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),

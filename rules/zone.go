@@ -42,7 +42,7 @@ func (d *decoder) dns(block *hclsyntax.Block) {
 		attributes: attributes{
 			"upstreams": func(v syntax.Value) { d.policy.upstreams = syntax.Some(d.Reader, v, parseUpstream) },
 		},
-		blocks: blocks{"zone": func(zone *hclsyntax.Block) { recorded = append(recorded, d.zone(zone)...) }},
+		blocks: blocks{"zone": func(zone *hclsyntax.Block) { recorded = append(recorded, d.zone(zone)...) }, "tunnelling": d.single(d.tunnelling)},
 	})
 	for _, r := range recorded {
 		if owner := d.policy.Zone(r.name); owner != r.zone {

@@ -1,0 +1,87 @@
+package rules
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/address"
+	"postern/internal/budget"
+)
+
+// ReasonLimitExceeded is the reason for a refusal by a limits block.
+const ReasonLimitExceeded Reason = "limit_exceeded"
+
+type limit struct {
+	budget.Limit
+	sources *prefixSet
+}
+
+// limits holds the blocks that bound a whole session. The others are in their rules.
+type limits struct {
+	session []*limit
+	inRules bool
+}
+
+// Limited reports whether the policy has any limits block that bounds traffic.
+func (p *Policy) Limited() bool { return p.limits.inRules || len(p.limits.session) > 0 }
+
+// AppendLimits adds to a list the limits that an allowed flow counts against: the
+// session's, and those of every allow rule that admits it, not only of the one that
+// is reported. A flow with no protocol is a lookup. Their type is internal, and no promise.
+func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
+	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
+	add := func(limits []*limit) {
+		for _, l := range limits {
+			if !l.sources.limits(f.Source) && !slices.Contains(list, &l.Limit) {
+				list = append(list, &l.Limit)
+			}
+		}
+	}
+	if add(p.limits.session); !p.limits.inRules {
+		return list
+	}
+	blank := match{Flow: f, lookup: f.Protocol == 0}
+	if f.Address.IsValid() {
+		blank.class = address.Classify(f.Address, f.Own)
+	}
+	// Each rule is put to the matcher alone, so that none can hide another.
+	try := func(listed []*rule, test func(*match, []*rule)) {
+		for i, r := range listed {
+			if r.limits != nil {
+				m := blank
+				if test(&m, listed[i:i+1]); m.allow != nil {
+					add(r.limits)
+				}
+			}
+		}
+	}
+	for entry := p.addresses.find(f.Address); entry != nil; entry = entry.wider {
+		try(entry.rules, func(m *match, one []*rule) { m.byAddress(&addressEntry{bits: entry.bits, rules: one}, f.Address) })
+	}
+	if name := f.Name.text; name != "" {
+		try(p.names[name].exact, (*match).byName)
+		for name != "" {
+			name = parent(name)
+			try(p.names[name].below, (*match).byName)
+		}
+	}
+	return list
+}
+
+// DecideExceeded gives the decision for a client that has run out of a resource.
+func (p *Policy) DecideExceeded(l *budget.Limit, r budget.Resource, source netip.Addr) Decision {
+	d := Decision{Rule: l.Name + "." + r.String(), Reason: ReasonLimitExceeded}
+	if l.Kill {
+		d.Verdict, d.DryRun = Kill, p.rehearses(address.Canonical(source))
+	}
+	return d
+}
+
+func (l limits) limitedToSources() (names []string) {
+	for _, block := range l.session {
+		if block.sources != nil {
+			names = append(names, block.Name)
+		}
+	}
+	return names
+}
