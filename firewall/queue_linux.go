@@ -200,7 +200,9 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 		case kind == attributeHeader && len(value) >= 4:
 			id, ok = binary.BigEndian.Uint32(value), true
 		case kind == attributePayload:
-			p = packet.Parse(value)
+			if p = packet.Parse(value); p.Payload == nil {
+				p.Payload = packet.SegmentData(value)
+			}
 		case kind == attributeMAC && len(value) >= 10: // a length and padding come first
 			mac = [6]byte(value[4:])
 		}

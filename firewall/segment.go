@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"fmt"
 	"net/netip"
 
 	"postern/internal/packet"
@@ -18,6 +19,8 @@ const (
 
 	// floodLimit is how fast one address may send packets that need a verdict.
 	floodLimit = "-m hashlimit --hashlimit-above 10000/sec --hashlimit-burst 10000 --hashlimit-mode srcip --hashlimit-name postern"
+	// meterLimit is the same for the packets of metered flows, which must not crowd out its new ones.
+	meterLimit = "-m hashlimit --hashlimit-above 50000/sec --hashlimit-burst 2000 --hashlimit-mode srcip --hashlimit-name postern-meter"
 )
 
 // jump is a rule at the top of one of the kernel's chains that leads to one of ours.
@@ -51,6 +54,14 @@ func (g Segment) set(purpose string) string {
 
 func connection(fate packet.Fate) string { return "-m connmark --mark " + bits(fate) }
 
+// meteredReply matches what comes back on a metered flow, which needs no verdict.
+func meteredReply() string { return connection(packet.Metered) + " -m conntrack --ctdir REPLY" }
+
+// carried matches a packet that the judge has told the kernel to forward, metered or not.
+func carried() string {
+	return fmt.Sprintf("-m mark --mark %#x/%#x", packet.Forward.Mark(), packet.CarriedMask)
+}
+
 func remember(fate packet.Fate) string { return "-j CONNMARK --set-xmark " + bits(fate) }
 
 // Ruleset gives a gateway's chains, without the jumps to them. Whatever must not
@@ -70,9 +81,12 @@ func (g Segment) Ruleset() Ruleset {
 	}
 	s.rule(crossChain, "-m set !", alive, "-j DROP")
 	s.rule(crossChain, connection(packet.Forward), "-j RETURN")
+	s.rule(crossChain, meteredReply(), "-j RETURN")
 	s.rule(crossChain, connection(packet.Closed), "-g", revokedChain)
+	// A stray answer from outside must not make a connection on which a client could send unmetered.
+	s.rule(crossChain, "-p tcp ! --syn", marked(packet.Forward), "-j RETURN")
 	s.rule(crossChain, marked(packet.Forward), remember(packet.Forward))
-	for _, fate := range []packet.Fate{packet.Forward, packet.Closed, packet.Unreachable, packet.Prohibited} {
+	for _, fate := range []packet.Fate{packet.Forward, packet.Metered, packet.Closed, packet.Unreachable, packet.Prohibited} {
 		s.rule(crossChain, marked(fate), "-j RETURN")
 	}
 	for _, name := range g.Interfaces {
@@ -97,7 +111,8 @@ func (g Segment) Ruleset() Ruleset {
 	s.rule(acceptChain, "-m set", alive, "-g", crossChain)
 	s.rule(acceptChain, "-j DROP")
 	s.rule(crossChain, connection(packet.Forward), "-j ACCEPT")
-	s.rule(crossChain, marked(packet.Forward), "-j ACCEPT")
+	s.rule(crossChain, meteredReply(), "-j ACCEPT")
+	s.rule(crossChain, carried(), "-j ACCEPT")
 	s.rule(crossChain, "-g", fateChain)
 	s.rejections()
 	s.rule(fateChain, "-j DROP")
@@ -108,7 +123,7 @@ func (g Segment) Ruleset() Ruleset {
 		for _, name := range g.Interfaces {
 			s.rule(postroutingChain, "-o", name, "-j RETURN")
 		}
-		s.rule(postroutingChain, marked(packet.Forward), "-j MASQUERADE")
+		s.rule(postroutingChain, carried(), "-j MASQUERADE")
 	}
 	s.line("COMMIT")
 	return s.ruleset()
@@ -126,12 +141,15 @@ func (g Segment) sort(s *script) {
 		icmp = "ipv6-icmp"
 	}
 	s.rule(admitChain, "! -p", icmp, "-m set ! --match-set", g.set(allowedSet), "dst -j DROP")
-	s.rule(admitChain, remember(packet.Forward))
+	for _, fate := range []packet.Fate{packet.Forward, packet.Metered} {
+		s.rule(admitChain, marked(fate), remember(fate))
+	}
 
 	s.rule(sortChain, connection(packet.Forward), "-j RETURN")
+	s.rule(sortChain, meteredReply(), "-j RETURN")
 	s.rule(sortChain, connection(packet.Closed), "-g", revokedChain)
 	s.rule(sortChain, "-p tcp ! --syn -m socket --transparent -g", deliverChain)
-	s.rule(sortChain, marked(packet.Forward), "-g", admitChain)
+	s.rule(sortChain, carried(), "-g", admitChain)
 	s.rule(sortChain, marked(packet.Accept), remember(packet.Accept))
 	s.rule(sortChain, "-p tcp", marked(packet.Relay), divert(g.Address, g.RelayPort))
 	s.rule(sortChain, "-p tcp --dport 53", marked(packet.Deliver), divert(g.Address, g.ResolverPort))
@@ -151,6 +169,8 @@ func (g Segment) sort(s *script) {
 	} else {
 		s.rule(sortChain, "-p udp --dport 67 -m addrtype --dst-type LOCAL,BROADCAST -g", acceptChain)
 	}
+	s.rule(sortChain, connection(packet.Metered), meterLimit, "-j DROP")
+	s.rule(sortChain, connection(packet.Metered), queue(egressQueue))
 	s.rule(sortChain, floodLimit, "-j DROP")
 	s.rule(sortChain, queue(egressQueue))
 }

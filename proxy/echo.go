@@ -50,8 +50,7 @@ func (p *Proxy) echo(s *session.Session, pkt packet.Packet, answer func(packet.F
 	_ = out.conn.SetDeadline(time.Now().Add(echoTimeout))
 	wire, err := message.Marshal(nil)
 	if err == nil {
-		_, err = out.conn.Write(wire)
-		out.flow.Out.Add(int64(len(request.Data)))
+		err = out.sendPacket(wire, len(request.Data))
 	}
 	p.workers.Go(func() {
 		defer out.flow.Close()

@@ -183,15 +183,14 @@ func (st *stream) send(data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	n, err := st.out.conn.Write(data)
-	st.out.flow.Out.Add(int64(n))
+	_, err := relay.Send(st.out.conn, st.out.flow, data)
 	return err
 }
 
 func (st *stream) sendRequests(first []byte) {
 	err := st.send(first)
 	if err == nil {
-		err = st.proxy.buffers.Copy(st.out.tcp(), st.client, &st.out.flow.Out)
+		err = st.proxy.buffers.Upload(st.out.tcp(), st.client, st.out.flow)
 	} else {
 		err = relay.ErrWrite
 	}

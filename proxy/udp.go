@@ -50,9 +50,7 @@ func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, a
 		defer p.workers.Go(func() { p.relayReplies(s, key, d) })
 	}
 	_ = d.out.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
-	n, err := d.out.conn.Write(pkt.Payload)
-	d.out.flow.Out.Add(int64(n))
-	if err != nil {
+	if err := d.out.sendPacket(pkt.Payload, len(pkt.Payload)); err != nil {
 		d.release(fateOf(rules.UDP, err))
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"postern/internal/session"
 	"postern/proxy/internal/opening"
+	"postern/proxy/internal/relay"
 	"postern/rules"
 )
 
@@ -104,9 +105,8 @@ func (c *countedConn) Read(buffer []byte) (int, error) {
 }
 
 func (c *countedConn) Write(data []byte) (int, error) {
-	n, err := c.Conn.Write(data)
-	c.flow.Out.Add(int64(n))
-	return n, err
+	n, err := relay.Send(c.Conn, c.flow, data)
+	return n, asRefusal(err)
 }
 
 func (c *countedConn) CloseWrite() error {

@@ -60,13 +60,16 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 // sweep brings the table and the kernel's entries into line with each other.
 func (t *Table) sweep() error {
 	began := time.Now()
-	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(packet.Forward.Mark()).MarkMask(packet.MarkMask), nil)
-	revoked, finished, over := t.reconcile(entries, began, err == nil)
+	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(packet.Forward.Mark()).MarkMask(packet.CarriedMask), nil)
+	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)
 	for _, entry := range revoked {
 		err = errors.Join(err, t.revoke(entry))
 	}
 	for _, entry := range finished {
 		err = errors.Join(err, gone(t.kernel.Delete(identity(entry))))
+	}
+	for _, entry := range unmetered {
+		err = errors.Join(err, gone(t.kernel.Update(remarked(entry, packet.Metered))))
 	}
 	for _, f := range over {
 		f.Close()
@@ -74,7 +77,7 @@ func (t *Table) sweep() error {
 	return err
 }
 
-func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bool) (revoked, finished []conntrack.Flow, over []*flow) {
+func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bool) (revoked, finished, unmetered []conntrack.Flow, over []*flow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	present := make(map[uint32]bool, len(entries))
@@ -85,6 +88,9 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 		}
 		if f != nil {
 			present[entry.ID] = true
+			if f.Metered() && f.Context().Err() == nil && entry.Mark&packet.MarkMask == packet.Forward.Mark() { // a reload has brought a limit
+				unmetered = append(unmetered, entry)
+			}
 			f.counted[entry.ID] = [2]int64{int64(entry.CountersOrig.Bytes), int64(entry.CountersReply.Bytes)}
 		}
 		switch tcp := entry.ProtoInfo.TCP; {
@@ -104,7 +110,7 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 			over = append(over, f)
 		}
 	}
-	return revoked, finished, over
+	return revoked, finished, unmetered, over
 }
 
 func (f *flow) total(present map[uint32]bool) {
@@ -132,13 +138,19 @@ func identity(entry conntrack.Flow) conntrack.Flow {
 	return conntrack.Flow{TupleOrig: entry.TupleOrig, TupleReply: entry.TupleReply, Zone: entry.Zone}
 }
 
+func remarked(entry conntrack.Flow, fate packet.Fate) conntrack.Flow {
+	changed := identity(entry)
+	changed.Mark = entry.Mark&^packet.MarkMask | fate.Mark()
+	return changed
+}
+
 // revoke has the rules reset a TCP flow from now on. Any other is forgotten, and so judged afresh.
 func (t *Table) revoke(entry conntrack.Flow) error {
-	changed := identity(entry)
 	if entry.ProtoInfo.TCP == nil {
-		return gone(t.kernel.Delete(changed))
+		return gone(t.kernel.Delete(identity(entry)))
 	}
-	changed.Mark, changed.Timeout = entry.Mark&^packet.MarkMask|packet.Closed.Mark(), revokedSeconds
+	changed := remarked(entry, packet.Closed)
+	changed.Timeout = revokedSeconds
 	if err := t.kernel.Update(changed); err != nil {
 		return gone(err)
 	}

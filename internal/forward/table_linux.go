@@ -86,6 +86,8 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		t.wake()
 		return packet.Drop // the sweep is about to end the old flow, and the client will try again
 	}
+	// The later packets of a metered flow come here only to be counted.
+	counting := f != nil && f.Metered()
 	if f == nil {
 		live, _ := s.Open(e)
 		if live == nil {
@@ -95,13 +97,24 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		t.flows[k] = f
 		context.AfterFunc(live.Context(), t.wake)
 	}
-	if s.Record(e).Verdict != rules.Allow {
-		f.Cut()
+	if !counting {
+		if s.Record(e).Verdict != rules.Allow {
+			f.Cut()
+			return packet.Refusal(p.Protocol)
+		}
+		f.Admitted(e)
+	}
+	if _, ok := f.TakeWhole(p.Load()); !ok {
+		if p.Protocol == rules.TCP {
+			f.Cut()
+		}
 		return packet.Refusal(p.Protocol)
 	}
-	f.Admitted(e)
 	f.seen, f.judged = time.Now(), f.judged+int64(p.Size)
 	f.Out.Store(max(f.Out.Load(), f.judged))
+	if f.Metered() {
+		return packet.Metered
+	}
 	return packet.Forward
 }
 

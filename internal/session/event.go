@@ -52,6 +52,8 @@ type Event struct {
 
 	// policy is the one that made the decision. It is nil if none did.
 	policy *rules.Policy
+	// attempt is set on a flow that a policy with limits has judged.
+	attempt *attempt
 }
 
 // Refused returns the event as a refusal for the given reason. A kill stays a kill.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"postern/internal/budget"
 	"postern/rules"
 )
 
@@ -29,12 +30,17 @@ type Flow struct {
 	cancel  context.CancelFunc
 	busy    atomic.Bool
 	client  atomic.Bool
+	// metered holds the limits, if any of them is on bytes.
+	metered atomic.Pointer[[]*budget.Limit]
 
 	mu   sync.Mutex
 	conn net.Conn
 	// judged is what a new policy must still allow, and admitted what the bytes are recorded under.
 	judged   Event
 	admitted *Event
+	// limits are those under which the flow counts as open.
+	limits []*budget.Limit
+	closed bool
 }
 
 // Open reserves room for a socket of the flow that e describes. If there is
@@ -58,6 +64,9 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 	s.flows[f] = struct{}{}
 	s.open.Add(1)
 	s.mu.Unlock()
+	if e.attempt != nil {
+		e.attempt.flow = f
+	}
 	f.Judged(e)
 	return f, e.Decision
 }
@@ -89,6 +98,7 @@ func (f *Flow) Admitted(e Event) {
 	f.mu.Lock()
 	f.admitted = &e
 	f.mu.Unlock()
+	f.recount()
 	f.Judged(e)
 }
 
@@ -117,7 +127,9 @@ func (f *Flow) Close() {
 	defer s.open.Done()
 	f.mu.Lock()
 	admitted := f.admitted
+	f.closed = true
 	f.mu.Unlock()
+	f.recount()
 	if admitted != nil {
 		entry := s.entry(*admitted)
 		entry.Reason, entry.BytesOut, entry.BytesIn = string(ReasonClosed), f.Out.Load(), f.In.Load()

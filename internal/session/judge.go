@@ -15,6 +15,9 @@ func (s *Session) Judge(f rules.Flow) Event {
 			e.Decision = d
 		}
 	}
+	if e.policy.Limited() {
+		e.attempt = new(attempt)
+	}
 	return e
 }
 
@@ -47,7 +50,7 @@ func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port =
 // PassesUnread reports whether an address rule admits the flow, and no name that it stated could undo that.
 func (s *Session) PassesUnread(f rules.Flow) bool {
 	f.Name = rules.Name{}
-	return s.Judge(f).Verdict == rules.Allow && (!StatesName(f) || !s.Policy().RefusesByName())
+	return s.Judge(f).Verdict == rules.Allow && (!StatesName(f) || !s.countsRequests(f) && !s.Policy().RefusesByName())
 }
 
 // JudgeStated judges a flow whose client has said which name it wants.

@@ -16,6 +16,9 @@ import (
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
 	s.policy.Store(policy)
 	flows := s.snapshot()
+	for _, f := range flows {
+		f.recount()
+	}
 	// The outer halves go first: each has the record, and would not outlive its inner half.
 	for _, inner := range []bool{false, true} {
 		for _, f := range flows {
@@ -79,8 +82,8 @@ func (f *Flow) review() bool {
 	return true
 }
 
-// Idle reports whether the session holds no socket.
-func (s *Session) Idle() bool { return len(s.snapshot()) == 0 }
+// Idle reports whether the session holds no socket, and has spent nothing that still counts.
+func (s *Session) Idle() bool { return len(s.snapshot()) == 0 && s.ledger.Blank() }
 
 // Live describes a flow that has reached the outside.
 type Live struct {

@@ -1,5 +1,5 @@
-// Package session holds one agent's state: its pins, its live flows and its
-// kill switch. It must never hand back an Allow that is not in the audit log,
+// Package session holds one agent's state: its pins, its live flows, its budgets
+// and its kill switch. It must never hand back an Allow that is not in the audit log,
 // or any Allow after a kill.
 package session
 
@@ -13,6 +13,7 @@ import (
 
 	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/budget"
 	"postern/rules"
 )
 
@@ -43,6 +44,7 @@ type Session struct {
 	config Config
 	policy atomic.Pointer[rules.Policy]
 	pins   *pins
+	ledger *budget.Ledger
 	killed atomic.Pointer[Event]
 	// parent and tool are set for one call of a tool.
 	parent *Session
@@ -67,6 +69,7 @@ func Start(config Config) (*Session, error) {
 
 func newSession(config Config) *Session {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
+	s.ledger = newLedger(config.Gateway)
 	s.policy.Store(config.Policy)
 	s.config.Policy = nil
 	return s
@@ -120,13 +123,16 @@ func (s *Session) Release() {
 func (s *Session) Killed() *Event { return s.killed.Load() }
 
 // Record audits a decision and acts on a kill. It returns the decision to obey,
-// which is a refusal if the session is dead or the log cannot be written.
+// which is a refusal if a budget is spent, the session is dead or the log cannot be written.
 func (s *Session) Record(e Event) rules.Decision {
 	defer s.awaitDeath()
 	if !s.config.Gateway {
 		e.Source = netip.Addr{}
 	}
 	e.Tool = cmp.Or(e.Tool, s.tool)
+	if e.Verdict == rules.Allow && s.Killed() == nil {
+		e.Decision = s.charge(e)
+	}
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e, true) {
 		s.spread(e)
 		if s.config.AfterKill != nil {

@@ -37,6 +37,8 @@ func Why(d rules.Decision) string {
 		rules.ReasonQUIC:              "QUIC is not allowed, though TCP is",
 		rules.ReasonModelServer:       "a tool may never reach the model's server",
 		rules.ReasonTokenBudget:       "the model generated more tokens than its budget",
+		rules.ReasonLimitExceeded:     "a limit of the policy is used up",
+		rules.ReasonTunnelling:        "too much new data was spelled in names under this domain",
 		rules.ReasonLinkLocal:         "it is link-local or multicast traffic",
 		session.ReasonAuditFailed:     "the audit log cannot be written",
 		session.ReasonBadReply:        "the server's reply is not HTTP that postern can pass on",

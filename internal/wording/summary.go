@@ -165,6 +165,10 @@ func Remedy(r session.Refusal, policy *rules.Policy) string {
 			return allowFlags(r, r.Name.String())
 		}
 		return allowFlags(r, r.Address.String())
+	case rules.ReasonLimitExceeded:
+		return "raise " + plain.Text(r.Rule)
+	case rules.ReasonTunnelling:
+		return `list the names in a rule, or raise max_bytes in dns { tunnelling { ... } }`
 	case rules.ReasonNameMismatch:
 		return "have the client look that name up and connect to its address"
 	case rules.ReasonDNSPort:

@@ -54,13 +54,19 @@ func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
 
 // Copy sends all that src yields to dst, and then half-closes dst.
 func (b *Buffers) Copy(dst, src *net.TCPConn, count *atomic.Int64) error {
+	return b.copy(dst, src, func(data []byte) error {
+		n, err := dst.Write(data)
+		count.Add(int64(n))
+		return err
+	})
+}
+
+func (b *Buffers) copy(dst, src *net.TCPConn, send func([]byte) error) error {
 	write := func(data []byte) error {
 		if len(data) == 0 {
 			return io.EOF
 		}
-		n, err := dst.Write(data)
-		count.Add(int64(n))
-		if err != nil {
+		if err := send(data); err != nil {
 			return errors.Join(ErrWrite, err)
 		}
 		return nil
