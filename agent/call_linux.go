@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -33,7 +34,7 @@ func (b *toolbox) Call(ctx context.Context, call tooling.Call) (tooling.Result, 
 	if err := b.ended(ctx); err != nil {
 		return tooling.Result{}, err
 	}
-	result, err := b.call(ctx, b.kit.Load(), call)
+	result, err := b.call(ctx, b.setup.Load(), call)
 	if ended := b.ended(ctx); ended != nil {
 		return tooling.Result{}, ended // whatever the tool said goes with the session
 	}
@@ -47,7 +48,7 @@ func (b *toolbox) ended(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-func (b *toolbox) call(ctx context.Context, k *kit, call tooling.Call) (tooling.Result, error) {
+func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (tooling.Result, error) {
 	g := k.guards[call.Tool]
 	var passed toolguard.Passed
 	refusal := b.admit(k, call)
@@ -86,9 +87,9 @@ func (b *toolbox) call(ctx context.Context, k *kit, call tooling.Call) (tooling.
 	}
 	defer b.host.Session.RecordCallEnd(call.Tool, outcome.Status)
 	for _, m := range r.take(outcome, k.signatures) {
-		e.Decision = rules.Decision{Verdict: rules.Allow, Rule: "signature." + m.Name, Reason: reasonOutputSignature}
-		if e.Detail = "its output matches the signature " + m.Name; m.Action == signature.Kill {
-			e.Verdict, e.DryRun = rules.Kill, g.Policy.Rehearses()
+		e.Decision = g.Policy.DecideSignature(m.Name, m.Action == signature.Kill, netip.Addr{})
+		if e.Reason, e.Detail = reasonOutputSignature, "its output matches the signature "+m.Name; e.Verdict != rules.Kill {
+			e.Verdict = rules.Allow
 		}
 		b.host.Session.Record(e)
 	}
@@ -99,7 +100,7 @@ func (b *toolbox) call(ctx context.Context, k *kit, call tooling.Call) (tooling.
 }
 
 // admit judges what does not depend on a call's arguments.
-func (b *toolbox) admit(k *kit, call tooling.Call) *toolguard.Refusal {
+func (b *toolbox) admit(k *setup, call tooling.Call) *toolguard.Refusal {
 	config := k.policy.Tooling()
 	switch tool := config.Tool(call.Tool); {
 	case tool == nil:
@@ -118,18 +119,14 @@ func (b *toolbox) admit(k *kit, call tooling.Call) *toolguard.Refusal {
 	return nil
 }
 
-func (b *toolbox) refuse(k *kit, tool string, refusal *toolguard.Refusal) tooling.Result {
+func (b *toolbox) refuse(k *setup, tool string, refusal *toolguard.Refusal) tooling.Result {
 	policy := k.policy
 	if g, known := k.guards[tool]; known {
 		policy = g.Policy
 	}
 	d := policy.DecideRefusedCall(refusal.Reason)
-	switch s := refusal.Signature; {
-	case s == nil, d.Verdict == rules.Kill && !d.DryRun:
-	case s.Action == signature.Kill:
-		d.Verdict, d.Rule, d.DryRun = rules.Kill, "signature."+s.Name, policy.Rehearses()
-	case d.Verdict != rules.Kill:
-		d.Rule = "signature." + s.Name
+	if s := refusal.Signature; s != nil && (d.Verdict != rules.Kill || d.DryRun && s.Action == signature.Kill) {
+		d = policy.DecideSignature(s.Name, s.Action == signature.Kill, netip.Addr{})
 	}
 	// A model can make up the name of a tool or a parameter, and put a secret there.
 	tool, refusal.Param = b.Mask(tool), b.Mask(refusal.Param)
@@ -139,7 +136,7 @@ func (b *toolbox) refuse(k *kit, tool string, refusal *toolguard.Refusal) toolin
 	return tooling.Result{Status: tooling.StatusRefused, Refusal: text, Report: "postern: " + text + ". The call did not run."}
 }
 
-func (b *toolbox) run(ctx context.Context, k *kit, g toolguard.Guard, passed toolguard.Passed) (executor.Outcome, error) {
+func (b *toolbox) run(ctx context.Context, k *setup, g toolguard.Guard, passed toolguard.Passed) (executor.Outcome, error) {
 	if passed.Args == nil && passed.Request == nil {
 		text, err := b.store.Search(ctx, passed.Values["query"][0])
 		if errors.Is(err, knowledge.ErrQuery) {

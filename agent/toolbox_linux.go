@@ -22,6 +22,7 @@ import (
 	"postern/internal/address"
 	"postern/internal/appliance"
 	"postern/internal/audit"
+	"postern/internal/inspection"
 	"postern/internal/knowledge"
 	"postern/internal/sandbox"
 	"postern/internal/session"
@@ -33,12 +34,13 @@ import (
 
 // toolbox is the guarded tools of one session. It makes one call at a time.
 type toolbox struct {
-	host     *appliance.Host
-	barred   []netip.AddrPort
-	private  []string
-	resolver *dnsguard.Guard
-	store    *knowledge.Store
-	kit      atomic.Pointer[kit]
+	host      *appliance.Host
+	authority func() (*inspection.Authority, error)
+	barred    []netip.AddrPort
+	private   []string
+	resolver  *dnsguard.Guard
+	store     *knowledge.Store
+	setup     atomic.Pointer[setup]
 	// refused says that the audit log has a refusal worth pointing to.
 	refused atomic.Bool
 
@@ -54,9 +56,10 @@ type toolbox struct {
 	rehearsed bool
 }
 
-// kit is what follows from one policy.
-type kit struct {
+// setup is what follows from one policy.
+type setup struct {
 	policy     *rules.Policy
+	inspection *inspection.Kit
 	signatures signature.Set
 	guards     map[string]toolguard.Guard
 	offers     []tooling.Offer
@@ -70,7 +73,7 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if err != nil {
 		return nil, err
 	}
-	b := &toolbox{private: private, turn: make(chan struct{}, 1), calls: map[string]int64{}}
+	b := &toolbox{authority: sync.OnceValues(inspection.NewAuthority), private: private, turn: make(chan struct{}, 1), calls: map[string]int64{}}
 	if b.barred, err = locate(ctx, s.Ollama); err != nil {
 		return nil, err
 	}
@@ -78,11 +81,11 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if err != nil {
 		return nil, err
 	}
-	b.kit.Store(k)
+	b.setup.Store(k)
 	if names := policy.LimitedToSources(); names != nil {
 		fmt.Fprintln(s.Stderr, "postern: these are about the clients of a gateway, and match nothing here:", strings.Join(names, ", "))
 	}
-	b.host = &appliance.Host{Policy: policy, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt}
+	b.host = &appliance.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt}
 	if err := b.host.Open(); err != nil {
 		return nil, err
 	}
@@ -123,12 +126,17 @@ func locate(ctx context.Context, server *url.URL) ([]netip.AddrPort, error) {
 	return barred, nil
 }
 
-func (b *toolbox) assemble(policy *rules.Policy) (*kit, error) {
+func (b *toolbox) assemble(policy *rules.Policy) (*setup, error) {
 	config := policy.Tooling()
 	if len(config.Tools) == 0 {
 		return nil, errors.New(`the policy declares no tool: add a block such as tool "date" { command = ["date"] }`)
 	}
-	k := &kit{policy: policy, guards: map[string]toolguard.Guard{}, signatures: signature.NewSet(slices.Concat(config.Signatures, passedSecrets(policy))...)}
+	prepared, err := inspection.Prepare(policy, b.authority)
+	if err != nil {
+		return nil, err
+	}
+	k := &setup{policy: policy, inspection: prepared, guards: map[string]toolguard.Guard{}}
+	k.signatures = signature.NewSet(slices.Concat(prepared.Literals(), config.Signatures, passedSecrets(policy))...)
 	for _, tool := range config.Tools {
 		if tool.Command != nil || tool.HTTP != nil {
 			if err := executor.Check(tool); err != nil {
@@ -166,14 +174,15 @@ func (b *toolbox) adopt(policy *rules.Policy) (revoked int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	old := b.kit.Load()
+	old := b.setup.Load()
 	was, now := old.policy.Tooling(), policy.Tooling()
 	if !reflect.DeepEqual(old.offers, k.offers) || was.Agent != now.Agent || !sameSnapshot(was.Knowledge, now.Knowledge) {
 		return 0, errors.New("the model, the knowledge and what the model was told of its tools cannot change in a session: undo that change, or start it again")
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.kit.Store(k)
+	b.setup.Store(k)
+	b.host.Session.SetKit(k.inspection)
 	b.host.Session.SetPolicy(policy)
 	b.resolver.Forget()
 	for _, call := range b.host.Session.Children() {
@@ -183,7 +192,7 @@ func (b *toolbox) adopt(policy *rules.Policy) (revoked int, err error) {
 }
 
 func (b *toolbox) refresh(call *session.Session) (revoked int) {
-	return call.SetPolicy(b.kit.Load().guards[call.Policy().ToolName()].Policy)
+	return call.SetPolicy(b.setup.Load().guards[call.Policy().ToolName()].Policy)
 }
 
 func sameSnapshot(a, b *tooling.Knowledge) bool {
@@ -204,15 +213,15 @@ func (b *toolbox) close(status int) error {
 	return b.host.Close(status)
 }
 
-func (b *toolbox) Offers() []tooling.Offer { return b.kit.Load().offers }
+func (b *toolbox) Offers() []tooling.Offer { return b.setup.Load().offers }
 
 func (b *toolbox) Mask(text string) string {
-	return toolguard.Clean(b.kit.Load().signatures.Secrets(), text, math.MaxInt).Text
+	return toolguard.Clean(b.setup.Load().signatures.Secrets(), text, math.MaxInt).Text
 }
 
 // budgets lists the policies whose token budgets hold. A tool's own holds from its first call.
 func (b *toolbox) budgets() []*rules.Policy {
-	k := b.kit.Load()
+	k := b.setup.Load()
 	policies := []*rules.Policy{k.policy}
 	for _, name := range b.used {
 		policies = append(policies, k.guards[name].Policy)

@@ -47,8 +47,10 @@ func (c *webConn) handleExplicit(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 	case r.Method == http.MethodConnect && e.Verdict == rules.Allow:
 		err = c.tunnel(w, r, e, addresses)
-	case c.record(w, r, e):
-		err = c.forward(w, r, route{e.Flow, addresses})
+	default:
+		if asked := judgeRequest(r, e, c.stream.session.Judge); c.screen(w, r, asked) && c.record(w, r, asked) {
+			err = c.forward(w, r, way{e.Flow, addresses})
+		}
 	}
 	if err != nil {
 		answerError(w, err)

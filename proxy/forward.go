@@ -57,7 +57,7 @@ type exchange struct {
 }
 
 // forward sends an allowed request on. It returns an error only if nothing has been written to w.
-func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to route) error {
+func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to way) error {
 	x := &exchange{ResponseWriter: w, conn: c}
 	// net/http cancels a request when its client half-closes, and the reply is still owed then.
 	ctx, cancel := context.WithCancel(c.stream.flow.Context())
@@ -67,7 +67,7 @@ func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to route) erro
 	defer x.stopped()
 	defer context.AfterFunc(client, func() { x.watchClient(ctx, cancel) })()
 	c.stream.flow.SetBusy(true)
-	sending := httptrace.WithClientTrace(context.WithValue(context.WithValue(ctx, routeKey{}, to), exchangeKey{}, x), &httptrace.ClientTrace{
+	sending := httptrace.WithClientTrace(context.WithValue(context.WithValue(ctx, wayKey{}, to), exchangeKey{}, x), &httptrace.ClientTrace{
 		GotConn: func(info httptrace.GotConnInfo) {
 			conn, _ := info.Conn.(*countedConn)
 			x.upstream.Store(conn)
@@ -75,10 +75,7 @@ func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to route) erro
 		WroteRequest: func(httptrace.WroteRequestInfo) { x.written.Store(true) },
 	})
 
-	// Any other upgrade, such as to HTTP/2, would carry names that nobody reads.
-	if !strings.EqualFold(strings.Join(r.Header["Upgrade"], ","), "websocket") {
-		r.Header.Del("Upgrade")
-	}
+	keepToWebSocket(r)
 	r.Header.Del("Keep-Alive")
 	r.Header.Del("Te")
 	// These keep net/http from adding headers of its own.
@@ -99,6 +96,13 @@ func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to route) erro
 		c.transport.CloseIdleConnections() // watchClient may have half-closed one
 	}
 	return x.failed
+}
+
+// keepToWebSocket drops any other upgrade. One to HTTP/2 would carry names that nobody reads.
+func keepToWebSocket(r *http.Request) {
+	if !strings.EqualFold(strings.Join(r.Header["Upgrade"], ","), "websocket") {
+		r.Header.Del("Upgrade")
+	}
 }
 
 // watchClient runs once the client has stopped sending. The server is told just

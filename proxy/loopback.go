@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -37,9 +38,15 @@ func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, s 
 		if st == nil {
 			return
 		}
+		reopen := func() (*outbound, error) { return connect(st.flow.Context(), s, e, open) }
 		p.workers.Go(func() {
+			if grant.Inspect == rules.InspectAll {
+				st.naming, st.reopen = nameRequired, reopen
+				st.serve(nil)
+				return
+			}
 			var err error
-			if st.out, err = connect(st.flow.Context(), s, e, open); err == nil {
+			if st.out, err = reopen(); err == nil {
 				st.serve(nil)
 				return
 			}
@@ -47,4 +54,15 @@ func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, s 
 			st.close()
 		})
 	})
+}
+
+func (c *webConn) handleLoopback(w http.ResponseWriter, r *http.Request) {
+	st := c.stream
+	e := judgeRequest(r, st.judged, func(f rules.Flow) session.Event {
+		return session.Event{Flow: f, Decision: st.session.Policy().DecideHostPort(f)}
+	})
+	if c.record(w, r, e) {
+		r.URL.Scheme, r.URL.Host = "http", netip.AddrPortFrom(e.Address, e.Port).String()
+		c.pass(w, r, e, way{})
+	}
 }

@@ -10,39 +10,47 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/audit"
 	"postern/internal/plain"
 	"postern/internal/session"
-	"postern/rules"
 )
 
 // handle judges each request by itself, since one connection can carry many names.
 func (c *webConn) handle(w http.ResponseWriter, r *http.Request) {
 	st := c.stream
-	if st.naming == nameEachRequest {
+	switch {
+	case c.inspected:
+		c.handleInspected(w, r)
+		return
+	case st.naming == nameEachRequest:
 		c.handleExplicit(w, r)
 		return
+	case st.reopen != nil:
+		c.handleLoopback(w, r)
+		return
 	}
-	e := st.judgeStated(hostOf(r))
-	if e.Verdict == rules.Allow && (r.Method == http.MethodConnect || r.URL.Opaque != "") {
-		e = e.Refused(session.ReasonUnsupported)
-	}
-	if !c.record(w, r, e) {
+	named := st.judgeStated(hostOf(r))
+	e := judgeRequest(r, named, st.session.Judge)
+	if !c.screen(w, r, e) || !c.record(w, r, e) {
 		return
 	}
 	st.flow.Judged(e)
 	// URL.Host only chooses among the idle connections. A fallback address is good for one name alone.
 	r.URL.Scheme, r.URL.Host = "http", netip.AddrPortFrom(e.Address, e.Port).String()
 	if st.naming == nameRequired {
-		st.judged.Flow, r.URL.Host = e.Flow, net.JoinHostPort(e.Name.String(), strconv.Itoa(int(e.Port)))
+		st.judged.Flow, r.URL.Host = named.Flow, net.JoinHostPort(e.Name.String(), strconv.Itoa(int(e.Port)))
 	}
-	if err := c.forward(w, r, route{e.Flow, st.route(e.Flow)}); errors.As(err, new(refusedError)) {
+	c.pass(w, r, e, way{named.Flow, st.route(named.Flow)})
+}
+
+// pass forwards a request of a client that believes that it is talking to the server.
+func (c *webConn) pass(w http.ResponseWriter, r *http.Request, e session.Event, to way) {
+	if err := c.forward(w, r, to); errors.As(err, new(refusedError)) {
 		answerError(w, err)
 	} else if err != nil {
 		if isBadReply(err) {
-			st.session.Record(e.Refused(session.ReasonBadReply))
+			c.stream.session.Record(e.Refused(session.ReasonBadReply))
 		}
-		c.abort() // the client believes that it is talking to the server
+		c.abort()
 	}
 }
 
@@ -58,16 +66,6 @@ func hostOf(r *http.Request) string {
 		return r.Host
 	}
 	return host
-}
-
-// record audits the decision on a request, and answers the request if it is refused.
-func (c *webConn) record(w http.ResponseWriter, r *http.Request, e session.Event) (allowed bool) {
-	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, r.URL.EscapedPath()
-	d := c.stream.session.Record(e)
-	if d.Verdict != rules.Allow {
-		answerError(w, refusedError{d})
-	}
-	return d.Verdict == rules.Allow
 }
 
 // answerError keeps a refusal apart from an outage, so that a client does not retry it.

@@ -40,6 +40,8 @@ type stream struct {
 	target rules.Name
 
 	out *outbound
+	// reopen is set for a stream to a host port whose requests are judged.
+	reopen func() (*outbound, error)
 	// replies is set while bytes are copied from out to the client, and closed when that ends.
 	replies chan struct{}
 }
@@ -82,7 +84,15 @@ func (st *stream) serve(first []byte) {
 			st.proxy.web.serve(st, rest)
 			return
 		}
-		if first = rest; err != nil || !st.admit(kind, serverName) {
+		var e session.Event
+		if err == nil {
+			e = st.judgeOpening(kind, serverName)
+		}
+		if kind == opening.TLS && e.Verdict == rules.Allow && e.Inspect != rules.InspectNone {
+			st.inspect(e, rest)
+			return
+		}
+		if first = rest; err != nil || !st.admit(kind, e) {
 			st.abort()
 			st.finish()
 			return
@@ -112,6 +122,8 @@ func (st *stream) finish() {
 func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string, unsent []byte, err error) {
 	defer func() { _ = st.client.SetReadDeadline(time.Time{}) }()
 	sent, limit := 0, time.Time{}
+	// strict says that no byte may be passed on unread.
+	strict := st.out == nil || st.judged.Inspect == rules.InspectAll
 	for {
 		kind, serverName = opening.Classify(data)
 		if sent > 0 && (kind == opening.HTTP || kind == opening.Partial) {
@@ -120,7 +132,7 @@ func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string
 		if kind != opening.Unsure && kind != opening.Partial {
 			return kind, serverName, data[sent:], nil
 		}
-		if limit.IsZero() && (st.out == nil || kind == opening.Partial) {
+		if limit.IsZero() && (strict || kind == opening.Partial) {
 			limit = time.Now().Add(openingTimeout)
 		}
 		deadline := limit
@@ -141,7 +153,7 @@ func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string
 			}
 			sent = len(data)
 		case err == nil:
-		case st.out == nil && len(data) == 0, !ended && !socket.IsTimeout(err):
+		case strict && len(data) == 0, !ended && !socket.IsTimeout(err):
 			return kind, "", nil, err // a port probe or a spare connection: there is nothing to judge
 		case kind == opening.Partial:
 			return opening.Malformed, "", nil, nil
@@ -151,12 +163,23 @@ func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string
 	}
 }
 
-// admit judges an opening that is not HTTP, and dials if that is still to do.
-func (st *stream) admit(kind opening.Kind, serverName string) bool {
-	e := st.judgeStated(serverName)
-	if kind == opening.Malformed {
-		e = e.Refused(session.ReasonMalformed)
+// judgeOpening judges an opening that is not HTTP.
+func (st *stream) judgeOpening(kind opening.Kind, serverName string) session.Event {
+	if st.reopen != nil {
+		return st.judged.Refused(session.ReasonNotInspectable)
 	}
+	switch e := st.judgeStated(serverName); {
+	case kind == opening.Malformed:
+		return e.Refused(session.ReasonMalformed)
+	case e.Verdict == rules.Allow && e.Inspect == rules.InspectAll && kind != opening.TLS:
+		return e.Refused(session.ReasonNotInspectable)
+	default:
+		return e
+	}
+}
+
+// admit acts on the decision on an opening, and dials if that is still to do.
+func (st *stream) admit(kind opening.Kind, e session.Event) bool {
 	st.flow.Judged(e)
 	if st.out != nil && e.Verdict == rules.Allow && e.Name == st.judged.Name {
 		return true

@@ -28,19 +28,21 @@ type webConn struct {
 	dialed atomic.Pointer[outbound]
 	ended  sync.Once
 
+	// inspected says that net/http sees the stream through TLS, and multiplexed that it speaks HTTP/2 there.
+	inspected, multiplexed bool
 	// unparsed says that bytes have come which are not yet a request.
 	unparsed bool
 	// stopped is called at the end of the client's bytes, once net/http no longer watches for that.
 	stopped func()
 }
 
-// route is where a judged request may go.
-type route struct {
+// way is where a judged request may go.
+type way struct {
 	flow      rules.Flow
 	addresses []netip.Addr
 }
 
-type routeKey struct{}
+type wayKey struct{}
 
 func newWebConn(st *stream, read []byte) *webConn {
 	c := &webConn{Conn: st.client, stream: st, read: read}
@@ -79,15 +81,19 @@ func (c *webConn) end() {
 	})
 }
 
-// dial ignores the address that the transport asks for: only the route was judged.
+// dial ignores the address that the transport asks for: only the way was judged.
 func (c *webConn) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	out := c.dialed.Swap(nil)
-	if out == nil {
-		r, _ := ctx.Value(routeKey{}).(route)
-		var err error
-		if out, err = dialAny(c.stream.flow.Context(), c.stream.session, r.flow, r.addresses); err != nil {
-			return nil, err
-		}
+	var err error
+	switch to, _ := ctx.Value(wayKey{}).(way); {
+	case out != nil:
+	case c.stream.reopen != nil:
+		out, err = c.stream.reopen()
+	default:
+		out, err = dialAny(c.stream.flow.Context(), c.stream.session, to.flow, to.addresses)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return &countedConn{out.conn, out.flow}, nil
 }

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
@@ -28,24 +29,27 @@ func startWebServer() *webServer {
 	w.server = http.Server{
 		Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 			c, _ := r.Context().Value(webConnKey{}).(*webConn)
-			c.unparsed = false
+			if !c.multiplexed {
+				c.unparsed = false
+			}
 			c.handle(rw, r)
 		}),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, webConnKey{}, conn)
+			return context.WithValue(ctx, webConnKey{}, webConnOf(conn))
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			// net/http answers a malformed request by itself, and this is the only trace of it.
-			switch c, _ := conn.(*webConn); state {
-			case http.StateActive:
+			switch c := webConnOf(conn); {
+			case state == http.StateActive && !c.multiplexed:
 				c.unparsed = true
-			case http.StateClosed:
+			case state == http.StateClosed:
 				if c.unparsed {
 					c.stream.session.Record(session.Event{Kind: audit.HTTP, Flow: c.stream.judged.Flow}.Refused(session.ReasonMalformed))
 				}
 				c.end()
 			}
 		},
+		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		ReadHeaderTimeout:            openingTimeout,
 		MaxHeaderBytes:               opening.MaxSize,
 		DisableGeneralOptionsHandler: true,
@@ -53,6 +57,14 @@ func startWebServer() *webServer {
 	}
 	w.stopped.Go(func() { _ = w.server.Serve(w) })
 	return w
+}
+
+func webConnOf(conn net.Conn) *webConn {
+	if inspected, ok := conn.(*tls.Conn); ok {
+		conn = inspected.NetConn()
+	}
+	c, _ := conn.(*webConn)
+	return c
 }
 
 // serve takes a stream over. read holds what was read from the client already.

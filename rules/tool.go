@@ -78,8 +78,14 @@ func (p *Policy) DecideRefusedCall(reason Reason) Decision {
 	return p.trip(Decision{Reason: reason}, onRefusedToolCall, netip.Addr{})
 }
 
-// Rehearses reports whether dry_run keeps a kill that no kill_switch setting made from ending anything.
-func (p *Policy) Rehearses() bool { return p.rehearses(netip.Addr{}) }
+// DecideSignature is the decision on a match of the named signature.
+func (p *Policy) DecideSignature(name string, kills bool, source netip.Addr) Decision {
+	d := Decision{Rule: "signature." + name, Reason: ReasonSignature}
+	if kills {
+		d.Verdict, d.DryRun = Kill, p.rehearses(source)
+	}
+	return d
+}
 
 // DecideTokens judges a session whose model has generated so many tokens, and
 // says how many more it may, or -1 for any number.

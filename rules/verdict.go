@@ -38,6 +38,7 @@ const (
 	ReasonAskRule           Reason = "ask_rule"
 	ReasonHostPort          Reason = "host_port"
 	ReasonRequestNotAllowed Reason = "request_not_allowed"
+	ReasonSignature         Reason = "signature"
 	ReasonDenyRule          Reason = "deny_rule"
 	ReasonKillRule          Reason = "kill_rule"
 	ReasonInboundRule       Reason = "inbound_rule"

@@ -48,10 +48,18 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 	return g, nil
 }
 
+// granted gives the decisions that a flag's ports are recorded under.
+func granted(flag string, reason rules.Reason, ports []uint16) map[uint16]rules.Decision {
+	grants := map[uint16]rules.Decision{}
+	for _, port := range ports {
+		grants[port] = rules.Decision{Verdict: rules.Allow, Rule: fmt.Sprint(flag, " ", port), Reason: reason}
+	}
+	return grants
+}
+
 // join makes ports of one namespace's loopback appear on another's.
-func (g *gate) join(flag string, reason rules.Reason, ports []uint16, from, to socket.Namespace) error {
-	for _, port := range slices.Compact(slices.Sorted(slices.Values(ports))) {
-		grant := rules.Decision{Verdict: rules.Allow, Rule: fmt.Sprint(flag, " ", port), Reason: reason}
+func (g *gate) join(grants map[uint16]rules.Decision, from, to socket.Namespace) error {
+	for port, grant := range grants {
 		for _, a := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 			listener, err := from.ListenTCP(netip.AddrPortFrom(a, port), false)
 			switch {

@@ -3,10 +3,12 @@ package appliance
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"postern/internal/address"
 	"postern/internal/audit"
 	"postern/internal/control"
+	"postern/internal/inspection"
 	"postern/internal/sandbox"
 	"postern/internal/session"
 	"postern/rules"
@@ -15,6 +17,7 @@ import (
 // Host is the supervisor of a session whose calls are each run behind a gate of their own.
 type Host struct {
 	Policy *rules.Policy
+	Kit    *inspection.Kit
 	Input  rules.Input
 	// Audit is the log's path. If it is empty, Open makes a file in the default folder.
 	Audit, Control string
@@ -31,13 +34,15 @@ type Host struct {
 // Open begins the session. Unless it fails, Close must follow.
 func (h *Host) Open() (err error) {
 	id := session.NewID()
+	kit := new(atomic.Pointer[inspection.Kit])
+	kit.Store(h.Kit)
 	if h.Audit, err = logPath(h.Audit, "agent", id); err != nil {
 		return err
 	}
 	if h.log, err = audit.Open(h.Audit, audit.Options{}); err != nil {
 		return err
 	}
-	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
+	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
 	if err == nil && h.Control != "" {
 		h.ctl, err = control.Listen(h.Control)
 	}

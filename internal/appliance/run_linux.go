@@ -16,6 +16,7 @@ import (
 	"postern/internal/address"
 	"postern/internal/audit"
 	"postern/internal/control"
+	"postern/internal/inspection"
 	"postern/internal/netns"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
@@ -65,7 +66,11 @@ func (r Run) Do() (Outcome, error) {
 	if err != nil {
 		return o, err
 	}
-	box, err := sandbox.Launch(r.Command, rulesets, r.Rehearsal)
+	kit, err := firstKit(r.Policy, inspection.NewAuthority)
+	if err != nil {
+		return o, err
+	}
+	box, err := sandbox.Launch(kit.Load().Withhold(r.Command), rulesets, r.Rehearsal)
 	if err != nil {
 		return o, err
 	}
@@ -77,7 +82,7 @@ func (r Run) Do() (Outcome, error) {
 	}
 	etc, hosts := sandbox.Etc(links[0].Address)
 	o.Audit = r.Audit
-	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Log: log, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Kit: kit, Log: log, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
 		err = r.supervise(&o, log, box, links, etc)
 		_ = o.Session.RecordEnd(&o.Status) // Close has the error
@@ -95,9 +100,12 @@ func (r Run) Do() (Outcome, error) {
 }
 
 func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err error) {
-	for _, port := range r.HostPorts {
+	for port := range r.hostPorts() {
 		if slices.Contains(r.Publish, port) {
 			return nil, nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
+		}
+		if slices.Contains(r.HostPorts, port) && slices.Contains(r.Policy.Sandbox().HostPorts, rules.HostPort{Port: port, Limited: true}) {
+			return nil, nil, fmt.Errorf("--host-port %d would lift the limits of the policy's host_port block, which opens that port already: remove the flag", port)
 		}
 	}
 	if names := r.Policy.LimitedToSources(); names != nil {
@@ -121,6 +129,15 @@ func gateLinks(notify func(string)) (links []firewall.Gate, rulesets []firewall.
 		}
 	}
 	return links, rulesets, nil
+}
+
+// hostPorts gives what admits each of the host's ports that the command gets.
+func (r *Run) hostPorts() map[uint16]rules.Decision {
+	grants := granted("--host-port", rules.ReasonHostPort, r.HostPorts)
+	for _, h := range r.Policy.Sandbox().HostPorts {
+		grants[h.Port] = r.Policy.DecideHostPort(rules.Flow{Port: h.Port})
+	}
+	return grants
 }
 
 func gateAddresses() *address.Own {
@@ -150,7 +167,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 		}
 		defer ctl.Close()
 	}
-	v, err := r.furnish(box, links[0], etc)
+	v, err := r.furnish(box, links[0], o.Session.Kit(), etc)
 	if err != nil {
 		box.Close()
 		return err
@@ -158,8 +175,8 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	g, err := openGate(o.Session, box.Gate, links)
 	if err == nil {
 		err = cmp.Or(
-			g.join("--host-port", rules.ReasonHostPort, r.HostPorts, box.Agent, socket.Here),
-			g.join("--publish", session.ReasonPublish, r.Publish, socket.Here, box.Agent))
+			g.join(r.hostPorts(), box.Agent, socket.Here),
+			g.join(granted("--publish", session.ReasonPublish, r.Publish), socket.Here, box.Agent))
 	}
 	if ctl != nil {
 		ctl.Serve(newSupervisor(wrapped{g, v, r.Input.Paths}, o.Session, r.Input, log, control.Status{Mode: "run", Audit: r.Audit}))
@@ -199,7 +216,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	return err
 }
 
-func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]string) (*view.View, error) {
+func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
 		Seal: slices.Concat(r.Input.Paths, r.Policy.Files()), Mask: []string{r.Audit},
@@ -208,17 +225,21 @@ func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, etc map[string]s
 	if r.Control != "" {
 		request.Mask = append(request.Mask, r.Control)
 	}
-	return furnish(box, link, request, r.Env, r.Notify)
+	return furnish(box, link, kit, request, r.Env, r.Notify)
 }
 
 // furnish adds to a request what every sandbox needs, and gives the sandbox its files and variables.
-func furnish(box *sandbox.Sandbox, link firewall.Gate, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, request view.Request, variables []string, notify func(string)) (*view.View, error) {
 	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)
 	}
 	if folder, err := audit.DefaultFolder(); err == nil {
 		request.Mask = append(request.Mask, folder)
+	}
+	request.Mask = append(request.Mask, kit.Files()...)
+	if kit.CAFile != "" {
+		request.Seal = append(request.Seal, kit.CAFile)
 	}
 	v, err := view.Plan(request)
 	if err != nil {
@@ -227,11 +248,11 @@ func furnish(box *sandbox.Sandbox, link firewall.Gate, request view.Request, var
 	for _, notice := range v.Notices {
 		notify(notice)
 	}
-	env, err := sandbox.Environment(request.Policy.Pass, map[string]string{
-		"HOME": v.Home, "PWD": v.Dir, "POSTERN_PROXY": "http://" + netip.AddrPortFrom(link.Address, link.ProxyPort).String(),
-	}, variables)
+	own := kit.Placeholders()
+	own["HOME"], own["PWD"], own["POSTERN_PROXY"] = v.Home, v.Dir, "http://"+netip.AddrPortFrom(link.Address, link.ProxyPort).String()
+	env, err := sandbox.Environment(request.Policy.Pass, own, variables)
 	if err != nil {
 		return nil, err
 	}
-	return v, box.Furnish(v, env)
+	return v, box.Furnish(v, kit.Withhold(env))
 }

@@ -19,6 +19,7 @@ import (
 	"postern/internal/address"
 	"postern/internal/audit"
 	"postern/internal/control"
+	"postern/internal/inspection"
 	"postern/internal/metrics"
 	"postern/internal/sandbox"
 	"postern/internal/session"
@@ -51,12 +52,13 @@ type Serve struct {
 type server struct {
 	Serve
 	*supervisor
-	own     address.Own
-	near    neighbourhood
-	roster  roster
-	state   state
-	path    *dataPath
-	segment segment
+	own       address.Own
+	near      neighbourhood
+	roster    roster
+	state     state
+	path      *dataPath
+	segment   segment
+	authority func() (*inspection.Authority, error)
 
 	served              []netip.Prefix
 	proxyAt, resolverAt netip.AddrPort
@@ -127,6 +129,11 @@ func (c Serve) Do(ctx context.Context) (err error) {
 
 // begin opens the log, and the session for what belongs to no client.
 func (s *server) begin(counters *metrics.Metrics) (err error) {
+	s.authority = sync.OnceValues(inspection.NewAuthority)
+	kit, err := firstKit(s.Policy, s.authority)
+	if err != nil {
+		return err
+	}
 	id := session.NewID()
 	if s.Audit, err = logPath(s.Audit, "serve", id); err != nil {
 		return err
@@ -139,7 +146,7 @@ func (s *server) begin(counters *metrics.Metrics) (err error) {
 	for _, gate := range sandbox.Gates() {
 		s.own.Extra = append(s.own.Extra, gate.Address)
 	}
-	s.roster.template = session.Config{Log: log, Own: &s.own, Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
+	s.roster.template = session.Config{Kit: kit, Log: log, Own: &s.own, Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
 	s.roster.byKey, s.roster.byAddress = map[string]*client{}, map[netip.Addr]*client{}
 	s.roster.policy.Store(s.Policy)
 	config := s.roster.template
@@ -248,7 +255,7 @@ func (s *server) problem() (err error) {
 
 func (s *server) noteUnused(policy *rules.Policy) {
 	if !reflect.DeepEqual(policy.Sandbox(), rules.Sandbox{}) {
-		s.Log.Warn("filesystem and environment are for postern run: a client's own files and variables are beyond a gateway's reach")
+		s.Log.Warn("filesystem, environment and host_port are for postern run: a client's own files and variables are beyond a gateway's reach")
 	}
 }
 
@@ -257,9 +264,14 @@ func (s *server) members() []member { return s.roster.members() }
 func (s *server) adopt(policy *rules.Policy) (revoked int, err error) {
 	s.adopting.Lock()
 	defer s.adopting.Unlock()
+	kit, err := inspection.Prepare(policy, s.authority)
+	if err != nil {
+		return 0, err
+	}
 	if err := s.segment.allow(policy); err != nil {
 		return 0, err
 	}
+	s.self.SetKit(kit)
 	s.roster.policy.Store(policy)
 	revoked = s.review()
 	s.path.guard.Forget()

@@ -2,9 +2,11 @@ package appliance
 
 import (
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 
+	"postern/internal/inspection"
 	"postern/internal/sandbox/view"
 	"postern/rules"
 )
@@ -30,8 +32,22 @@ func (w wrapped) adopt(policy *rules.Policy) (int, error) {
 		return 0, err
 	}
 	if !reflect.DeepEqual(policy.Sandbox(), w.gate.session.Policy().Sandbox()) {
-		return 0, errors.New("filesystem and environment cannot change under a running command: undo that change, or start it again")
+		return 0, errors.New("filesystem, environment and the host's ports cannot change under a running command: undo that change, or start it again")
 	}
+	old := w.gate.session.Kit()
+	kit, err := inspection.Prepare(policy, keepAuthority(old))
+	if err != nil {
+		return 0, err
+	}
+	// Nor may a file be read again that the command could have replaced.
+	if err := w.view.CheckSealed(slices.DeleteFunc([]string{policy.CAFile()}, func(path string) bool { return path == "" })); err != nil {
+		return 0, err
+	}
+	if !maps.Equal(kit.Placeholders(), old.Placeholders()) || !slices.Equal(slices.Sorted(slices.Values(kit.Files())), slices.Sorted(slices.Values(old.Files()))) {
+		return 0, errors.New("the variables and files of secrets cannot change under a running command: undo that change, or start it again")
+	}
+	kit.Authority = old.Authority
+	w.gate.session.SetKit(kit)
 	defer w.gate.guard.Forget()
 	return w.gate.session.SetPolicy(policy), nil
 }

@@ -11,23 +11,27 @@ import (
 
 // The reasons that come from the data path, not from the policy.
 const (
-	ReasonAuditFailed     rules.Reason = "audit_failed"
-	ReasonBadReply        rules.Reason = "bad_reply"
-	ReasonClosed          rules.Reason = "closed"
-	ReasonICMPUnavailable rules.Reason = "icmp_unavailable"
-	ReasonKilled          rules.Reason = "session_killed"
-	ReasonLimit           rules.Reason = "limit"
-	ReasonMalformed       rules.Reason = "malformed"
-	ReasonNameRequired    rules.Reason = "name_required"
-	ReasonOperator        rules.Reason = "operator"
-	ReasonQuarantined     rules.Reason = "quarantined_destination"
-	ReasonRevoked         rules.Reason = "revoked"
-	ReasonUnknownClient   rules.Reason = "unknown_client"
-	ReasonOverflow        rules.Reason = "overflow"
-	ReasonPublish         rules.Reason = "publish"
-	ReasonSpoofed         rules.Reason = "spoofed_source"
-	ReasonStray           rules.Reason = "stray_packet"
-	ReasonUnsupported     rules.Reason = "unsupported"
+	ReasonAmbiguousPath     rules.Reason = "ambiguous_path"
+	ReasonClientHandshake   rules.Reason = "client_handshake"
+	ReasonNotInspectable    rules.Reason = "not_inspectable"
+	ReasonServerCertificate rules.Reason = "server_certificate"
+	ReasonAuditFailed       rules.Reason = "audit_failed"
+	ReasonBadReply          rules.Reason = "bad_reply"
+	ReasonClosed            rules.Reason = "closed"
+	ReasonICMPUnavailable   rules.Reason = "icmp_unavailable"
+	ReasonKilled            rules.Reason = "session_killed"
+	ReasonLimit             rules.Reason = "limit"
+	ReasonMalformed         rules.Reason = "malformed"
+	ReasonNameRequired      rules.Reason = "name_required"
+	ReasonOperator          rules.Reason = "operator"
+	ReasonQuarantined       rules.Reason = "quarantined_destination"
+	ReasonRevoked           rules.Reason = "revoked"
+	ReasonUnknownClient     rules.Reason = "unknown_client"
+	ReasonOverflow          rules.Reason = "overflow"
+	ReasonPublish           rules.Reason = "publish"
+	ReasonSpoofed           rules.Reason = "spoofed_source"
+	ReasonStray             rules.Reason = "stray_packet"
+	ReasonUnsupported       rules.Reason = "unsupported"
 )
 
 // maxText bounds each piece of a client's text in a record.
@@ -41,7 +45,8 @@ type Event struct {
 	// BadName is what the client gave as a name, if that was not one.
 	BadName string
 	// Type is the record type of a lookup.
-	Type         string
+	Type string
+	// Method and Path are a request's as the log shows them, whether or not the Flow's were judged.
 	Method, Path string
 	// Tool and Param are those of a tool call, and Detail says more about a decision.
 	Tool, Param, Detail string

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"postern/internal/audit"
+	"postern/internal/inspection"
 	"postern/rules"
 )
 
@@ -44,6 +45,12 @@ func (s *Session) about(kind audit.Kind, f rules.Flow) Event {
 	return Event{Kind: kind, Flow: f, policy: s.Policy()}
 }
 
+// Kit is what the session's requests are inspected with.
+func (s *Session) Kit() *inspection.Kit { return s.config.Kit.Load() }
+
+// SetKit must come before SetPolicy, so that no rule is in force without its means.
+func (s *Session) SetKit(kit *inspection.Kit) { s.config.Kit.Store(kit) }
+
 // StatesName reports whether a flow is of the kind that names its destination at the start.
 func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port == 80 || f.Port == 443) }
 
@@ -83,10 +90,12 @@ func (s *Session) JudgePinned(f rules.Flow, willState bool) Event {
 func weight(e Event) int {
 	switch {
 	case e.Reason == rules.ReasonKillRule:
-		return 4
+		return 7
 	case e.Reason == rules.ReasonDenyRule:
-		return 3
+		return 6
 	case e.Verdict == rules.Allow:
+		return 3 + int(e.Inspect)
+	case e.Verdict == rules.Ask:
 		return 2
 	case e.Reason == rules.ReasonQUIC:
 		return 1

@@ -70,7 +70,8 @@ func (f *Flow) review() bool {
 		// Nobody read its name, so it may be any that is pinned to the address.
 		e = s.JudgePinned(old.Flow, false)
 	}
-	if e.Verdict == rules.Allow {
+	// What began unread cannot be read from the middle.
+	if e.Verdict == rules.Allow && e.Inspect <= old.Inspect {
 		return false
 	}
 	f.Cut()

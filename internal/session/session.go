@@ -14,6 +14,7 @@ import (
 	"postern/internal/address"
 	"postern/internal/audit"
 	"postern/internal/budget"
+	"postern/internal/inspection"
 	"postern/rules"
 )
 
@@ -23,6 +24,8 @@ type Config struct {
 	Policy *rules.Policy
 	Log    *audit.Log
 	Own    *address.Own
+	// Kit holds what was prepared for the policy in force. A supervisor's sessions share it.
+	Kit *atomic.Pointer[inspection.Kit]
 	// Hosts holds the names that the client resolves without a lookup.
 	Hosts map[rules.Name][]netip.Addr
 	// Gateway says that flows have a source: the session is one of several clients.

@@ -1,6 +1,9 @@
 package signature
 
-import "regexp"
+import (
+	"bytes"
+	"regexp"
+)
 
 // keyLabel takes a plus for a space, as a form sends it.
 const keyLabel = `[A-Z0-9 +]{1,20}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----`
@@ -12,17 +15,23 @@ var secretPatterns = [][2]string{
 	{"private_key", `openssh-key-v1\x00(?s:.*)`},
 	{"aws_key", `AKIA[A-Z2-7]{16}\b`},
 	{"aws_key", `ASIA[A-Z2-7]{16}\b`},
-	{"github_token", `gh[pousr]_[A-Za-z0-9]{36,255}`},
-	{"github_token", `github_pat_\w{50,255}`},
-	{"gitlab_token", `glpat-[\w-]{20,255}`},
-	{"slack_token", `xox[abeprs]-[0-9]{6,20}-[\w-]{10,255}`},
+	{"github_token", `ghp_[A-Za-z0-9]{36,}`},
+	{"github_token", `gho_[A-Za-z0-9]{36,}`},
+	{"github_token", `ghu_[A-Za-z0-9]{36,}`},
+	{"github_token", `ghs_[A-Za-z0-9]{36,}`},
+	{"github_token", `ghr_[A-Za-z0-9]{36,}`},
+	{"github_token", `github_pat_\w{50,}`},
+	{"gitlab_token", `glpat-[\w-]{20,}`},
+	{"slack_token", `xox[abeprs]-[0-9]{6,20}-[\w-]{10,}`},
 	{"google_key", `AIzaSy[\w-]{33}\b`},
-	{"stripe_key", `k_live_[A-Za-z0-9]{20,255}`},
-	{"model_api_key", `sk-(?:ant|proj|svcacct)-[\w-]{32,255}`},
+	{"stripe_key", `k_live_[A-Za-z0-9]{20,}`},
+	{"model_api_key", `sk-ant-[\w-]{32,}`},
+	{"model_api_key", `sk-proj-[\w-]{32,}`},
+	{"model_api_key", `sk-svcacct-[\w-]{32,}`},
 	{"model_api_key", `hf_[A-Za-z]{34}\b`},
 	{"registry_token", `npm_[A-Za-z0-9]{36}\b`},
-	{"registry_token", `pypi-AgE[\w-]{50,500}`},
-	{"password_hash", `:\$(?:[156y]|2[aby])\$[\w./$=]{20,200}:`},
+	{"registry_token", `pypi-AgE[\w-]{50,}`},
+	{"password_hash", `:\$(?:[156y]|2[aby])\$[\w./$=]{20,}:`},
 }
 
 const (
@@ -54,10 +63,19 @@ func BuiltInNames() (names []string) {
 
 func builtIn() (list []Signature) {
 	for _, p := range secretPatterns {
-		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1])})
+		s := Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Token: p[0] != "private_key" && p[0] != "password_hash"}
+		if s.Name == "aws_key" {
+			s.harmless = isSignedURL
+		}
+		list = append(list, s)
 	}
 	for _, p := range techniquePatterns {
 		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Technique: true})
 	}
 	return list
+}
+
+// isSignedURL finds a key's identifier where a download link carries its publisher's.
+func isSignedURL(before, _ []byte) bool {
+	return bytes.HasSuffix(before, []byte("Credential=")) || bytes.HasSuffix(before, []byte("AWSAccessKeyId="))
 }

@@ -46,17 +46,22 @@ var radixes = []*radix{
 // decodings passes on each way of reading a stretch of text as an encoding.
 func decodings(text []byte, each func(decoded []byte, start, end int)) {
 	var decoded []byte
-	for _, r := range radixes {
-		r.runs(text, func(start, end int) {
-			decoded = decoded[:0]
-			for skip := range r.period {
-				decoded = r.decode(decoded, text[start+skip:end])
-			}
-			if len(decoded) > 0 {
-				each(decoded, start, end)
-			}
-		})
+	try := func(r *radix, start, end int) {
+		decoded = decoded[:0]
+		for skip := range r.period {
+			decoded = r.decode(decoded, text[start+skip:end])
+		}
+		if len(decoded) > 0 {
+			each(decoded, start, end)
+		}
 	}
+	// The digits of base64 include the others'.
+	radixes[0].runs(text, func(start, end int) {
+		try(radixes[0], start, end)
+		for _, r := range radixes[1:] {
+			r.runs(text[start:end], func(from, to int) { try(r, start+from, start+to) })
+		}
+	})
 	for start := 0; ; {
 		i := bytes.IndexByte(text[start:], '%')
 		if i < 0 {
@@ -84,7 +89,16 @@ func isGraphic(b byte) bool { return b > ' ' && b < 0x7f }
 // runs finds the stretches of digits. One goes on over the line breaks that tools
 // put into long output, and over the dots that cut it into a name's labels.
 func (r *radix) runs(text []byte, each func(start, end int)) {
-	for i := 0; i < len(text); i++ {
+	for i := 0; i+minRun <= len(text); i++ {
+		// Most of a binary body is passed over at this stride.
+		probe := i + minRun - 1
+		for probe >= i && r.digits[text[probe]] != notDigit {
+			probe--
+		}
+		if probe >= i {
+			i = probe
+			continue
+		}
 		start, piece := i, i
 		for ; i < len(text); i++ {
 			if r.digits[text[i]] != notDigit {
@@ -98,9 +112,7 @@ func (r *radix) runs(text []byte, each func(start, end int)) {
 			}
 			piece = i + 1
 		}
-		if i-start >= minRun {
-			each(start, i)
-		}
+		each(start, i)
 	}
 }
 

@@ -101,6 +101,9 @@ func subject(r session.Refusal) string {
 	if host == "" {
 		host = r.Address.String()
 	}
+	if r.Method != "" && r.Path != "" && r.Reason != rules.ReasonNoRule {
+		return plain.Text(plain.Clip(r.Method, 20) + " " + target(r.Protocol, host, strings.Join(ports(r), ",")) + plain.Clip(r.Path, 120))
+	}
 	return target(r.Protocol, host, strings.Join(ports(r), ","))
 }
 
@@ -171,6 +174,16 @@ func Remedy(r session.Refusal, policy *rules.Policy) string {
 		return `list the names in a rule, or raise max_bytes in dns { tunnelling { ... } }`
 	case rules.ReasonNameMismatch:
 		return "have the client look that name up and connect to its address"
+	case rules.ReasonRequestNotAllowed:
+		return "widen methods, paths or git in " + rule
+	case rules.ReasonSignature:
+		if name := strings.TrimPrefix(r.Rule, "signature."); !strings.HasPrefix(name, "secret.") {
+			return fmt.Sprintf(`signature %q { action = "off" }`, name)
+		}
+	case session.ReasonServerCertificate:
+		return "name the CA that signed it in upstream.ca_file"
+	case session.ReasonNotInspectable:
+		return "give the rules with methods, paths, git or inspect only the ports that speak HTTP"
 	case rules.ReasonDNSPort:
 		return "set direct_dns = true in an allow rule with that address"
 	case session.ReasonICMPUnavailable:
