@@ -109,6 +109,8 @@ func (b *toolbox) admit(k *setup, call tooling.Call) *toolguard.Refusal {
 			names = append(names, offer.Name)
 		}
 		return &toolguard.Refusal{Reason: toolguard.ReasonUnknownTool, Why: "there is no such tool; the tools are " + strings.Join(names, ", ")}
+	case call.Planned != "" && config.Tool(call.Planned) == nil:
+		return &toolguard.Refusal{Reason: toolguard.ReasonOffPlan, Why: "the plan has no step left, so only an answer is possible"}
 	case call.Planned != "" && call.Planned != call.Tool:
 		return &toolguard.Refusal{Reason: toolguard.ReasonOffPlan, Why: "the plan gives this step only the tool " + call.Planned}
 	case tool.MaxCalls > 0 && b.calls[call.Tool] >= tool.MaxCalls:
@@ -124,13 +126,9 @@ func (b *toolbox) refuse(k *setup, tool string, refusal *toolguard.Refusal) tool
 	if g, known := k.guards[tool]; known {
 		policy = g.Policy
 	}
-	d := policy.DecideRefusedCall(refusal.Reason)
-	if s := refusal.Signature; s != nil && (d.Verdict != rules.Kill || d.DryRun && s.Action == signature.Kill) {
-		d = policy.DecideSignature(s.Name, s.Action == signature.Kill, netip.Addr{})
-	}
 	// A model can make up the name of a tool or a parameter, and put a secret there.
 	tool, refusal.Param = b.Mask(tool), b.Mask(refusal.Param)
-	b.host.Session.Record(session.Event{Kind: audit.Tool, Tool: tool, Param: refusal.Param, Detail: refusal.Why, Decision: d})
+	b.host.Session.Record(session.Event{Kind: audit.Tool, Tool: tool, Param: refusal.Param, Detail: refusal.Why, Decision: refusal.Decide(policy)})
 	b.refused.Store(true)
 	text := refusal.Explain(tool)
 	return tooling.Result{Status: tooling.StatusRefused, Refusal: text, Report: "postern: " + text + ". The call did not run."}
