@@ -73,7 +73,7 @@ func (p *Policy) ChosenLabels(f Flow) (labels, domain string) {
 		widest := ""
 		for above := name; above != ""; m.allow = nil {
 			above = parent(above)
-			if m.byName(p.names[above].below); m.allow != nil {
+			if m.byName(p.names[above].below); m.allow != nil && above != "" {
 				widest = above
 			}
 		}
