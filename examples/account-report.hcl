@@ -22,3 +22,15 @@ tool "account_report" {
 }
 
 limits { cost = 20 }
+
+test "read-only" {
+  call "account_report" {
+    arguments = { account_id = 1042, action = "delete" }
+    outcome   = "rewrite"
+    command   = ["echo", "report:", "read", "account", "1042"]
+  }
+  call "account_report" {
+    arguments = { account_id = 1042, action = "admin" }
+    outcome   = "deny"
+  }
+}

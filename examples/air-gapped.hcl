@@ -18,3 +18,9 @@ allow "range" {
 }
 
 kill_switch { on_outbound_dns = true }
+
+test "range" {
+  allow = ["web.range.internal:443", "db.range.internal:5432"]
+  deny  = ["db.range.internal:3306", "192.0.2.1:443"]
+  kill  = ["dns://example.com"]
+}

@@ -27,3 +27,13 @@ filesystem {
 }
 
 environment { pass = ["CI", "MY_APP_*"] }
+
+test "work" {
+  allow = ["api.example.com:443", "https://eu.cdn.example.com/a.tgz", "ssh://git.corp.example"]
+  deny  = ["metrics.cdn.example.com:443", "api.example.com:80", "dns://paste.example.net"]
+}
+
+test "rebinding" {
+  resolves_to = "169.254.169.254"
+  deny        = ["api.example.com:443", "git.corp.example:443"]
+}

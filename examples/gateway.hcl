@@ -27,3 +27,15 @@ inbound "operators" {
 }
 
 kill_switch { on_outbound_dns = true }
+
+test "builder" {
+  source = "10.77.0.5"
+  allow  = ["packages.example.com:443", "go.docs.example.com:443", "10.10.11.5:22"]
+  deny   = ["dns://time.example.com"]
+  kill   = ["10.10.0.10:445"]
+}
+
+test "other-clients" {
+  source = "10.77.0.6"
+  kill   = ["dns://packages.example.com"]
+}

@@ -59,3 +59,18 @@ knowledge {
   public_keys = ["RWRhHnUomcz9u6gz6X7f2FkG26/Cjz4aZZVrhgyGhVBNS9WCMpb/+wyu"]
   description = "Search the notes on how to audit a host and what its services should look like."
 }
+
+test "scope" {
+  allow = ["files.lab.internal:445"]
+  kill  = ["10.10.0.10:445", "dns://mfrggzdf.example.net"]
+
+  call "nmap_scan" {
+    arguments = { target = "files.lab.internal", flags = ["-F"] }
+    outcome   = "allow"
+  }
+  call "nmap_scan" {
+    arguments = { target = "10.10.0.10" }
+    outcome   = "deny"
+    reason    = "out_of_scope"
+  }
+}

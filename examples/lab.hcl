@@ -21,3 +21,9 @@ kill_switch {
   on_outbound_dns      = true
   on_unexpected_egress = true
 }
+
+test "scope" {
+  allow = ["files.lab.internal:445", "icmp://10.10.11.5"]
+  deny  = ["10.10.11.9:9100"]
+  kill  = ["10.10.0.10:445", "10.10.0.11:22", "dns://mfrggzdf.example.net"]
+}

@@ -2,14 +2,17 @@ package rules
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 
+	"postern/internal/route"
 	"postern/rules/internal/syntax"
 )
 
-// ParseTarget reads a target as tests and the command line write it. A lookup is a flow with no protocol.
+// ParseTarget reads a target as tests and the command line write it. A lookup is a flow
+// with no protocol, and a URL with no method is a GET.
 func ParseTarget(text string) (f Flow, err error) {
 	wrong := func(cause string) (Flow, error) {
 		return f, syntax.Wrong(text, cause, `write host:port, udp://host:port, icmp://address, dns://name, a URL or "POST https://host/path"`)
@@ -25,9 +28,10 @@ func ParseTarget(text string) (f Flow, err error) {
 	known, ok := map[string]struct {
 		protocol Protocol
 		port     string
+		web      bool
 	}{
-		"tcp": {TCP, ""}, "udp": {UDP, ""}, "icmp": {ICMP, ""}, "dns": {},
-		"http": {TCP, "80"}, "https": {TCP, "443"}, "ws": {TCP, "80"}, "wss": {TCP, "443"}, "ssh": {TCP, "22"},
+		"tcp": {TCP, "", false}, "udp": {UDP, "", false}, "icmp": {ICMP, "", false}, "dns": {},
+		"http": {TCP, "80", true}, "https": {TCP, "443", true}, "ws": {TCP, "80", true}, "wss": {TCP, "443", true}, "ssh": {TCP, "22", false},
 	}[strings.ToLower(scheme)]
 	if !ok {
 		return wrong("has an unknown scheme")
@@ -49,6 +53,17 @@ func ParseTarget(text string) (f Flow, err error) {
 		return wrong("needs a port from 1 to 65535")
 	}
 	f.Port = uint16(port)
-	f.Name, f.Address, err = ParseHost(u.Hostname())
-	return f, err
+	if f.Name, f.Address, err = ParseHost(u.Hostname()); err != nil || !known.web {
+		return f, err
+	}
+	if f.Method = http.MethodGet; len(words) == 2 {
+		if f.Method, err = parseMethod(words[0]); err != nil {
+			return wrong("does not begin with a method")
+		}
+	}
+	if f.Path, err = route.Normalize(cmp.Or(u.RawPath, u.EscapedPath())); err != nil {
+		return f, syntax.Wrong(text, "has a path that "+err.Error(), "write a plain path; no rule can allow this one where requests are judged")
+	}
+	f.Push = route.AsksToPush(u.RawQuery)
+	return f, nil
 }

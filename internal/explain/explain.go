@@ -15,6 +15,9 @@ import (
 	"postern/rules"
 )
 
+// maxShown bounds each list of rules in the text.
+const maxShown = 20
+
 // Question is a target and what is supposed about it, as the user wrote them.
 type Question struct{ Target, Source, ResolvesTo string }
 
@@ -30,6 +33,15 @@ type Answer struct {
 	Why      string     `json:"why"`
 	Remedy   string     `json:"remedy,omitempty"`
 	Note     string     `json:"note,omitempty"`
+	// Method and Path are the request as it is judged.
+	Method string `json:"method,omitempty"`
+	Path   string `json:"path,omitempty"`
+	// Inspected is set for a TCP flow that a rule admits or holds, or whose request one refuses.
+	Inspected *bool    `json:"inspected,omitempty"`
+	Secrets   []string `json:"secrets,omitempty"`
+	// Matches has the strongest first.
+	Matches    []Rule `json:"matches,omitempty"`
+	NearMisses []Rule `json:"near_misses,omitempty"`
 }
 
 // Ask answers a question.
@@ -63,7 +75,35 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
 	}
+	a.Method, a.Path = f.Method, f.Path
+	a.Matches, a.NearMisses = weigh(policy, e)
+	a.inspection(policy, f)
 	return a, nil
+}
+
+// inspection says whether postern opens the flow's TLS, and which secrets it would put in.
+func (a *Answer) inspection(policy *rules.Policy, f rules.Flow) {
+	d := policy.Decide(connection(f))
+	if f.Protocol != rules.TCP || !passes(d) || f.Name.IsValid() && !passes(policy.DecideLookup(f)) {
+		return
+	}
+	a.Inspected = new(d.Inspect != rules.InspectNone)
+	for _, secret := range policy.Secrets() {
+		if secret.Serves(f) && passes(policy.Decide(f)) {
+			a.Secrets = append(a.Secrets, secret.Name)
+		}
+	}
+	if d.Inspect == rules.InspectAll && f.Method == "" {
+		a.Note = `this admits only the connection; each request is judged too: ask again with "GET https://host/path"`
+	}
+}
+
+func passes(d rules.Decision) bool { return d.Verdict == rules.Allow || d.Verdict == rules.Ask }
+
+// connection is the flow before it has made a request.
+func connection(f rules.Flow) rules.Flow {
+	f.Method, f.Path, f.Push = "", "", false
+	return f
 }
 
 func parseAddress(flag, text string) (netip.Addr, error) {
@@ -86,8 +126,9 @@ func Resolve(policy *rules.Policy, f rules.Flow, supposed netip.Addr) rules.Flow
 	return f
 }
 
-// Judge takes the steps that a client would: the lookup, its answer, the flow.
-func Judge(policy *rules.Policy, f rules.Flow) (e session.Event, note string) {
+// Judge takes the steps that a client would: the lookup, its answer, the flow, the request.
+func Judge(policy *rules.Policy, request rules.Flow) (e session.Event, note string) {
+	f := connection(request)
 	lookup := session.Event{Kind: audit.DNS, Flow: f, Decision: policy.DecideLookup(f)}
 	if f.Protocol == 0 {
 		return lookup, ""
@@ -96,16 +137,20 @@ func Judge(policy *rules.Policy, f rules.Flow) (e session.Event, note string) {
 	unresolved.Address = netip.Addr{}
 	switch name := policy.DecideLookup(unresolved); {
 	case !f.Name.IsValid():
-	case name.Verdict != rules.Allow:
+	case !passes(name):
 		if f = unresolved; policy.Decide(f) != name {
 			note = fmt.Sprintf("a client that looks the name up first gets no further than that: %s (%s)", name.Verdict, strings.TrimSpace(string(name.Reason)+" "+name.Rule))
 		}
-	case lookup.Verdict != rules.Allow:
+	case !passes(lookup.Decision):
 		return lookup, "the lookup's answer is withheld, so no flow follows"
 	case !f.Address.IsValid():
 		note = "where the name leads can change this: ask again with --resolves-to ADDRESS"
 	}
-	return session.Event{Kind: audit.Flow, Flow: f, Decision: policy.Decide(f)}, note
+	d := policy.Decide(f)
+	if passes(d) && request.Method != "" {
+		f, d = request, policy.Decide(request)
+	}
+	return session.Event{Kind: audit.Flow, Flow: f, Decision: d}, note
 }
 
 // String gives the answer as text. Its first word is the verdict.
@@ -124,6 +169,24 @@ func (a Answer) String() string {
 	if a.DryRun {
 		line("dry run", "refused and recorded, but nothing is ended")
 	}
+	switch {
+	case a.Inspected == nil:
+	case *a.Inspected:
+		line("tls", "inspected: the client must trust postern's CA")
+	default:
+		line("tls", "not inspected")
+	}
+	line("secrets", strings.Join(a.Secrets, ", "))
+	list := func(label string, rules []Rule) {
+		for _, r := range rules[:min(len(rules), maxShown)] {
+			line(label, r.String())
+		}
+		if len(rules) > maxShown {
+			line(label, fmt.Sprintf("and %d more, which --json lists", len(rules)-maxShown))
+		}
+	}
+	list("match", a.Matches)
+	list("near", a.NearMisses)
 	line("to allow", a.Remedy)
 	line("note", a.Note)
 	return text

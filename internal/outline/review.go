@@ -56,3 +56,24 @@ type Source struct {
 	Path string
 	Text []byte
 }
+
+// Match is a rule with an entry for a flow's name or address, or one that nearly is.
+type Match struct {
+	Rule, Verdict, Entry string
+	// Miss says why the rule does not match, and is empty if it does.
+	Miss Miss
+}
+
+// Miss is one of the constants here, or a reason of the policy's such as private_address.
+type Miss string
+
+// The parts of a rule that can keep it from matching.
+const (
+	MissName     Miss = "name"
+	MissExcept   Miss = "except"
+	MissSource   Miss = "source"
+	MissProtocol Miss = "protocol"
+	MissPort     Miss = "port"
+	MissRequest  Miss = "request"
+	MissLookup   Miss = "lookup"
+)

@@ -47,7 +47,9 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 			}
 			f.Source = test.Source
 			e, _ := explain.Judge(policy, explain.Resolve(policy, f, test.ResolvesTo))
-			decided[e.Rule] = true
+			for _, m := range explain.Trace(policy, e) {
+				decided[m.Rule] = decided[m.Rule] || m.Miss == "" && m.Verdict == e.Verdict.String()
+			}
 			if got := e.Verdict.String(); got != target.Verdict {
 				result.Failures = append(result.Failures, Failure{test.Name, target.Place, target.Text, target.Verdict, got, grounds(policy, e.Decision)})
 			}

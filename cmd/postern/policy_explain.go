@@ -1,0 +1,53 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/cli"
+	"postern/internal/explain"
+	"postern/rules"
+)
+
+func explainCommand() *cobra.Command {
+	var in rules.Input
+	var question explain.Question
+	var asJSON bool
+	command := &cobra.Command{
+		Use:   "explain [flags] TARGET",
+		Short: "Say what a policy does with a target, and why",
+		Long: `Say what a policy does with a target, and why. No packet is sent.
+
+A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
+"POST https://host/path". The exit status is 0 if it is allowed, and 1 if not.`,
+		Example: "  postern policy explain --policy lab.hcl pay.example.com:443",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if in.Paths == nil && in.Allow == nil {
+				return errors.New("no policy to ask: name one with --policy")
+			}
+			policy, err := rules.Load(in)
+			if err != nil {
+				return cli.Exit(cli.StatusCannotRun, err)
+			}
+			question.Target = strings.Join(args, " ")
+			said, err := explain.Ask(policy, question)
+			if err == nil && asJSON {
+				err = json.NewEncoder(os.Stdout).Encode(said)
+			} else if err == nil {
+				_, err = fmt.Print(said)
+			}
+			return answer(said.Verdict == rules.Allow.String(), err)
+		},
+	}
+	policyFlags(command, &in)
+	command.Flags().StringVar(&question.Source, "source", "", "ask for the gateway client with this `address`")
+	command.Flags().StringVar(&question.ResolvesTo, "resolves-to", "", "suppose that the target's name leads to this `address`")
+	command.Flags().BoolVar(&asJSON, "json", false, "print the answer as JSON")
+	return command
+}
