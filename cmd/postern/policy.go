@@ -18,6 +18,7 @@ func policyFlags(command *cobra.Command, in *rules.Input) {
 func policyCommand() *cobra.Command {
 	command := cli.Group("policy", "Write, check, test and compare policies")
 	command.AddCommand(checkCommand(), testCommand(), fmtCommand(), explainCommand())
+	command.AddCommand(diffCommand())
 	return command
 }
 

@@ -143,8 +143,11 @@ func (s *addressSpace) putDestination(a addressAtom, covering []mark) {
 			nature |= 1 << bit
 		}
 	}
+	if a.sample.Is4() { // its guard goes with it into IPv6
+		nature |= class.MinBits << 3
+	}
 	if a.inner >= 0 {
-		nature |= s.classes[a.inner].nature << 3
+		nature |= s.classes[a.inner].nature << 9
 		for _, f := range s.classes[a.inner].facts {
 			facts = append(facts, f|embedded)
 		}

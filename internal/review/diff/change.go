@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"postern/rules"
 )
@@ -23,6 +24,8 @@ type Change struct {
 	// Embedding, unless empty, limits those of Addresses that embed an IPv4 address.
 	Embedding List `json:"embedding,omitzero"`
 	Services  List `json:"services"`
+	// Requests is empty if the change is to the flow, or to all of its requests.
+	Requests []Requests `json:"requests,omitempty"`
 	// Sources is empty for every source but ExceptSources, and for a wrapped command.
 	Sources       List `json:"sources,omitzero"`
 	ExceptSources List `json:"except_sources,omitzero"`
@@ -39,9 +42,13 @@ type List struct {
 	More    int      `json:"more,omitempty"`
 }
 
+// minEntries keeps a line whole when few lines are asked for.
+const minEntries = 12
+
 // clip keeps limit entries, or all if that is zero.
 func clip(entries []string, limit int) List {
-	if limit == 0 || len(entries) <= limit {
+	all := limit == 0
+	if limit = max(limit, minEntries); all || len(entries) <= limit {
 		return List{Entries: entries}
 	}
 	return List{slices.Clone(entries[:limit]), len(entries) - limit}
@@ -67,7 +74,9 @@ func ExampleOf(f rules.Flow) Example {
 	case 0:
 		e.Target = "dns://" + host
 	case rules.TCP:
-		e.Target = hostPort
+		if e.Target = hostPort; f.Method != "" {
+			e.Target = f.Method + " " + requestURL(f, hostPort)
+		}
 	case rules.UDP:
 		e.Target = "udp://" + hostPort
 	case rules.ICMP:
@@ -76,6 +85,17 @@ func ExampleOf(f rules.Flow) Example {
 		e.Target = "ip-" + f.Protocol.String() + "://" + host
 	}
 	return e
+}
+
+func requestURL(f rules.Flow, hostPort string) string {
+	url := "https://" + strings.TrimSuffix(hostPort, ":443") + f.Path
+	if f.Port == 80 {
+		url = "http://" + strings.TrimSuffix(hostPort, ":80") + f.Path
+	}
+	if f.Push {
+		url += pushQuery
+	}
+	return url
 }
 
 // Answer is what one policy says to an example.
@@ -98,7 +118,7 @@ func AnswerOf(policy *rules.Policy, d rules.Decision) Answer {
 func (s *space) describe(p *piece, limit int) Change {
 	c := Change{
 		Kind: p.answers.kind(), Widens: p.answers.kind().Widens(), Inbound: s.inbound, Stated: p.example.Unpinned,
-		Services: clip(describeServices(p.where[byService]), limit), Example: ExampleOf(p.example),
+		Requests: p.requests, Services: clip(describeServices(p.where[byService]), limit), Example: ExampleOf(p.example),
 		Before: AnswerOf(s.policies[0], p.answers[0]), After: AnswerOf(s.policies[1], p.answers[1]),
 	}
 	c.Example.Explainable = s.explains(p.example, p.answers)
@@ -119,4 +139,19 @@ func (s *space) describe(p *piece, limit int) Change {
 	ranges, _ := s.sources.describe(spanOf(sources...))
 	*into = clip(ranges, limit)
 	return c
+}
+
+// String gives the arguments of policy explain, for a shell.
+func (e Example) String() string {
+	text := e.Target
+	if strings.ContainsAny(text, " []") {
+		text = "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	if e.ResolvesTo.IsValid() {
+		text += " --resolves-to " + e.ResolvesTo.String()
+	}
+	if e.Source.IsValid() {
+		text += " --source " + e.Source.String()
+	}
+	return text
 }

@@ -38,7 +38,7 @@ type finding struct {
 // Compare finds every difference in meaning. own holds the addresses of the
 // machine that will enforce the policies, as far as they are known.
 func Compare(before, after *rules.Policy, own ...netip.Addr) (*Report, error) {
-	sides, b := [2]side{{before, before.Outline()}, {after, after.Outline()}}, &budget{maxSteps}
+	sides, b := [2]side{{before, before.Outline()}, {after, after.Outline()}}, &budget{left: maxSteps}
 	r := &Report{Settings: compareSettings(sides, own, b)}
 	for _, s := range []*space{outboundSpace(sides, own, b), inboundSpace(sides, b)} {
 		if b.left < 0 {
@@ -47,10 +47,12 @@ func Compare(before, after *rules.Policy, own ...netip.Addr) (*Report, error) {
 		for _, p := range s.changes() {
 			r.found = append(r.found, finding{s, p})
 		}
+		r.Settings = append(r.Settings, s.doubted()...)
 	}
 	if b.left < 0 {
-		return nil, errTooIntricate
+		return nil, cmp.Or(b.err, errTooIntricate)
 	}
+	slices.SortStableFunc(r.Settings, func(a, b Setting) int { return cmp.Or(cmp.Compare(b.Effect, a.Effect), cmp.Compare(a.Name, b.Name)) })
 	slices.SortStableFunc(r.found, func(a, b finding) int { return cmp.Compare(a.piece.answers.kind(), b.piece.answers.kind()) })
 	return r, nil
 }
@@ -60,7 +62,7 @@ func (r *Report) Empty() bool { return len(r.found) == 0 && len(r.Settings) == 0
 
 // Widens reports whether anything is wider, or not provably otherwise.
 func (r *Report) Widens() bool {
-	return len(r.found) > 0 && r.found[0].piece.answers.kind().Widens() || len(r.Settings) > 0 && r.Settings[0].Widens
+	return len(r.found) > 0 && r.found[0].piece.answers.kind().Widens() || len(r.Settings) > 0 && r.Settings[0].Effect.Widens()
 }
 
 // Counts says how many changes to flows there are of each kind.

@@ -9,10 +9,10 @@ import (
 
 // trait is what a rule does to a flow that it matches.
 type trait struct {
-	verdict   string
-	directDNS bool
-	// resolvesTo numbers a set of CIDRs. Zero is none.
-	resolvesTo int
+	verdict                 string
+	directDNS, inspect, git bool
+	// resolvesTo numbers a set of CIDRs, and requests a list of requests. Zero is none.
+	resolvesTo, requests int
 	// overTCP marks the trait of a TCP rule where it bears on QUIC.
 	overTCP bool
 }
@@ -79,6 +79,7 @@ type catalogue struct {
 	known                 numbering[effectKey]
 	names                 marks[outline.Pattern]
 	destinations, sources prefixSets
+	requests              requestLists
 	owners                int
 }
 
@@ -98,9 +99,12 @@ func newCatalogue() *catalogue {
 }
 
 func (c *catalogue) add(side int, r *outline.Rule) {
-	admits := r.Verdict != "deny" && r.Verdict != "kill"
+	admits := grants(r.Verdict)
 	e := &effect{
-		trait: trait{verdict: r.Verdict, directDNS: r.DirectDNS, resolvesTo: c.destinations.number(r.ResolvesTo, true)},
+		trait: trait{
+			verdict: r.Verdict, directDNS: r.DirectDNS, inspect: r.Inspect, git: r.Git,
+			resolvesTo: c.destinations.number(r.ResolvesTo, true), requests: c.requests.number(r.Requests),
+		},
 		named: r.Domains != nil, sources: c.sources.number(r.Sources, false), services: servicesOf(r, admits),
 	}
 	var ends []int
@@ -135,6 +139,8 @@ func (c *catalogue) add(side int, r *outline.Rule) {
 		c.destinations.listed.add(p, mark{owner: entry.owner, except: true})
 	}
 }
+
+func grants(verdict string) bool { return verdict != "deny" && verdict != "kill" }
 
 func servicesOf(r *outline.Rule, admits bool) (atoms []interval) {
 	for n, covered := range []bool{r.TCP, r.UDP} {

@@ -2,6 +2,7 @@ package diff
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"postern/rules"
@@ -19,9 +20,11 @@ const (
 
 // piece is a box in which every flow changes in the same way.
 type piece struct {
-	where   [dimensions]span
-	example rules.Flow
-	answers step
+	where       [dimensions]span
+	requests    []Requests
+	requestsKey string
+	example     rules.Flow
+	answers     step
 	// lead is the dimension in which the rules behind it may vary, or dimensions.
 	lead dimension
 	// awkward is how hard the example is to follow, or to put to policy explain.
@@ -30,8 +33,12 @@ type piece struct {
 
 // record keeps a change. Where the rules differ it goes class by class, so that
 // each rule's ports come together again.
-func (s slice) record(f rules.Flow, answers step, name, place member) {
-	p := piece{where: s.where, example: f, answers: answers, lead: dimensions}
+func (s slice) record(h hit, name member, requests []Requests) {
+	f, place := h.flow, h.place
+	p := piece{where: s.where, requests: requests, example: f, answers: h.answers, lead: dimensions}
+	if requests != nil {
+		p.requestsKey = fmt.Sprintf("%q", requests)
+	}
 	p.where[byName], p.where[byAddress] = name.span(), place.span()
 	lead := name
 	switch {
@@ -85,7 +92,7 @@ func (s *space) explains(f rules.Flow, answers step) bool {
 		} else if answer := policy.DecideLookup(f); OutcomeOf(answer) <= refused {
 			d = answer
 		}
-		if OutcomeOf(d) != OutcomeOf(answers[side]) {
+		if d.Inspect = answers[side].Inspect; OutcomeOf(d) != OutcomeOf(answers[side]) {
 			return false
 		}
 	}
@@ -151,12 +158,16 @@ func (s *space) join(order ...dimension) {
 		kind                 Kind
 		grounds              [2]string
 		sums                 [dimensions]uint64
+		requests             string
 		named, placed, unled bool
 	}
 	for _, d := range order {
 		known, joined := make(map[likeness]*piece, len(s.pieces)), s.pieces[:0]
 		for _, p := range s.pieces {
-			key := likeness{kind: p.answers.kind(), grounds: p.answers.grounds(), named: p.example.Name.IsValid(), placed: p.example.Address.IsValid(), unled: p.example.Unpinned}
+			key := likeness{
+				kind: p.answers.kind(), grounds: p.answers.grounds(), requests: p.requestsKey,
+				named: p.example.Name.IsValid(), placed: p.example.Address.IsValid(), unled: p.example.Unpinned,
+			}
 			for i, set := range p.where {
 				key.sums[i] = set.sum
 			}

@@ -2,23 +2,30 @@ package diff
 
 import "postern/rules"
 
-// Outcome is what a client meets. A greater one leaves it more room.
+// Outcome is what a client meets.
 type Outcome uint8
 
+// An inspected flow carries nothing but HTTP requests, each of which has an outcome of its own.
 const (
 	killed Outcome = iota
 	rehearsed
 	refused
+	askedInspected
 	asked
+	allowedInspected
 	allowed
 )
 
 // OutcomeOf leaves out a decision's grounds, which a rewrite may change.
 func OutcomeOf(d rules.Decision) Outcome {
-	switch {
+	switch inspected := d.Inspect == rules.InspectAll; {
+	case d.Verdict == rules.Allow && inspected:
+		return allowedInspected
 	case d.Verdict == rules.Allow:
 		return allowed
-	case d.Verdict.String() == "ask":
+	case d.Verdict == rules.Ask && inspected:
+		return askedInspected
+	case d.Verdict == rules.Ask:
 		return asked
 	case d.Verdict != rules.Kill:
 		return refused
@@ -28,9 +35,14 @@ func OutcomeOf(d rules.Decision) Outcome {
 	return killed
 }
 
-func (o Outcome) String() string { return [...]string{"kill", "dry_run", "deny", "ask", "allow"}[o] }
+// Grants reports whether the client can get through, with approval or without.
+func (o Outcome) Grants() bool { return o > refused }
 
-// MarshalText gives the outcome's word.
+func (o Outcome) String() string {
+	return [...]string{"kill", "dry_run", "deny", "ask_inspected", "ask", "allow_inspected", "allow"}[o]
+}
+
+// MarshalText gives the outcome's code.
 func (o Outcome) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
 
 // Kind is a sort of change. The zero Kind is no change.
@@ -40,8 +52,10 @@ type Kind uint8
 const (
 	Reachable Kind = iota + 1
 	Askable
+	NoLongerInspected
 	NoLongerKilled
 	NeedsApproval
+	Inspected
 	Unreachable
 	Killed
 )
@@ -51,11 +65,15 @@ func KindOf(before, after Outcome) Kind {
 	switch {
 	case before == after:
 		return 0
-	case after == allowed:
+	case before == allowedInspected && after == allowed, before == askedInspected && after == asked:
+		return NoLongerInspected
+	case before == allowed && after == allowedInspected, before == asked && after == askedInspected:
+		return Inspected
+	case after > asked:
 		return Reachable
-	case after == asked && before < asked:
+	case after.Grants() && !before.Grants(), after == asked && before == allowedInspected: // which let only HTTP through
 		return Askable
-	case after == asked:
+	case after.Grants():
 		return NeedsApproval
 	case after > before:
 		return NoLongerKilled
@@ -69,7 +87,7 @@ func KindOf(before, after Outcome) Kind {
 func (k Kind) Widens() bool { return k != 0 && k <= NoLongerKilled }
 
 func (k Kind) String() string {
-	return [...]string{"", "reachable", "askable", "no_longer_killed", "needs_approval", "unreachable", "killed"}[k]
+	return [...]string{"", "reachable", "askable", "no_longer_inspected", "no_longer_killed", "needs_approval", "inspected", "unreachable", "killed"}[k]
 }
 
 // MarshalText gives the kind's code.
@@ -92,9 +110,13 @@ func (s step) follows(cause Kind) bool {
 func (s step) grounds() (names [2]string) {
 	for side, d := range s {
 		opened := side == 0 && OutcomeOf(s[1]) > refused
-		if OutcomeOf(d) > refused || d.Reason == rules.ReasonDenyRule || d.Reason == rules.ReasonKillRule || d.Verdict == rules.Kill && !opened {
+		if OutcomeOf(d) > refused || isForbidden(d) || d.Verdict == rules.Kill && !opened {
 			names[side] = d.Rule
 		}
 	}
 	return names
+}
+
+func isForbidden(d rules.Decision) bool {
+	return d.Reason == rules.ReasonDenyRule || d.Reason == rules.ReasonKillRule
 }

@@ -207,6 +207,10 @@ func (m member) differs() bool {
 	return m.view != nil && slices.ContainsFunc(m.tags(), func(tag fact) bool { return tag.isListing() && !slices.Contains(m.tags(), tag^1) })
 }
 
+func (m member) isInSet() bool {
+	return slices.ContainsFunc(m.tags(), func(tag fact) bool { return tag == newFact(tag.number(), inSet) })
+}
+
 func (m member) span() span {
 	if m.view == nil {
 		return span{}

@@ -10,7 +10,11 @@ import (
 )
 
 // budget bounds the work of one comparison.
-type budget struct{ left int }
+type budget struct {
+	left int
+	// err is set if something else than the number of steps ended the work.
+	err error
+}
 
 func (b *budget) spend(steps int) bool {
 	b.left -= steps
@@ -40,7 +44,11 @@ type space struct {
 	addresses, sources *addressSpace
 	scopes             []int
 
+	requests *requestLists
+
 	pieces []*piece
+	// doubts names the old rules that may have stopped a disguised path which now gets through.
+	doubts []string
 }
 
 func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
@@ -85,7 +93,7 @@ func inboundSpace(sides [2]side, b *budget) *space {
 }
 
 func (s *space) finish(c *catalogue) *space {
-	s.effects, s.sources = c.effects, newPlainSpace(c.sources.listed, s.budget)
+	s.effects, s.requests, s.sources = c.effects, &c.requests, newPlainSpace(c.sources.listed, s.budget)
 	// The last atom is a wrapped command, which has no source.
 	s.sources.put(addressAtom{inner: -1}, 0, nil)
 	for _, e := range s.effects {
@@ -114,6 +122,9 @@ func (s *space) ask(f rules.Flow) (answers step) {
 			answers[i] = policy.DecideLookup(f)
 		default:
 			answers[i] = policy.Decide(f)
+		}
+		if f.Method != "" {
+			answers[i].Inspect = rules.InspectNone
 		}
 	}
 	return answers

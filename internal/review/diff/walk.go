@@ -1,8 +1,9 @@
 package diff
 
 import (
-	"net/netip"
+	"net/http"
 	"slices"
+	"strings"
 
 	"postern/internal/address"
 	"postern/rules"
@@ -17,6 +18,10 @@ type slice struct {
 	where [dimensions]span
 	// opened tags the addresses that have changed for this class of sources.
 	opened tagging
+	// placesDiffer says that the policies list different addresses for this slice.
+	placesDiffer bool
+	// disguisable says that a path which the name's old rules refuse might pass, spelled another way, for one that is allowed.
+	disguisable bool
 }
 
 // The numbers with which opened tags an address.
@@ -89,6 +94,7 @@ func (s slice) walkServices(live []*effect, names, addresses *view) {
 				s.tag(unnamed, e, t)
 			}
 		}
+		s.placesDiffer = slices.ContainsFunc(bearing, func(e *effect) bool { return e.differs && !e.named })
 		places := addresses.refine(unnamed)
 		if s.flow.Protocol == 0 {
 			places = places.refine(s.opened)
@@ -144,77 +150,109 @@ func (s slice) walkAddresses(places *view) {
 			s.tagHaving(s.opened, slices.Collect(place.classes), newFact(direction, noted))
 		}
 		if !s.isEcho(f, answers) {
-			s.record(f, answers, member{}, place)
+			s.record(hit{f, answers, place, -1}, member{}, nil)
 		}
 	}
 }
 
-// walkName covers a group of names, wherever they lead. It leaves out what the
-// line for the name alone, or for the address alone, says already.
+// hit is a change to a group of names, at one place or, if that is zero, wherever they lead.
+type hit struct {
+	flow    rules.Flow
+	answers step
+	place   member
+	// request is the index of a sample, or -1 for the flow itself.
+	request int
+}
+
+// walkName covers a group of names, with every request that can be made to them.
 func (s slice) walkName(name member, places *view) {
+	if s.alike && !name.differs() && !s.placesDiffer {
+		return
+	}
 	var sets []int
+	var limits []listedTrait
 	for _, tag := range name.tags() {
-		if set := s.traits.keys[tag.number()].resolvesTo; set != 0 {
-			sets = append(sets, set)
+		t := s.traits.keys[tag.number()]
+		if t.resolvesTo != 0 {
+			sets = append(sets, t.resolvesTo)
+		}
+		if t.requests != 0 && s.flow.Protocol == rules.TCP {
+			limits = append(limits, listedTrait{t, int(tag & 1), !slices.Contains(name.tags(), tag^1)})
 		}
 	}
 	if sets != nil {
 		places = places.refine(s.inSets(sortedSet(sets)))
 	}
 	s.flow.Name = s.names.atoms[name.firstAtom()].sample
+	hits := s.walkPlaces(nil, places, -1, sets != nil)
+	if limits == nil {
+		for _, h := range hits {
+			s.record(h, name, nil)
+		}
+		return
+	}
+	classes := s.requests.classes(limits, s.budget)
+	s.disguisable = s.requests.disguisable(limits)
+	for i, r := range classes.samples {
+		s.flow.Method, s.flow.Path, s.flow.Push = r.method, r.path, r.push
+		if s.budget.spend(len(classes.globs) * len(places.groups)) {
+			hits = s.walkPlaces(hits, places, i, sets != nil)
+		}
+	}
+	s.recordRequests(hits, name, classes)
+}
+
+// walkPlaces covers the slice's name, and request if any, wherever the name leads. It
+// leaves out what the line for the name alone, or for the address alone, says already.
+func (s slice) walkPlaces(hits []hit, places *view, request int, hasResolvesTo bool) []hit {
 	alone := s.ask(s.flow)
 	general := alone.kind()
 	if general != 0 && s.isEcho(s.flow, alone) {
 		general = 0
 	}
 	// Where a name may lead is the point of resolves_to, so that is spelled out.
-	spelledOut := sets != nil && !alone.amongRefusals()
+	spelledOut := hasResolvesTo && !alone.amongRefusals()
 	located := false
 	for place := range places.members {
 		f := s.flow
 		f.Address = s.addresses.atoms[place.firstAtom()].sample
 		answers := s.ask(f)
 		kind := answers.kind()
+		if s.disguisable && isForbidden(answers[0]) && !isForbidden(answers[1]) && !OutcomeOf(answers[1]).Grants() {
+			s.doubts = append(s.doubts, answers[0].Rule)
+		}
 		switch {
 		case kind == 0:
 			continue
 		case f.Protocol == 0 && general != 0:
-			// One of the policies never sees an answer to this lookup.
-			if kind != general || !slices.ContainsFunc(place.tags(), func(tag fact) bool { return tag&(1<<roleBits-1) == inSet }) {
+			// At most one of the policies sees an answer to this lookup, or both do and only approval differs.
+			if both := OutcomeOf(alone[0]).Grants() && OutcomeOf(alone[1]).Grants(); !both && (kind != general || !place.isInSet()) {
 				continue
 			}
 		case s.followsAddress(f, kind, place):
-			spelledOut = spelledOut && kind != general
 			continue
 		}
 		if (kind != general || spelledOut) && !s.isEcho(f, answers) {
-			s.record(f, answers, name, place)
-			located = located || kind == general
+			hits, located = append(hits, hit{f, answers, place, request}), located || kind == general
 		}
-		s.walkStated(f, kind, general, name, place)
+		// A name that a client states without having been led there can change only where the other does.
+		if f.Unpinned = true; f.Protocol != 0 {
+			stated := s.ask(f)
+			if k := stated.kind(); k != 0 && k != general && !stated.follows(kind) && !s.followsAddress(f, k, place) && !s.isEcho(f, stated) {
+				hits = append(hits, hit{f, stated, place, request})
+			}
+		}
 	}
-	if general != 0 && !(located && spelledOut) {
-		s.record(s.flow, alone, name, member{})
+	if told := located && spelledOut; general != 0 && !told {
+		hits = append(hits, hit{s.flow, alone, member{}, request})
 	}
-}
-
-// walkStated covers a name that a client states without having been led there.
-// It can change only where the flow that was led there does.
-func (s slice) walkStated(f rules.Flow, led, general Kind, name, place member) {
-	if f.Unpinned = true; f.Protocol == 0 {
-		return
-	}
-	answers := s.ask(f)
-	if kind := answers.kind(); kind != 0 && kind != general && !answers.follows(led) && !s.followsAddress(f, kind, place) && !s.isEcho(f, answers) {
-		s.record(f, answers, name, place)
-	}
+	return hits
 }
 
 func (s slice) followsAddress(f rules.Flow, kind Kind, place member) bool {
 	switch {
 	case f.Protocol != 0:
-		f.Name, f.Unpinned = rules.Name{}, false
-		return s.ask(f).kind() == kind
+		return s.ask(rules.Flow{Source: f.Source, Address: f.Address, Port: f.Port, Protocol: f.Protocol}).kind() == kind
 	case kind.Widens():
 		return slices.Contains(place.tags(), newFact(widened, noted))
 	}
@@ -225,8 +263,18 @@ func (s slice) followsAddress(f rules.Flow, kind Kind, place member) bool {
 // inside, of TCP for QUIC, or of the lookup that a name needs.
 func (s *space) isEcho(f rules.Flow, answers step) bool {
 	if inner, _ := address.Embedded(f.Address); inner.IsValid() && !s.inbound {
-		cause := f
-		if cause.Address = inner; answers.follows(s.ask(cause).kind()) && !s.admitsOuter(f, answers) {
+		// An allow rule's CIDR of IPv6 is kept whole, though IPv4 may change with it.
+		cause, byCIDR := f, !f.Name.IsValid() && !answers.amongRefusals()
+		if cause.Address = inner; !byCIDR && answers.follows(s.ask(cause).kind()) {
+			return true
+		}
+	}
+	if f.Push {
+		// The first request of a push goes the way of a fetch's, or of the push itself.
+		fetch, push := f, f
+		fetch.Push, push.Push = false, false
+		push.Method, push.Path = http.MethodPost, strings.TrimSuffix(f.Path, advertisement)+receivePack
+		if answers.follows(s.ask(fetch).kind()) || answers.follows(s.ask(push).kind()) {
 			return true
 		}
 	}
@@ -239,7 +287,7 @@ func (s *space) isEcho(f rules.Flow, answers step) bool {
 			return true
 		}
 	}
-	if f.Protocol == 0 || f.Address != (netip.Addr{}) {
+	if f.Protocol == 0 || f.Address.IsValid() {
 		return false
 	}
 	lookup := s.ask(rules.Flow{Source: f.Source, Name: f.Name})
@@ -249,9 +297,4 @@ func (s *space) isEcho(f rules.Flow, answers step) bool {
 		}
 	}
 	return false
-}
-
-// admitsOuter keeps a CIDR of IPv6 whole where IPv4 changes with it.
-func (s *space) admitsOuter(f rules.Flow, answers step) bool {
-	return !f.Name.IsValid() && !answers.amongRefusals()
 }

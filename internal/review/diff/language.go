@@ -1,0 +1,226 @@
+package diff
+
+import (
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"postern/internal/address"
+	"postern/rules"
+)
+
+// This file is what the comparison knows of each block and attribute. Whatever is
+// missing from it is compared by spelling, and any change to it is unproven.
+
+var (
+	labelled = []string{"allow", "ask", "deny", "kill", "tool", "param", "zone", "client", "signature", "secret", "alert", "kill_switch", "limits", "host_port"}
+	// containers mean the same when they are empty as when they are left out.
+	containers = []string{"dns", "filesystem", "environment", "upstream", "agent", "kill_switch", "client", "signature"}
+	renameable = []string{"alert", "limits", "secret"}
+)
+
+type attribute struct {
+	// judge is nil for what is compared by its consequences: as flows, or as a compiled setting.
+	judge   judge
+	spell   func(string) string
+	private bool
+}
+
+func attributeOf(shape, name string) attribute {
+	ceiling, subset := limiting(numeric), granting(nil)
+	if strings.HasSuffix(shape, ".limits") {
+		shape = "limits"
+	}
+	if shape == "tool.kill_switch" {
+		shape = "kill_switch"
+	}
+	switch shape + "." + name {
+	case "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress", "kill_switch.on_refused_tool_call",
+		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources",
+		"tool.rules", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
+		return attribute{}
+	case "tool.description", "tool.param.description", "knowledge.description":
+		return attribute{judge: always(Neutral), spell: trim}
+	case "tool.max_calls", "tool.max_runtime_s", "tool.max_output", "tool.max_memory", "tool.max_processes", "tool.param.max", "tool.param.max_length",
+		"agent.context_tokens", "knowledge.max_calls", "knowledge.max_results", "limits.cost", "limits.requests_per_minute", "limits.distinct_names",
+		"kill_switch." + killsAtTokens, "kill_switch." + alertsAtTokens, "tool." + killsAtTokens, "tool." + alertsAtTokens:
+		return attribute{judge: ceiling, spell: trim}
+	case "agent.max_steps": // whose default is the runner's
+		return attribute{judge: numeric, spell: trim}
+	case "limits.bytes_out":
+		return attribute{judge: ceiling, spell: canonicalSize}
+	case "tool.cost", "tool.param.min":
+		return attribute{judge: limiting(opposite(numeric))}
+	case "tool.param.enum":
+		return attribute{judge: limiting(subset)}
+	case "tool.param.pattern", "agent.model_digest":
+		return attribute{judge: limiting(always(Unproven))}
+	case "tool.deny_flags", "tool.param.deny", "filesystem.hide", "client." + reserved, "signature." + inForce, "kill_switch." + onRefusedCall, "tool." + onRefusedCall:
+		return attribute{judge: opposite(subset), spell: trim}
+	case "tool.allow_flags":
+		return attribute{judge: allowedFlags, spell: trim}
+	case "tool.scope_cidr", "secret.sources":
+		return attribute{judge: limiting(addresses), spell: canonicalPrefix}
+	case "limits.sources":
+		return attribute{judge: opposite(limiting(addresses)), spell: canonicalPrefix}
+	case "upstream.except":
+		return attribute{judge: either(addresses), spell: canonicalPrefix}
+	case "filesystem.write", "filesystem.sockets", "filesystem.home", "tool.write", "upstream.ca_file":
+		return attribute{judge: subset, spell: canonicalPath}
+	case "filesystem.read", "tool.read":
+		return attribute{judge: readable(shape == "filesystem"), spell: canonicalPath}
+	case "tool.seccomp_profile", "knowledge.snapshot", "secret.file":
+		return attribute{judge: always(Unproven), spell: canonicalPath}
+	case "environment.pass":
+		return attribute{judge: granting(coversVariable), spell: trim}
+	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + rehearsal, "tool." + rehearsal:
+		return attribute{judge: subset, spell: trim}
+	case "secret.domains":
+		return attribute{judge: granting(coversName), spell: canonicalPattern}
+	case "dns.upstreams", "dns.zone.upstreams":
+		return attribute{judge: upstreams, spell: canonicalUpstream}
+	case "dns.zone.records", "tool.param.rewrite", "tool.http.headers":
+		return attribute{judge: either(subset), private: name == "headers"}
+	case "limits.window":
+		return attribute{judge: always(Unproven), spell: canonicalDuration}
+	case "limits.on_exceeded":
+		return attribute{judge: func(e edit) Effect {
+			return effectOf(slices.Contains(e.before, "kill"), slices.Contains(e.after, "kill"))
+		}, spell: strings.ToLower}
+	case "upstream.proxy":
+		return attribute{judge: always(Unproven), spell: canonicalProxy}
+	case "alert.webhook", "alert.command":
+		return attribute{judge: always(Unproven), private: true}
+	case "agent.model", "agent.instructions", "secret.env":
+		return attribute{judge: always(Unproven), spell: trim}
+	}
+	return attribute{judge: always(Unproven)}
+}
+
+// life judges the coming or going of a whole block.
+type life func(b *block, name string, added bool, after side) (Effect, string)
+
+// lifeOf is nil for a block that is no more than its attributes.
+func lifeOf(shape string) life {
+	simple := func(whenAdded, whenRemoved Effect) life {
+		return func(_ *block, _ string, added bool, _ side) (Effect, string) {
+			if added {
+				return whenAdded, "added"
+			}
+			return whenRemoved, "removed"
+		}
+	}
+	switch shape {
+	case "allow", "ask", "deny", "kill", "kill_switch", "tool.kill_switch", "host_port", "client", "signature":
+		return nil
+	case "tool", "knowledge":
+		return simple(Wider, Narrower)
+	case "limits", "allow.limits", "ask.limits":
+		return simple(Narrower, Wider)
+	case "secret":
+		return secretLife
+	case "dns.zone":
+		return zoneLife
+	}
+	return simple(Unproven, Unproven)
+}
+
+func secretLife(b *block, _ string, added bool, after side) (Effect, string) {
+	variable := strings.Join(b.values["env"], "")
+	switch {
+	case added:
+		return Wider, "added, for " + strings.Join(b.values["domains"], ", ")
+	case variable != "" && slices.ContainsFunc(after.Sandbox().Pass, func(pattern string) bool { return coversVariable(pattern, variable) }):
+		return Wider, "removed, so environment.pass hands the command the real value"
+	}
+	return Narrower, "removed"
+}
+
+func zoneLife(_ *block, name string, added bool, after side) (Effect, string) {
+	if added {
+		return Wider, "added"
+	}
+	zone, _ := rules.ParseName(strings.Split(name, `"`)[1])
+	resolves := after.Zone(zone) != nil
+	for _, r := range after.outline.Rules {
+		for _, p := range r.Domains {
+			resolves = resolves || grants(r.Verdict) && (strings.HasSuffix("."+p.Name, "."+zone.String()) || coversName(p.String(), zone.String()))
+		}
+	}
+	if resolves {
+		return Unproven, "removed, so lookups of its names go to other upstreams"
+	}
+	return Narrower, "removed"
+}
+
+// upstreams cannot rank the host's resolvers against those of a list.
+func upstreams(e edit) Effect {
+	if e.before == nil || e.after == nil && e.was.shape == "dns" {
+		return Unproven
+	}
+	return granting(nil)(e)
+}
+
+func canonicalName(text string) string {
+	name, _ := rules.ParseName(text)
+	return name.String()
+}
+
+func canonicalPattern(text string) string {
+	if name, wild := strings.CutPrefix(text, "*."); wild {
+		return "*." + canonicalName(name)
+	}
+	return canonicalName(text)
+}
+
+func canonicalPrefix(text string) string { return prefixesOf([]string{text})[0].String() }
+
+// canonicalPath leaves .. alone, since it may follow a link.
+func canonicalPath(text string) string {
+	if strings.Contains(text, "..") || strings.HasPrefix(text, "./~") {
+		return text
+	}
+	return path.Clean(text)
+}
+
+func canonicalUpstream(text string) string {
+	if upstream, err := netip.ParseAddrPort(text); err == nil {
+		return strings.TrimSuffix(address.CanonicalPort(upstream).String(), ":53")
+	}
+	_, a, _ := rules.ParseHost(text)
+	return strings.TrimSuffix(netip.AddrPortFrom(a, 53).String(), ":53")
+}
+
+func canonicalProxy(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return text
+	}
+	port := u.Port()
+	if port == "" {
+		port = "80"
+	}
+	u.Host, u.Path = net.JoinHostPort(strings.ToLower(u.Hostname()), port), ""
+	return u.String()
+}
+
+func canonicalSize(text string) string {
+	if n, err := humanize.ParseBytes(text); err == nil {
+		return strconv.FormatUint(n, 10)
+	}
+	return text
+}
+
+func canonicalDuration(text string) string {
+	if d, err := time.ParseDuration(text); err == nil {
+		return d.String()
+	}
+	return text
+}

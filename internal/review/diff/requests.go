@@ -1,0 +1,294 @@
+package diff
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"postern/internal/outline"
+	"postern/internal/route"
+)
+
+const (
+	everyPath     = "/**"
+	advertisement = "/info/refs"
+	receivePack   = "/git-receive-pack"
+	pushQuery     = "?service=git-receive-pack"
+)
+
+// requestLists numbers the rules' lists of requests from 1.
+type requestLists struct {
+	known  numbering[string]
+	lists  [][]outline.Request
+	cached map[string]*requestClasses
+}
+
+// listedTrait is a trait that one policy gives a name.
+type listedTrait struct {
+	trait
+	side int
+	// alone says that the other policy does not.
+	alone bool
+}
+
+func (r *requestLists) number(list []outline.Request) int {
+	if list == nil {
+		return 0
+	}
+	n, isNew := r.known.of(fmt.Sprintf("%q", list))
+	if isNew {
+		r.lists = append(r.lists, list)
+	}
+	return n + 1
+}
+
+func (r *requestLists) classes(limits []listedTrait, b *budget) *requestClasses {
+	var numbers []int
+	pushes := 0
+	for _, t := range limits {
+		if numbers = append(numbers, t.requests); t.git || !grants(t.verdict) {
+			pushes = 1
+		}
+	}
+	numbers = sortedSet(numbers)
+	key := spell(append([]int{pushes}, numbers...))
+	if r.cached[key] == nil {
+		var all []outline.Request
+		for _, n := range numbers {
+			all = append(all, r.lists[n-1]...)
+		}
+		if r.cached == nil {
+			r.cached = map[string]*requestClasses{}
+		}
+		r.cached[key] = newRequestClasses(all, pushes == 1, b)
+	}
+	return r.cached[key]
+}
+
+// disguisable reports whether a path could fit a pattern that the new policy allows
+// and yet be read, by a lenient server, as one that only the old policy refuses:
+// /a%2Fb fits /*. Samples cannot settle that, but a differing beginning rules it out.
+func (r *requestLists) disguisable(limits []listedTrait) bool {
+	var opened, lifted []string
+	for _, t := range limits {
+		for _, request := range r.lists[t.requests-1] {
+			for _, glob := range request.Paths {
+				switch start, _, wild := strings.Cut(glob, "*"); {
+				case t.side == 1 && grants(t.verdict) && wild:
+					// An unfinished escape, or what follows a semicolon, may be read as anything.
+					opened = append(opened, route.Loose(start[:strings.IndexAny(start+"%", "%;")]))
+				case t.side == 0 && !grants(t.verdict) && t.alone:
+					lifted = append(lifted, start)
+				}
+			}
+		}
+	}
+	return slices.ContainsFunc(lifted, func(a string) bool {
+		return slices.ContainsFunc(opened, func(b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) })
+	})
+}
+
+func (s *space) doubted() (doubts []Setting) {
+	for _, rule := range slices.Compact(slices.Sorted(slices.Values(s.doubts))) {
+		doubts = append(doubts, Setting{
+			Name: fmt.Sprintf("rule %q", rule), Effect: Unproven, Position: s.policies[0].Position(rule),
+			Note: "it no longer refuses some paths that, spelled another way (as /a%2Fb is /a/b), may fit an allowed pattern",
+		})
+	}
+	return doubts
+}
+
+// requestClasses has a sample of each way in which some methods and paths can match.
+type requestClasses struct {
+	methods []string
+	globs   []string
+	samples []request
+}
+
+type request struct {
+	method, path string
+	push         bool
+	// fits holds the indexes of the globs that match its path.
+	fits []int
+}
+
+func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestClasses {
+	c := &requestClasses{globs: []string{everyPath}}
+	for _, r := range all {
+		c.methods, c.globs = append(c.methods, r.Methods...), append(c.globs, r.Paths...)
+	}
+	c.methods, c.globs = slices.Compact(slices.Sorted(slices.Values(c.methods))), slices.Compact(slices.Sorted(slices.Values(c.globs)))
+	dividing := slices.Clone(c.globs)
+	var parsed []*route.Glob
+	for _, text := range c.globs {
+		if repository, isPush := strings.CutSuffix(text, receivePack); isPush && pushes {
+			dividing = append(dividing, repository+advertisement)
+		}
+		glob, _ := route.ParseGlob(text)
+		parsed = append(parsed, glob)
+	}
+	paths, err := route.Classes(dividing)
+	if err != nil {
+		b.left, b.err = -1, fmt.Errorf("%w: give a name fewer patterns with several stars", err)
+	}
+	for _, path := range slices.Clone(paths) {
+		// A rule that refuses reads // as /, so a star that matched nothing is no fair sample.
+		if strings.Contains(path, "//") {
+			paths = slices.Insert(paths, slices.Index(paths, path), strings.ReplaceAll(strings.ReplaceAll(path, "//", "/x0/"), "//", "/x0/"))
+		}
+	}
+	for _, path := range paths {
+		if !b.spend(len(parsed) * (len(c.methods) + 1)) {
+			break
+		}
+		var fits []int
+		for i, glob := range parsed {
+			if glob.Match(path) {
+				fits = append(fits, i)
+			}
+		}
+		for _, method := range append(slices.Clip(c.methods), c.otherMethod()) {
+			if c.samples = append(c.samples, request{method, path, false, fits}); pushes && strings.HasSuffix(path, advertisement) {
+				c.samples = append(c.samples, request{method, path, true, fits})
+			}
+		}
+	}
+	return c
+}
+
+func (c *requestClasses) otherMethod() string {
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodPatch} {
+		if !slices.Contains(c.methods, method) {
+			return method
+		}
+	}
+	return slices.Max(c.methods) + "X"
+}
+
+// Requests is some methods on some paths.
+type Requests struct {
+	// Methods is empty for every method but ExceptMethods.
+	Methods       []string `json:"methods,omitempty"`
+	ExceptMethods []string `json:"except_methods,omitempty"`
+	// Paths may hold more than has changed, where patterns overlap in part.
+	Paths       []string `json:"paths"`
+	ExceptPaths []string `json:"except_paths,omitempty"`
+}
+
+// recordRequests keeps as one piece the requests that change alike.
+func (s slice) recordRequests(hits []hit, name member, classes *requestClasses) {
+	type where struct {
+		place  member
+		kind   Kind
+		stated bool
+	}
+	type likeness struct {
+		where
+		grounds [2]string
+	}
+	var known numbering[likeness]
+	var groups [][]hit
+	byRequests := map[where]bool{}
+	for _, h := range hits {
+		at := where{h.place, h.answers.kind(), h.flow.Unpinned}
+		byRequests[at] = byRequests[at] || h.request >= 0
+		n, isNew := known.of(likeness{at, h.answers.grounds()})
+		if isNew {
+			groups = append(groups, nil)
+		}
+		groups[n] = append(groups[n], h)
+	}
+	for n, group := range groups {
+		changed := map[int]bool{}
+		for _, h := range group {
+			changed[h.request] = true
+		}
+		first := slices.IndexFunc(group, func(h hit) bool { return h.request >= 0 })
+		if first >= 0 {
+			s.record(group[first], name, classes.describe(changed))
+		} else if !byRequests[known.keys[n].where] { // or else the flow opens and closes with its requests
+			s.record(group[0], name, nil)
+		}
+	}
+}
+
+// describe is nil if every request has changed.
+func (c *requestClasses) describe(changed map[int]bool) (described []Requests) {
+	var known numbering[string]
+	other := c.otherMethod()
+	for _, method := range append(slices.Clip(c.methods), other) {
+		paths, except := c.describePaths(method, changed)
+		if paths == nil {
+			continue
+		}
+		n, isNew := known.of(quoted(paths) + quoted(except))
+		if isNew {
+			described = append(described, Requests{Paths: paths, ExceptPaths: except})
+		}
+		if r := &described[n]; method != other {
+			r.Methods = append(r.Methods, method)
+		} else {
+			r.Methods, r.ExceptMethods = nil, slices.DeleteFunc(slices.Clone(c.methods), func(m string) bool { return slices.Contains(r.Methods, m) })
+		}
+	}
+	if len(described) == 1 {
+		if r := described[0]; len(r.Methods)+len(r.ExceptMethods)+len(r.ExceptPaths) == 0 && r.Paths[0] == everyPath {
+			return nil
+		}
+	}
+	return described
+}
+
+// describePaths picks few patterns that together cover what changed for a method.
+func (c *requestClasses) describePaths(method string, changed map[int]bool) (paths, except []string) {
+	var hit, spared []request
+	hits := make([]int, len(c.globs))
+	for i, r := range c.samples {
+		switch {
+		case r.method != method:
+		case changed[i]:
+			hit = append(hit, r)
+			for _, g := range r.fits {
+				hits[g]++
+			}
+		case !r.push:
+			spared = append(spared, r)
+		}
+	}
+	// A pattern is loose by as many unchanged classes as no except can take out of it.
+	loose := make([]int, len(c.globs))
+	untouched := func(g int) bool { return hits[g] == 0 }
+	for _, r := range spared {
+		if !slices.ContainsFunc(r.fits, untouched) {
+			for _, g := range r.fits {
+				loose[g]++
+			}
+		}
+	}
+	chosen, excepted := map[int]bool{}, map[int]bool{}
+	for _, r := range hit {
+		chosen[slices.MinFunc(r.fits, func(a, b int) int {
+			if loose[a] != loose[b] {
+				return loose[a] - loose[b]
+			}
+			if hits[a] != hits[b] {
+				return hits[b] - hits[a]
+			}
+			return len(c.globs[b]) - len(c.globs[a])
+		})] = true
+	}
+	for _, r := range spared {
+		if i := slices.IndexFunc(r.fits, untouched); i >= 0 && slices.ContainsFunc(r.fits, func(g int) bool { return chosen[g] }) {
+			excepted[r.fits[i]] = true
+		}
+	}
+	spell := func(set map[int]bool) (globs []string) {
+		for _, g := range slices.Sorted(maps.Keys(set)) {
+			globs = append(globs, c.globs[g])
+		}
+		return globs
+	}
+	return spell(chosen), spell(excepted)
+}

@@ -1,0 +1,186 @@
+// Package replay puts the flows of audit logs to two policies. It must never
+// trust a log's verdicts: the log may have been written under a third policy.
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"postern/internal/address"
+	"postern/internal/audit"
+	"postern/internal/review/diff"
+	"postern/internal/route"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// maxDistinct bounds the changed flows that are kept. Further ones are only counted.
+const maxDistinct = 100_000
+
+// Result is what would have gone differently. Its numbers count decisions.
+type Result struct {
+	Replayed int `json:"replayed"`
+	Changed  int `json:"changed"`
+	// Skipped counts those whose records do not say enough, as in a folded flood, and torn lines.
+	Skipped int `json:"skipped"`
+	// Flows is in order of kind, the most frequent first.
+	Flows []Flow `json:"flows"`
+}
+
+// Flow is one past flow, lookup or request whose outcome changes.
+type Flow struct {
+	Kind    diff.Kind    `json:"kind"`
+	Count   int          `json:"count"`
+	Inbound bool         `json:"inbound,omitempty"`
+	Tool    string       `json:"tool,omitempty"`
+	Example diff.Example `json:"flow"`
+	Before  diff.Answer  `json:"before"`
+	After   diff.Answer  `json:"after"`
+	order   int
+}
+
+type question struct {
+	rules.Flow
+	tool              string
+	inbound, hostPort bool
+}
+
+type replayer struct {
+	Result
+	// policies holds the two for each tool, and under "" for no tool.
+	policies map[string][2]*rules.Policy
+	own      []netip.Addr
+	changed  map[question]*Flow
+}
+
+// Run replays logs, in memory that does not grow with their length.
+func Run(before, after *rules.Policy, own []netip.Addr, logs []string) (*Result, error) {
+	r := &replayer{policies: map[string][2]*rules.Policy{"": {before, after}}, own: own, changed: map[question]*Flow{}}
+	for _, path := range logs {
+		for record, err := range audit.Records(path) {
+			switch {
+			case errors.As(err, new(*audit.TornError)):
+				r.Skipped++
+			case err != nil:
+				return nil, err
+			default:
+				r.replay(record)
+			}
+		}
+	}
+	r.Flows = []Flow{}
+	for _, f := range slices.SortedFunc(maps.Values(r.changed), func(a, b *Flow) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), b.Count-a.Count, a.order-b.order)
+	}) {
+		r.Flows = append(r.Flows, *f)
+	}
+	return &r.Result, nil
+}
+
+func (r *replayer) replay(record audit.Record) {
+	// The end of a flow is its second record.
+	if reason := rules.Reason(record.Reason); record.Verdict == "" || reason == session.ReasonClosed || reason == session.ReasonRevoked ||
+		!slices.Contains([]audit.Kind{audit.DNS, audit.Flow, audit.HTTP}, record.Kind) {
+		return
+	}
+	count := max(1, record.Count)
+	q, ok := questionOf(record)
+	if !ok {
+		r.Skipped += count
+		return
+	}
+	inner, _ := address.Embedded(q.Address)
+	q.Own = slices.Contains(r.own, q.Address) || slices.Contains(r.own, inner)
+	r.Replayed += count
+	policies := r.forTool(q.tool)
+	before, after := q.putTo(policies[0]), q.putTo(policies[1])
+	kind := diff.KindOf(diff.OutcomeOf(before), diff.OutcomeOf(after))
+	if kind == 0 {
+		return
+	}
+	r.Changed += count
+	if q.Name.IsValid() && q.Protocol != 0 {
+		// One name has many addresses, and the first stands for those that change alike.
+		shared := q
+		shared.Address = netip.Addr{}
+		if known := r.changed[shared]; known == nil || known.Kind == kind && known.After.Rule == after.Rule {
+			r.note(shared, q, kind, count, diff.AnswerOf(policies[0], before), diff.AnswerOf(policies[1], after))
+			return
+		}
+	}
+	r.note(q, q, kind, count, diff.AnswerOf(policies[0], before), diff.AnswerOf(policies[1], after))
+}
+
+func (r *replayer) note(key, q question, kind diff.Kind, count int, before, after diff.Answer) {
+	if r.changed[key] == nil && len(r.changed) < maxDistinct {
+		r.changed[key] = &Flow{Kind: kind, Inbound: q.inbound, Tool: q.tool, Example: diff.ExampleOf(q.Flow), Before: before, After: after, order: len(r.changed)}
+	}
+	if f := r.changed[key]; f != nil {
+		f.Count += count
+	}
+}
+
+func (r *replayer) forTool(name string) [2]*rules.Policy {
+	whole := r.policies[""]
+	if name != "" && whole[0].Tooling().Tool(name) == nil && whole[1].Tooling().Tool(name) == nil {
+		name = " " // the tools that neither policy has fare alike
+	}
+	if _, known := r.policies[name]; !known {
+		r.policies[name] = [2]*rules.Policy{whole[0].ForTool(name, nil), whole[1].ForTool(name, nil)}
+	}
+	return r.policies[name]
+}
+
+func questionOf(record audit.Record) (q question, ok bool) {
+	q = question{tool: record.Tool, inbound: record.Inbound, hostPort: rules.Reason(record.Reason) == rules.ReasonHostPort}
+	q.Source, q.Address = record.Source, address.Canonical(record.Address)
+	var err error
+	if record.Name != "" {
+		if q.Name, err = rules.ParseName(record.Name); err != nil {
+			return q, false
+		}
+	}
+	if record.Kind == audit.DNS {
+		return q, q.Name.IsValid()
+	}
+	q.Port, q.Method, q.Path = record.Port, record.Method, record.Path
+	q.Unpinned = rules.Reason(record.Reason) == rules.ReasonNameMismatch
+	q.hostPort = q.hostPort || strings.HasPrefix(record.Rule, "host_port.")
+	if q.Method != "" {
+		if q.Path, err = route.Normalize(q.Path); err != nil {
+			return q, false
+		}
+	}
+	if number, err := strconv.ParseUint(record.Protocol, 10, 8); err == nil {
+		q.Protocol = rules.Protocol(number)
+	}
+	for _, p := range []rules.Protocol{rules.TCP, rules.UDP, rules.ICMP} {
+		if record.Protocol == p.String() {
+			q.Protocol = p
+		}
+	}
+	// No policy has a say in what a flag opened.
+	return q, q.Protocol != 0 && (q.Name.IsValid() || q.Address.IsValid()) && rules.Reason(record.Reason) != session.ReasonPublish && record.Rule != "--host-port"
+}
+
+func (q question) putTo(policy *rules.Policy) (d rules.Decision) {
+	switch {
+	case q.hostPort:
+		d = policy.DecideHostPort(q.Flow)
+	case q.inbound:
+		d = policy.DecideInbound(q.Flow)
+	case q.Protocol == 0:
+		d = policy.DecideLookup(q.Flow)
+	default:
+		d = policy.Decide(q.Flow)
+	}
+	if q.Method != "" {
+		d.Inspect = rules.InspectNone
+	}
+	return d
+}
