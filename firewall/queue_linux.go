@@ -26,10 +26,14 @@ const (
 	attributeMark    = 3
 	attributeMAC     = 9
 	attributePayload = 10
+	attributeLength  = 13
 
 	configCommand   = 1
 	configParams    = 2
 	configMaxLength = 3
+	configMask      = 4
+	configFlags     = 5
+	flagGSO         = 4
 	commandBind     = 1
 	copyPacket      = 2
 
@@ -50,25 +54,26 @@ const (
 // It speaks netlink itself because it must adopt a socket from a namespace that
 // this process cannot enter, which go-nfqueue does not offer.
 type Queue struct {
-	number uint16
-	file   *os.File
-	loops  socket.Loops
-	drops  uint32
+	file  *os.File
+	loops socket.Loops
+	drops uint32
 }
 
 // OpenQueue binds to the queue of a namespace's outgoing packets.
-func OpenQueue(namespace socket.Namespace) (*Queue, error) { return openQueue(namespace, egressQueue) }
+func OpenQueue(namespace socket.Namespace) (*Queue, error) {
+	return openQueue(namespace, meterQueue, egressQueue)
+}
 
 // OpenInboundQueue binds to the queue of the packets that would enter a gateway's segment.
 func OpenInboundQueue(namespace socket.Namespace) (*Queue, error) {
 	return openQueue(namespace, inboundQueue)
 }
 
-func openQueue(namespace socket.Namespace, number uint16) (*Queue, error) {
+func openQueue(namespace socket.Namespace, numbers ...uint16) (*Queue, error) {
 	file, err := namespace(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	if err == nil {
-		q := &Queue{number: number, file: file}
-		if err = q.bind(); err == nil {
+		q := &Queue{file: file}
+		if err = q.bind(numbers); err == nil {
 			return q, nil
 		}
 		_ = file.Close()
@@ -79,17 +84,29 @@ func openQueue(namespace socket.Namespace, number uint16) (*Queue, error) {
 	return nil, fmt.Errorf("cannot open the packet queue: %w: the kernel needs the module nfnetlink_queue", err)
 }
 
-func (q *Queue) bind() error {
+func (q *Queue) bind(numbers []uint16) error {
 	err := socket.Control(q.file, func(fd int) error {
 		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) == nil { // only the machine's root may
 			return nil
 		}
 		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
 	})
-	if err != nil {
-		return err
+	for _, number := range numbers {
+		if err == nil {
+			err = q.configure(number)
+		}
 	}
-	err = q.send(messageConfig, unix.NLM_F_ACK,
+	return err
+}
+
+func (q *Queue) configure(number uint16) error {
+	var flags uint32
+	if number == meterQueue {
+		// The pieces into which the kernel would split a large packet have no hardware address.
+		flags = flagGSO
+	}
+	err := q.send(number, messageConfig, unix.NLM_F_ACK,
+		attribute(configMask, bigEndian(flagGSO)), attribute(configFlags, bigEndian(flags)),
 		attribute(configCommand, []byte{commandBind, 0, 0, 0}),
 		attribute(configParams, append(bigEndian(0xffff), copyPacket)),
 		attribute(configMaxLength, bigEndian(maxHeld)))
@@ -97,8 +114,11 @@ func (q *Queue) bind() error {
 		return err
 	}
 	reply := make([]byte, 256)
-	if _, err := q.file.Read(reply); err != nil {
-		return err
+	// A packet of a queue that is bound already may come first. It stays held, which is as good as dropped.
+	for binary.NativeEndian.Uint16(reply[4:]) != unix.NLMSG_ERROR {
+		if _, err := q.file.Read(reply); err != nil {
+			return err
+		}
 	}
 	if code := int32(binary.NativeEndian.Uint32(reply[unix.NLMSG_HDRLEN:])); code != 0 {
 		return syscall.Errno(-code)
@@ -115,7 +135,8 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 		n, err := q.file.Read(buffer)
 		if err == nil {
 			if id, p, ok := parseMessage(buffer[:n]); ok {
-				judge(p, func(fate packet.Fate) { q.answer(id, fate) })
+				number := binary.BigEndian.Uint16(buffer[unix.NLMSG_HDRLEN+2:])
+				judge(p, func(fate packet.Fate) { q.answer(number, id, fate) })
 			}
 		} else if !errors.Is(err, unix.ENOBUFS) {
 			return err
@@ -148,20 +169,20 @@ func (q *Queue) newDrops() int {
 	return int(dropped)
 }
 
-func (q *Queue) answer(id uint32, fate packet.Fate) {
+func (q *Queue) answer(number uint16, id uint32, fate packet.Fate) {
 	verdict := uint32(verdictRepeat)
 	if fate == packet.Drop {
 		verdict = verdictDrop
 	}
 	// A packet whose verdict is lost stays held, which is as good as dropped.
-	_ = q.send(messageVerdict, 0,
+	_ = q.send(number, messageVerdict, 0,
 		attribute(attributeVerdict, binary.BigEndian.AppendUint32(bigEndian(verdict), id)),
 		attribute(attributeMark, bigEndian(fate.Mark())))
 }
 
-func (q *Queue) send(kind, flags uint16, attributes ...[]byte) error {
+func (q *Queue) send(number, kind, flags uint16, attributes ...[]byte) error {
 	message := make([]byte, unix.NLMSG_HDRLEN, 64)
-	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), q.number)
+	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), number)
 	for _, a := range attributes {
 		message = append(message, a...)
 	}
@@ -191,6 +212,7 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 		return 0, p, false
 	}
 	var mac [6]byte
+	var size int
 	for rest := message[start:]; len(rest) >= unix.NLA_HDRLEN; {
 		length := int(binary.NativeEndian.Uint16(rest))
 		if length < unix.NLA_HDRLEN || length > len(rest) {
@@ -203,11 +225,15 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 			if p = packet.Parse(value); p.Payload == nil {
 				p.Payload = packet.SegmentData(value)
 			}
+		case kind == attributeLength && len(value) >= 4: // only the start of it was copied
+			size = int(binary.BigEndian.Uint32(value))
 		case kind == attributeMAC && len(value) >= 10: // a length and padding come first
 			mac = [6]byte(value[4:])
 		}
 		rest = rest[min(align(length), len(rest)):]
 	}
-	p.MAC = mac
+	if p.MAC = mac; size > 0 {
+		p = p.Truncated(size)
+	}
 	return id, p, ok
 }

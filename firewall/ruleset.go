@@ -14,6 +14,8 @@ import (
 const (
 	egressQueue  = 7680
 	inboundQueue = 7681
+	// meterQueue holds the later packets of metered flows.
+	meterQueue = 7682
 
 	// chainPrefix begins the name of each of postern's chains.
 	chainPrefix = "POSTERN"

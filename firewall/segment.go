@@ -170,7 +170,7 @@ func (g Segment) sort(s *script) {
 		s.rule(sortChain, "-p udp --dport 67 -m addrtype --dst-type LOCAL,BROADCAST -g", acceptChain)
 	}
 	s.rule(sortChain, connection(packet.Metered), meterLimit, "-j DROP")
-	s.rule(sortChain, connection(packet.Metered), queue(egressQueue))
+	s.rule(sortChain, connection(packet.Metered), queue(meterQueue))
 	s.rule(sortChain, floodLimit, "-j DROP")
 	s.rule(sortChain, queue(egressQueue))
 }

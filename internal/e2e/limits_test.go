@@ -144,6 +144,7 @@ func TestBytesOutCutsForwardedFlowsOfOneClient(t *testing.T) {
 		equal(t, "flows that the server saw reset", server.reset.Load(), 4)
 		s.awaitRecord("reason=limit_exceeded rule=limits.low.bytes_out forwarded=true session=" + m.mac)
 	}
+	equal(t, "packets that were taken for another client's", s.count("reason=spoofed_source"), 0)
 	server := s.tally("10.10.11.6:9")
 	exempt.upload("10.10.11.6:9", 1, 4_000_000)
 	equal(t, "bytes of a client with no limit", server.settled(t), 4_000_000)

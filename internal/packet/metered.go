@@ -20,6 +20,15 @@ func SegmentData(data []byte) []byte {
 	return body[min(max(int(body[12]>>4)*4, tcpHeader), len(body)):]
 }
 
+// Truncated describes a packet of that size, of which p was only the start. A TCP
+// header is then counted as data, so that no data can be missed.
+func (p Packet) Truncated(size int) Packet {
+	if p.Size = size; p.Protocol == rules.TCP {
+		p.Size += maxTCPHeader
+	}
+	return p
+}
+
 // Load is how many of a packet's bytes are its sender's own. What is in IP options
 // or past the stated end of a datagram reaches the far side too, and so counts.
 func (p Packet) Load() int {
