@@ -144,7 +144,7 @@ func (b *toolbox) run(ctx context.Context, k *setup, g toolguard.Guard, passed t
 	}
 	job := executor.Job{
 		Args: passed.Args, Request: passed.Request, Confinement: g.Tool.Confinement, Policy: g.Policy, Session: b.host.Session,
-		Seal: slices.Concat(b.host.Input.Paths, k.policy.Files()), Mask: b.private,
+		Seal: slices.Concat(b.host.Sealed(), k.policy.Files()), Mask: b.private,
 		Started: func(call *session.Session) { // a reload may have come since the check
 			b.mu.Lock()
 			defer b.mu.Unlock()

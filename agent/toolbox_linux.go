@@ -24,6 +24,7 @@ import (
 	"postern/internal/audit"
 	"postern/internal/inspection"
 	"postern/internal/knowledge"
+	"postern/internal/plain"
 	"postern/internal/sandbox"
 	"postern/internal/session"
 	"postern/internal/signature"
@@ -82,10 +83,11 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 		return nil, err
 	}
 	b.setup.Store(k)
+	notify := func(notice string) { fmt.Fprintln(s.Stderr, "postern:", plain.Text(notice)) }
 	if names := policy.LimitedToSources(); names != nil {
-		fmt.Fprintln(s.Stderr, "postern: these are about the clients of a gateway, and match nothing here:", strings.Join(names, ", "))
+		notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
-	b.host = &appliance.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt}
+	b.host = &appliance.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
 	if err := b.host.Open(); err != nil {
 		return nil, err
 	}

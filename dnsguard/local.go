@@ -7,6 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"postern/internal/session"
 	"postern/rules"
 )
 
@@ -43,6 +44,15 @@ func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer, ok bo
 		}
 	}
 	return a, true
+}
+
+// standIn answers for a name that must not reach an upstream before an operator approves.
+func standIn(s *session.Session, name rules.Name, qtype uint16) (a answer) {
+	if qtype == dns.TypeA {
+		header := dns.RR_Header{Name: name.String() + ".", Rrtype: qtype, Class: dns.ClassINET, Ttl: 1}
+		a.records = []dns.RR{&dns.A{Hdr: header, A: s.StandIn(name).AsSlice()}}
+	}
+	return a
 }
 
 // reversed gives the address that a reverse lookup asks about. It is invalid for any other name.

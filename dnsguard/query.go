@@ -33,6 +33,13 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	e, rcode := judge(s, client, question.Name), dns.RcodeNameError
 	e.Type = dns.Type(question.Qtype).String()
 	switch {
+	case e.Verdict == rules.Ask:
+		if e.Decision = s.Record(e); e.Verdict == rules.Ask {
+			reply(standIn(s, e.Name, question.Qtype))
+		} else {
+			reply(answer{rcode: rcode, refusal: e.Decision})
+		}
+		return
 	case e.Verdict != rules.Allow:
 	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype):
 		// The name exists, and NXDOMAIN would have the client's cache forget that.
@@ -66,14 +73,14 @@ func judge(s *session.Session, client netip.Addr, text string) session.Event {
 	if name, ok := wireName(text); ok {
 		return s.JudgeLookup(rules.Flow{Source: client, Name: name})
 	}
-	var standIn rules.Name
+	var nearest rules.Name
 	for _, start := range dns.Split(text) {
 		if name, ok := wireName("_." + text[start:]); ok {
-			standIn = name
+			nearest = name
 			break
 		}
 	}
-	e := s.JudgeLookup(rules.Flow{Source: client, Name: standIn}).Refused(session.ReasonMalformed)
+	e := s.JudgeLookup(rules.Flow{Source: client, Name: nearest}).Refused(session.ReasonMalformed)
 	e.Name, e.BadName = rules.Name{}, strings.ToLower(strings.TrimSuffix(text, "."))
 	if text == "." { // the root is well formed, but no rule can name it
 		e.BadName, e.Reason = text, rules.ReasonNoRule

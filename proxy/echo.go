@@ -27,9 +27,8 @@ const (
 
 // echo holds the client's ping while it sends one of its own. If that is
 // answered, the gate's kernel gets the held one and answers it.
-func (p *Proxy) echo(s *session.Session, pkt packet.Packet, answer func(packet.Fate)) {
-	e := s.JudgePinned(pkt.Flow(), false)
-	if e.Verdict == rules.Allow && !socket.CanPing() {
+func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	if !socket.CanPing() {
 		s.Record(e.Refused(session.ReasonICMPUnavailable))
 		answer(packet.Prohibited)
 		return

@@ -48,7 +48,7 @@ func (c *webConn) handleExplicit(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect && e.Verdict == rules.Allow:
 		err = c.tunnel(w, r, e, addresses)
 	default:
-		if asked := judgeRequest(r, e, c.stream.session.Judge); c.screen(w, r, asked) && c.record(w, r, asked) {
+		if asked := judgeRequest(r, e, c.stream.judge); c.screen(w, r, asked) && c.record(w, r, asked) {
 			err = c.forward(w, r, way{e.Flow, addresses})
 		}
 	}
@@ -68,40 +68,25 @@ func (c *webConn) judgeExplicit(r *http.Request) (session.Event, []netip.Addr, e
 	return c.stream.judgeTarget(hostOf(r), port)
 }
 
-// judgeTarget finds where a client of the explicit proxy may go. It looks a name
-// up only if the answer could make the flow allowed.
+// judgeTarget finds where a client of the explicit proxy may go.
 func (st *stream) judgeTarget(host, portText string) (session.Event, []netip.Addr, error) {
 	s := st.session
 	name, a, badHost := rules.ParseHost(host)
 	port, badPort := strconv.ParseUint(portText, 10, 16)
 	f := rules.Flow{Source: st.judged.Source, Name: name, Address: a, Port: uint16(port), Protocol: rules.TCP}
+	f, _ = s.Unmask(f)
 	switch {
 	case badHost != nil || badPort != nil || port == 0:
 		e := session.Event{Kind: audit.Flow, Flow: rules.Flow{Source: f.Source, Protocol: rules.TCP}, BadName: host + ":" + portText}
 		return e.Refused(session.ReasonMalformed), nil, nil
-	case a.IsValid():
-		e := s.JudgePinned(f, session.StatesName(f))
+	case f.Address.IsValid():
+		e := s.Settle(st.flow.Context(), s.JudgePinned(f, session.StatesName(f)))
 		if e.Verdict == rules.Allow && e.Name.IsValid() && session.StatesName(f) {
 			e = s.Judge(f).Refused(session.ReasonNameRequired)
 		}
 		return e, []netip.Addr{a}, nil
 	}
-
-	e := s.Judge(f)
-	forbidden := e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule
-	if e.Verdict != rules.Allow && (forbidden || !s.Policy().AllowsAddressesOn(rules.TCP, f.Port) || s.JudgeLookup(f).Verdict != rules.Allow) {
-		return e, nil, nil
-	}
-	found, d, err := st.proxy.config.Resolve(st.flow.Context(), s, f)
-	switch {
-	case err != nil:
-		return e, nil, err
-	case d.Verdict != rules.Allow:
-		return e, nil, refusedError{d}
-	}
-	addresses := allowed(s, f, found)
-	f.Address = slices.Concat(addresses, found)[0]
-	return s.Judge(f), addresses, nil
+	return st.proxy.locate(st.flow.Context(), s, f)
 }
 
 // tunnel dials before it answers, so that "200" means what it says.
@@ -125,10 +110,15 @@ func (c *webConn) tunnel(w http.ResponseWriter, r *http.Request, e session.Event
 }
 
 func (st *stream) becomeTunnel(out *outbound, host, greeting string) {
+	st.bind(out, host)
+	_, _ = io.WriteString(st.client, greeting) // if the client has gone, serve finds out
+}
+
+// bind ties a stream to a dialed destination. If that has a name, no other may be stated.
+func (st *stream) bind(out *outbound, host string) {
 	st.out, st.judged, st.naming = out, out.judged, st.namingFor(out.judged.Flow)
 	if st.target, _, _ = rules.ParseHost(host); st.target.IsValid() {
 		st.naming = nameOptional
 	}
 	st.flow.Judged(out.judged)
-	_, _ = io.WriteString(st.client, greeting) // if the client has gone, serve finds out
 }

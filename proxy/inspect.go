@@ -96,7 +96,7 @@ func (c *webConn) handleInspected(w http.ResponseWriter, r *http.Request) {
 	if e.Verdict == rules.Allow && e.Name != st.target {
 		e = e.Refused(rules.ReasonNameMismatch)
 	}
-	if e = judgeRequest(r, e, s.Judge); !c.screen(w, r, e) {
+	if e = judgeRequest(r, e, st.judge); !c.screen(w, r, e) {
 		return
 	}
 	// The request is a flow of its own, so that a reload can revoke it alone.

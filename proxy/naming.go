@@ -22,12 +22,34 @@ const (
 	nameEachRequest
 )
 
-// judgeAddress judges a stream of which only the destination is known.
-func (st *stream) judgeAddress(f rules.Flow) {
-	st.judged = st.session.JudgePinned(f, session.StatesName(f))
+// judgeAddress judges a stream of which only the destination is known. It reports whether that must wait.
+func (st *stream) judgeAddress(f rules.Flow) (held bool) {
+	if st.judged, held = judgePacket(st.session, f, session.StatesName(f)); held {
+		return true
+	}
 	if st.naming = st.namingFor(f); st.judged.Name.IsValid() && st.naming == nameOptional && session.StatesName(f) {
 		st.naming = nameRequired
 	}
+	return false
+}
+
+// await waits for a held stream's approval, and dials. From then on, it is as a tunnel to what was approved.
+func (st *stream) await() error {
+	e, addresses, err := st.proxy.clear(st.flow.Context(), st.session, st.judged)
+	if err == nil {
+		st.out, err = dialAny(st.flow.Context(), st.session, e.Flow, addresses)
+	}
+	if err == nil {
+		st.bind(st.out, e.Name.String())
+	}
+	return err
+}
+
+// judge waits for an operator if it has to.
+func (st *stream) judge(f rules.Flow) session.Event { return st.settle(st.session.Judge(f)) }
+
+func (st *stream) settle(e session.Event) session.Event {
+	return st.session.Settle(st.flow.Context(), e)
 }
 
 func (st *stream) namingFor(f rules.Flow) naming {
@@ -65,16 +87,16 @@ func (st *stream) judgeStated(host string) session.Event {
 	f.Name = name
 	switch {
 	case name == st.judged.Name: // a live flow outlives its pin
-		return st.session.Judge(f)
+		return st.judge(f)
 	case st.target.IsValid():
 		f.Unpinned = true
 		e := st.session.Judge(f)
-		if e.Verdict == rules.Allow {
+		if e.Verdict == rules.Allow || e.Verdict == rules.Ask {
 			e = e.Refused(rules.ReasonNameMismatch)
 		}
 		return e
 	}
-	return st.session.JudgeStated(f)
+	return st.settle(st.session.JudgeStated(f))
 }
 
 // route lists the addresses to try for an allowed flow: the one that the client

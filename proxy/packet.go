@@ -17,7 +17,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(
 	// would tell a scanner something about the far side that nobody knows.
 	refuse := func(reason rules.Reason) {
 		e, fate := s.JudgePinned(pkt.Flow(), false), packet.Prohibited
-		if e.Verdict == rules.Allow || reason == session.ReasonSpoofed {
+		if e.Verdict == rules.Allow || e.Verdict == rules.Ask || reason == session.ReasonSpoofed {
 			e, fate = e.Refused(reason), packet.Drop
 		}
 		s.Record(e)
@@ -41,6 +41,6 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(
 	case pkt.Protocol == rules.UDP:
 		p.sendDatagram(s, key, pkt, answer)
 	default:
-		p.echo(s, pkt, answer)
+		p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) { p.echo(s, e, pkt, answer) })
 	}
 }

@@ -29,7 +29,7 @@ func (c *webConn) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	named := st.judgeStated(hostOf(r))
-	e := judgeRequest(r, named, st.session.Judge)
+	e := judgeRequest(r, named, st.judge)
 	if !c.screen(w, r, e) || !c.record(w, r, e) {
 		return
 	}

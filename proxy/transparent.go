@@ -36,7 +36,8 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 	}
 
 	st := &stream{proxy: p, session: s, key: key}
-	if st.judgeAddress(f); st.judged.Verdict != rules.Allow {
+	waits := st.judgeAddress(f)
+	if !waits && st.judged.Verdict != rules.Allow {
 		s.Record(st.judged)
 		answer(packet.Closed)
 		return
@@ -50,7 +51,7 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 	p.held[key] = held
 	p.mu.Unlock()
 	p.workers.Go(func() {
-		if conn := p.release(held, answer); conn == nil {
+		if conn := p.release(held, waits, answer); conn == nil {
 			st.close()
 		} else if st.attach(conn) {
 			st.serve(nil)
@@ -59,15 +60,19 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 }
 
 // release dials, passes the outcome to the client, and waits for its connection.
-func (p *Proxy) release(held *heldSYN, answer func(packet.Fate)) *net.TCPConn {
+func (p *Proxy) release(held *heldSYN, waits bool, answer func(packet.Fate)) *net.TCPConn {
 	st, fate := held.stream, packet.Relay
-	if st.naming != nameRequired {
-		var err error
-		if st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow); err != nil {
-			fate = fateOf(rules.TCP, err)
-		}
-	} else if st.session.Policy().ParentProxy(st.judged.Address) == nil && !routable(st.key.destination) {
+	var err error
+	switch {
+	case waits:
+		err = st.await()
+	case st.naming != nameRequired:
+		st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow)
+	case st.session.Policy().ParentProxy(st.judged.Address) == nil && !routable(st.key.destination):
 		fate = packet.Unreachable
+	}
+	if err != nil {
+		fate = fateOf(rules.TCP, err)
 	}
 	if fate != packet.Relay {
 		p.forget(held)

@@ -35,22 +35,30 @@ func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, a
 	p.mu.Lock()
 	d := p.datagrams[key]
 	p.mu.Unlock()
-	if d == nil || !d.hold(answer) {
-		out, err := dial(context.Background(), s, s.JudgePinned(pkt.Flow(), false).Flow)
+	if d != nil && d.hold(answer) {
+		d.send(pkt.Payload)
+		return
+	}
+	p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) {
+		out, err := dial(context.Background(), s, e.Flow)
 		if err != nil {
 			answer(fateOf(rules.UDP, err))
 			return
 		}
-		d = &datagramFlow{out: out}
+		d := &datagramFlow{out: out}
 		d.hold(answer)
 		p.mu.Lock()
 		p.datagrams[key] = d
 		p.mu.Unlock()
 		p.recent.Add(key, struct{}{})
-		defer p.workers.Go(func() { p.relayReplies(s, key, d) })
-	}
+		d.send(pkt.Payload)
+		p.workers.Go(func() { p.relayReplies(s, key, d) })
+	})
+}
+
+func (d *datagramFlow) send(payload []byte) {
 	_ = d.out.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
-	if err := d.out.sendPacket(pkt.Payload, len(pkt.Payload)); err != nil {
+	if err := d.out.sendPacket(payload, len(payload)); err != nil {
 		d.release(fateOf(rules.UDP, err))
 	}
 }

@@ -41,8 +41,6 @@ type (
 type schema struct {
 	attributes attributes
 	blocks     blocks
-	// unenforced lists words of the language that this release would not act on.
-	unenforced []string
 }
 
 func (d *decoder) files(bodies []*hclsyntax.Body) {
@@ -66,6 +64,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"ask":         d.rule(Ask),
 			"secret":      d.secret,
 			"host_port":   d.hostPort,
+			"alert":       d.alert,
 			"deny":        d.rule(Deny),
 			"kill":        d.rule(Kill),
 			"kill_switch": func(block *hclsyntax.Block) { d.policy.switches = d.killSwitch(d.policy.switches, block, "") },
@@ -82,7 +81,6 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"signature":   d.signature,
 			"limits":      d.limits,
 		},
-		unenforced: []string{"alert"},
 	}
 	for _, body := range bodies {
 		d.body(body, top)
@@ -123,8 +121,6 @@ func (d *decoder) body(body *hclsyntax.Body, s schema) {
 func (d *decoder) unknown(kind, word string, at hcl.Range, s schema) {
 	known := slices.Concat(slices.Sorted(maps.Keys(s.attributes)), slices.Sorted(maps.Keys(s.blocks)))
 	switch {
-	case slices.Contains(s.unenforced, word):
-		d.Report(at, fmt.Sprintf("%q is not enforced by this release", word), "remove it: postern refuses a setting that it would have to ignore")
 	case s.attributes[word] != nil:
 		d.Report(at, fmt.Sprintf("%q is an attribute, not a block", word), fmt.Sprintf("write %s = ...", word))
 	case s.blocks[word] != nil:

@@ -64,7 +64,6 @@ func TestMistakesAreRefused(t *testing.T) {
 		{rule(name, `direct_dns = true`), "direct_dns belongs"},
 		{rule(cidr, `direct_dns = true`, `ports = [22]`), "no effect"},
 		{rule(cidr, `direct_dns = "true"`), "without quotes"},
-		{rule(name, `limits {}`), "not enforced"},
 		{rule(name) + `deny "a" { domains = ["b.example"] }`, `a second rule named "a"`},
 		{`allow { domains = ["a.example"] }`, "exactly one label"},
 		{`allow "a\n" "b" {}`, "exactly one label"},

@@ -20,6 +20,7 @@ type Policy struct {
 	switches  []killSwitch
 	learning  learning
 	secrets   []*Secret
+	alerts    []Alert
 	hostPorts []hostPort
 
 	limits     limits
@@ -109,6 +110,11 @@ func (p *Policy) LimitedToSources() []string {
 
 // Inspects reports whether any flow's TLS may have to be opened.
 func (p *Policy) Inspects() bool { return p.inspects }
+
+// Asks reports whether there is any ask rule.
+func (p *Policy) Asks() bool {
+	return slices.ContainsFunc(p.rules, func(r *rule) bool { return r.verdict == Ask })
+}
 
 // Timeout is how long the named ask rule holds a flow.
 func (p *Policy) Timeout(name string) time.Duration {

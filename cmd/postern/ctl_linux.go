@@ -32,6 +32,9 @@ func ctlCommand() *cobra.Command {
 		{"reload", "Read the policy again, and reset the flows that it revokes"},
 		{"kill ID", "Trip a session's kill switch, or reset one flow"},
 		{"release ID", "Let a quarantined client work again"},
+		{"pending", "List the flows that an ask rule holds"},
+		{"approve ID", "Let held flows through for the rest of their session, and print a rule that would always"},
+		{"reject ID", "Refuse held flows"},
 	} {
 		command.AddCommand(&cobra.Command{
 			Use:   sub[0],
@@ -65,6 +68,10 @@ func printJSON(out io.Writer, command, id string, reply control.Reply) error {
 		return encoder.Encode(append([]control.Session{}, reply.Sessions...))
 	case "flows":
 		return encoder.Encode(append([]control.Flow{}, reply.Flows...))
+	case "pending":
+		return encoder.Encode(append([]control.Pending{}, reply.Pending...))
+	case "approve", "reject":
+		return encoder.Encode(reply.Pending[0])
 	case "reload":
 		return encoder.Encode(map[string]int{"revoked": reply.Revoked})
 	default:
@@ -91,6 +98,9 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 		}
 		row("sessions", fmt.Sprintf("%d, of which %d quarantined", s.Sessions, s.Quarantined))
 		row("flows", fmt.Sprint(s.Flows))
+		if s.Pending > 0 {
+			row("pending", fmt.Sprint(s.Pending))
+		}
 		row("audit log", s.Audit)
 	case "sessions":
 		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY")
@@ -105,6 +115,16 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 		}
 	case "reload":
 		row("reloaded; " + plain.Count(reply.Revoked, "flow") + " reset")
+	case "pending":
+		row("ID", "SESSION", "PROTOCOL", "NAME", "ADDRESS", "PORT", "RULE", "FLOWS", "TIME LEFT")
+		for _, p := range reply.Pending {
+			address, _ := p.Address.MarshalText() // empty if there is none
+			row(p.ID, p.Session, p.Protocol, p.Name, string(address), fmt.Sprint(p.Port), p.Rule, fmt.Sprint(p.Count), time.Until(p.Expires).Round(time.Second).String())
+		}
+	case "approve":
+		fmt.Fprintf(table, "# approved %s; to allow it always, add this to the policy\n%s", reply.Pending[0].ID, reply.Pending[0].AsRule)
+	case "reject":
+		row("rejected " + id)
 	case "kill":
 		row("killed " + id)
 	default:

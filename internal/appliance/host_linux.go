@@ -3,6 +3,7 @@ package appliance
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"postern/internal/address"
@@ -24,11 +25,13 @@ type Host struct {
 	// OnKill must not block. Adopt takes a reloaded policy, or changes nothing.
 	OnKill func()
 	Adopt  func(*rules.Policy) (revoked int, err error)
+	Notify func(string)
 
 	// Session is set by Open.
 	Session *session.Session
 	log     *audit.Log
 	ctl     *control.Server
+	alerts  *alerts
 }
 
 // Open begins the session. Unless it fails, Close must follow.
@@ -43,7 +46,12 @@ func (h *Host) Open() (err error) {
 		return err
 	}
 	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
-	if err == nil && h.Control != "" {
+	var badAlert error
+	h.alerts, badAlert = startAlerts(h.log, h.Session, h.Notify)
+	if h.Policy.Asks() && h.Control == "" {
+		h.Notify(unanswerable)
+	}
+	if err = errors.Join(err, badAlert); err == nil && h.Control != "" {
 		h.ctl, err = control.Listen(h.Control)
 	}
 	if err != nil {
@@ -52,10 +60,13 @@ func (h *Host) Open() (err error) {
 	return nil
 }
 
+// Sealed lists the host's files that no tool may change.
+func (h *Host) Sealed() []string { return slices.Concat(h.Input.Paths, h.alerts.sealed) }
+
 // Serve starts to answer on the control socket, if there is one.
 func (h *Host) Serve() {
 	if h.ctl != nil {
-		h.ctl.Serve(newSupervisor(hosted{h}, h.Session, h.Input, h.log, control.Status{Mode: "agent", Audit: h.Audit}))
+		h.ctl.Serve(newSupervisor(hosted{h}, h.alerts, h.Input, h.log, control.Status{Mode: "agent", Audit: h.Audit}))
 	}
 }
 
@@ -65,6 +76,7 @@ func (h *Host) Close(status int) error {
 		h.ctl.Close()
 	}
 	h.Session.End()
+	h.alerts.Close()
 	_ = h.Session.RecordEnd(&status) // Close has the error
 	if err := h.log.Close(); err != nil {
 		return fmt.Errorf("the audit log is incomplete, so nothing more was allowed: %w: make room, or name another file with --audit", err)

@@ -31,6 +31,8 @@ const statusKilled = 122
 
 const undelivered = "a server did not take the last bytes that the command sent, so its flow was reset"
 
+const unanswerable = "without --control nobody can answer for an ask rule, so its flows will wait and be refused"
+
 // Run describes one wrapped command.
 type Run struct {
 	Command []string
@@ -47,6 +49,8 @@ type Run struct {
 	Rehearsal bool
 	// Notify tells the user something.
 	Notify func(string)
+
+	alerts *alerts
 }
 
 // Outcome is how a run ended.
@@ -84,7 +88,12 @@ func (r Run) Do() (Outcome, error) {
 	o.Audit = r.Audit
 	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Kit: kit, Log: log, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
-		err = r.supervise(&o, log, box, links, etc)
+		if r.alerts, err = startAlerts(log, o.Session, r.Notify); err == nil {
+			err = r.supervise(&o, log, box, links, etc)
+		} else {
+			box.Close()
+		}
+		r.alerts.Close()
 		_ = o.Session.RecordEnd(&o.Status) // Close has the error
 	} else {
 		box.Close()
@@ -110,6 +119,9 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 	}
 	if names := r.Policy.LimitedToSources(); names != nil {
 		r.Notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
+	}
+	if r.Policy.Asks() && r.Control == "" {
+		r.Notify(unanswerable)
 	}
 	return gateLinks(r.Notify)
 }
@@ -179,7 +191,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 			g.join(granted("--publish", session.ReasonPublish, r.Publish), socket.Here, box.Agent))
 	}
 	if ctl != nil {
-		ctl.Serve(newSupervisor(wrapped{g, v, r.Input.Paths}, o.Session, r.Input, log, control.Status{Mode: "run", Audit: r.Audit}))
+		ctl.Serve(newSupervisor(wrapped{g, v, r.Input.Paths}, r.alerts, r.Input, log, control.Status{Mode: "run", Audit: r.Audit}))
 	}
 	var status syscall.WaitStatus
 	if err == nil && !r.Rehearsal {
@@ -219,7 +231,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
-		Seal: slices.Concat(r.Input.Paths, r.Policy.Files()), Mask: []string{r.Audit},
+		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed), Mask: []string{r.Audit},
 		Etc: etc,
 	}
 	if r.Control != "" {

@@ -193,7 +193,7 @@ func (g *segment) judgeOutbound(p packet.Packet, answer func(packet.Fate)) {
 	e := s.JudgePinned(f, session.StatesName(f))
 	carried := p.Kind != packet.Malformed && (p.Kind != packet.Stray || p.Protocol == rules.TCP) && !chatter
 	chained := p.Protocol == rules.TCP && s.Policy().ParentProxy(f.Address) != nil
-	if e.Verdict == rules.Allow && carried && !chained && (s.PassesUnread(f) || p.Protocol == rules.ICMP && p.Kind == packet.Opening) {
+	if _, standIn := s.Unmask(f); e.Verdict == rules.Allow && !standIn && carried && !chained && (s.PassesUnread(f) || p.Protocol == rules.ICMP && p.Kind == packet.Opening) {
 		answer(g.table.Admit(s, e, p))
 	} else {
 		g.path.proxy.HandlePacket(s, p, answer)

@@ -94,6 +94,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() {
+		s.alerts.Close()
 		_ = s.self.RecordEnd(new(map[bool]int{false: sandbox.StatusFailed}[err == nil])) // Close has the error
 		err = errors.Join(err, s.log.Close())
 	}()
@@ -155,7 +156,12 @@ func (s *server) begin(counters *metrics.Metrics) (err error) {
 	if err != nil {
 		return fmt.Errorf("cannot write the audit log: %w", log.Close())
 	}
-	s.supervisor = newSupervisor(s, self, s.Input, log, control.Status{Mode: "serve", Interfaces: s.Interfaces, Audit: s.Audit})
+	a, err := startAlerts(log, self, func(failure string) { s.Log.Error("cannot alert", "error", failure) })
+	if err != nil {
+		a.Close()
+		return errors.Join(err, self.RecordEnd(new(sandbox.StatusFailed)), log.Close())
+	}
+	s.supervisor = newSupervisor(s, a, s.Input, log, control.Status{Mode: "serve", Interfaces: s.Interfaces, Audit: s.Audit})
 	return nil
 }
 
@@ -254,6 +260,9 @@ func (s *server) problem() (err error) {
 }
 
 func (s *server) noteUnused(policy *rules.Policy) {
+	if names := policy.ForAgentOnly(); len(names) > 0 {
+		s.Log.Warn("only postern-agent sees a model and its calls, so these trip nothing here", "settings", names)
+	}
 	if !reflect.DeepEqual(policy.Sandbox(), rules.Sandbox{}) {
 		s.Log.Warn("filesystem, environment and host_port are for postern run: a client's own files and variables are beyond a gateway's reach")
 	}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"postern/internal/alert"
 	"postern/internal/audit"
 	"postern/internal/control"
 	"postern/internal/session"
@@ -37,9 +38,10 @@ type mode interface {
 
 // supervisor answers the control socket.
 type supervisor struct {
-	mode  mode
-	input rules.Input
-	log   *audit.Log
+	mode   mode
+	input  rules.Input
+	log    *audit.Log
+	alerts *alerts
 	// self is the session under which the supervisor's own events are recorded.
 	self *session.Session
 
@@ -48,10 +50,10 @@ type supervisor struct {
 	status    control.Status
 }
 
-func newSupervisor(m mode, self *session.Session, input rules.Input, log *audit.Log, status control.Status) *supervisor {
-	status.ID, status.PID, status.Started = self.ID(), os.Getpid(), time.Now()
+func newSupervisor(m mode, a *alerts, input rules.Input, log *audit.Log, status control.Status) *supervisor {
+	status.ID, status.PID, status.Started = a.self.ID(), os.Getpid(), time.Now()
 	status.PolicyLoaded = status.Started
-	return &supervisor{mode: m, self: self, input: input, log: log, status: status}
+	return &supervisor{mode: m, self: a.self, alerts: a, input: input, log: log, status: status}
 }
 
 // logPath gives the path of a supervisor's log, if the user has named none.
@@ -74,7 +76,7 @@ func (s *supervisor) Status() control.Status {
 			status.Quarantined++
 		}
 	}
-	status.Flows = len(s.live())
+	status.Flows, status.Pending = len(s.live()), len(s.Pending())
 	if err := s.log.Err(); err != nil {
 		status.Problem = "the audit log cannot be written: " + err.Error()
 	} else if err := s.mode.problem(); err != nil {
@@ -129,8 +131,16 @@ func (s *supervisor) Reload() (revoked int, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	policy, err := s.load()
+	var plan alert.Plan
+	if err == nil {
+		_, isGateway := s.mode.(*server)
+		plan, err = s.alerts.prepare(policy, !isGateway)
+	}
 	if err == nil {
 		revoked, err = s.mode.adopt(policy)
+	}
+	if err == nil {
+		s.alerts.Adopt(plan)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

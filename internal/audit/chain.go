@@ -24,21 +24,23 @@ type chain struct {
 	line bytes.Buffer
 }
 
-func (c *chain) append(entry Entry) error {
+// next makes the next record, and its line, which is good until the next call.
+func (c *chain) next(entry Entry) (Record, []byte) {
 	if entry.Count == 1 {
 		entry.Count = 0
 	}
 	c.line.Reset()
 	record := Record{formatVersion, c.seq + 1, time.Now().UTC(), entry, hex.EncodeToString(c.prev[:])}
-	if err := json.NewEncoder(&c.line).Encode(&record); err != nil {
-		return err
-	}
-	line := c.line.Bytes()
+	_ = json.NewEncoder(&c.line).Encode(&record) // no field can fail
+	return record, c.line.Bytes()
+}
+
+func (c *chain) append(line []byte) error {
 	if _, err := c.out.Write(line); err != nil {
 		return err
 	}
 	c.size += int64(len(line))
-	c.seq, c.prev = record.Seq, sha256.Sum256(line[:len(line)-1])
+	c.seq, c.prev = c.seq+1, sha256.Sum256(line[:len(line)-1])
 	return nil
 }
 

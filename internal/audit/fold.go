@@ -30,7 +30,7 @@ func newFolder() folder {
 
 // fold reports whether it has taken the entry over.
 func (f *folder) fold(entry Entry) bool {
-	if entry.Verdict == "" || entry.Kind == Tool && entry.Verdict == "allow" || entry.Verdict == "kill" && !entry.DryRun {
+	if entry.Verdict == "" || entry.Verdict == "ask" && entry.Kind != DNS || entry.Kind == Tool && entry.Verdict == "allow" || entry.Verdict == "kill" && !entry.DryRun {
 		return false
 	}
 	refused := entry.Verdict != "allow"

@@ -15,11 +15,12 @@ type Log struct {
 	path    string
 	options Options
 
-	mu     sync.Mutex
-	file   *os.File
-	chain  chain
-	folder folder
-	window *time.Timer // nil while nothing waits for a window's end
+	mu       sync.Mutex
+	file     *os.File
+	chain    chain
+	folder   folder
+	watchers []func(Record, []byte)
+	window   *time.Timer // nil while nothing waits for a window's end
 	// err is final: after a write that may be partial, the chain cannot go on.
 	err error
 }
@@ -96,6 +97,9 @@ func (l *Log) Write(entry Entry) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err != nil {
+		if entry.Verdict == "kill" && !entry.DryRun { // an operator must hear of it all the same
+			l.tell(l.chain.next(entry))
+		}
 		return l.err
 	}
 	if l.options.Observe != nil {
@@ -114,11 +118,35 @@ func (l *Log) Write(entry Entry) error {
 }
 
 func (l *Log) append(entry Entry) {
-	if l.err == nil && l.options.MaxSize > 0 && l.chain.size >= l.options.MaxSize {
+	if l.err != nil {
+		return
+	}
+	if l.options.MaxSize > 0 && l.chain.size >= l.options.MaxSize {
 		l.err = l.rotate()
 	}
+	record, line := l.chain.next(entry)
 	if l.err == nil {
-		l.err = l.chain.append(entry)
+		l.err = l.chain.append(line)
+	}
+	if l.tell(record, line); l.err != nil {
+		l.tell(l.chain.next(Entry{Decision: Decision{Session: entry.Session, Kind: Policy, Reason: ReasonLogFailed}, Detail: l.err.Error()}))
+	}
+}
+
+// ReasonLogFailed is in the record that only watchers get, when the file takes no more.
+const ReasonLogFailed = "log_failed"
+
+// Watch has each record from now on passed to a function, with its line, once that is
+// written or has failed to be. The function must not block, keep the line or use the log.
+func (l *Log) Watch(watcher func(Record, []byte)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.watchers = append(l.watchers, watcher)
+}
+
+func (l *Log) tell(record Record, line []byte) {
+	for _, watcher := range l.watchers {
+		watcher(record, line)
 	}
 }
 

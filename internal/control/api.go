@@ -18,6 +18,9 @@ type Supervisor interface {
 	Reload() (revoked int, err error)
 	Kill(id string) error
 	Release(id string) error
+	Pending() []Pending
+	// Answer approves or rejects what waits.
+	Answer(id string, approve bool) (Pending, error)
 }
 
 // Status is a supervisor's summary.
@@ -33,6 +36,7 @@ type Status struct {
 	Sessions     int       `json:"sessions"`
 	Quarantined  int       `json:"quarantined"`
 	Flows        int       `json:"flows"`
+	Pending      int       `json:"pending"`
 	Audit        string    `json:"audit"`
 	// Problem is why the supervisor is not ready, and ReloadError why the last reload failed.
 	Problem     string `json:"problem,omitempty"`
@@ -69,6 +73,23 @@ type Flow struct {
 	BytesIn   int64      `json:"bytes_in"`
 }
 
+// Pending is the flows to one destination that wait for an operator.
+type Pending struct {
+	ID       string     `json:"id"`
+	Session  string     `json:"session"`
+	Source   netip.Addr `json:"source,omitzero"`
+	Name     string     `json:"name,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Port     uint16     `json:"port,omitempty"`
+	Protocol string     `json:"protocol"`
+	// Rule is the ask rule, and AsRule the HCL that would allow this from now on.
+	Rule    string    `json:"rule"`
+	AsRule  string    `json:"as_rule"`
+	Count   int       `json:"count"`
+	Since   time.Time `json:"since"`
+	Expires time.Time `json:"expires"`
+}
+
 // request is all that a connection carries, and Reply its answer.
 type request struct{ Command, ID string }
 
@@ -77,8 +98,10 @@ type Reply struct {
 	Status   Status
 	Sessions []Session
 	Flows    []Flow
-	Revoked  int
-	Refusal  string
+	// Pending holds what waits, or what was just answered.
+	Pending []Pending
+	Revoked int
+	Refusal string
 }
 
 // DefaultSocket is where serve listens, and ctl calls, unless told otherwise.

@@ -111,6 +111,11 @@ func answer(conn *net.UnixConn, supervisor Supervisor) (reply Reply) {
 		err = supervisor.Kill(r.ID)
 	case r.Command == "release":
 		err = supervisor.Release(r.ID)
+	case r.Command == "pending":
+		reply.Pending = supervisor.Pending()
+	case r.Command == "approve", r.Command == "reject":
+		reply.Pending = make([]Pending, 1)
+		reply.Pending[0], err = supervisor.Answer(r.ID, r.Command == "approve")
 	default:
 		err = fmt.Errorf("this supervisor does not know the command %q", r.Command)
 	}

@@ -86,6 +86,7 @@ func gauges(status func() control.Status) prometheus.CollectorFunc {
 			{"sessions", "Clients that are known.", s.Sessions},
 			{"sessions_quarantined", "Clients that a kill has cut off.", s.Quarantined},
 			{"flows", "Live flows.", s.Flows},
+			{"pending", "Destinations for which flows wait for an operator.", s.Pending},
 			{"policy_rules", "Rules of the policy in force.", s.Rules},
 			{"policy_stale", "1 if the last reload failed.", is[s.ReloadError != ""]},
 			{"ready", "1 unless the audit log or the kernel's rules have failed.", is[s.Problem == ""]},

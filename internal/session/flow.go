@@ -172,7 +172,7 @@ func (s *Session) Drain(ctx context.Context) bool {
 			sent += f.Out.Load() + f.In.Load()
 		}
 		s.mu.Unlock()
-		if !busy {
+		if s.desk.abandon(); !busy {
 			return true
 		}
 		if sent != sentBefore {

@@ -11,7 +11,8 @@ import (
 // Judge asks the policy about a flow. It records nothing.
 func (s *Session) Judge(f rules.Flow) Event {
 	e := s.about(audit.Flow, f)
-	if e.Decision = e.policy.Decide(e.Flow); e.Verdict == rules.Allow && s.config.Entering != nil && !e.Own {
+	e.Decision = e.policy.Decide(e.Flow)
+	if e.Decision = s.desk.answered(e); e.Verdict == rules.Allow && s.config.Entering != nil && !e.Own {
 		if d, applies := s.config.Entering(e.Flow); applies && d.Verdict != rules.Allow {
 			e.Decision = d
 		}
@@ -35,6 +36,7 @@ func (s *Session) JudgeInbound(f rules.Flow) Event {
 func (s *Session) JudgeLookup(f rules.Flow) Event {
 	e := s.about(audit.DNS, rules.Flow{Source: f.Source, Name: f.Name, Address: f.Address})
 	e.Decision = e.policy.DecideLookup(e.Flow)
+	e.Decision = s.desk.answered(e)
 	return e
 }
 

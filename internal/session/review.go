@@ -15,6 +15,7 @@ import (
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
 	s.policy.Store(policy)
+	s.desk.review(s)
 	flows := s.snapshot()
 	for _, f := range flows {
 		f.recount()

@@ -44,11 +44,13 @@ type Config struct {
 
 // Session is safe for concurrent use.
 type Session struct {
-	config Config
-	policy atomic.Pointer[rules.Policy]
-	pins   *pins
-	ledger *budget.Ledger
-	killed atomic.Pointer[Event]
+	config   Config
+	policy   atomic.Pointer[rules.Policy]
+	pins     *pins
+	ledger   *budget.Ledger
+	desk     *desk
+	standIns standIns
+	killed   atomic.Pointer[Event]
 	// parent and tool are set for one call of a tool.
 	parent *Session
 	tool   string
@@ -72,7 +74,7 @@ func Start(config Config) (*Session, error) {
 
 func newSession(config Config) *Session {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
-	s.ledger = newLedger(config.Gateway)
+	s.ledger, s.desk = newLedger(config.Gateway), newDesk()
 	s.policy.Store(config.Policy)
 	s.config.Policy = nil
 	return s
@@ -86,7 +88,9 @@ func (s *Session) End() {
 		f.release(f.busy.Load())
 	}
 	s.mu.Unlock()
-	s.open.Wait()
+	if s.open.Wait(); s.parent == nil {
+		s.desk.abandon()
+	}
 	s.leaveParent()
 }
 
@@ -149,7 +153,7 @@ func (s *Session) Record(e Event) rules.Decision {
 	if err := s.config.Log.Write(s.entry(e)); err != nil && e.Verdict == rules.Allow {
 		e.Decision = rules.Decision{Reason: ReasonAuditFailed}
 	}
-	if e.Verdict != rules.Allow && s.Killed() == nil {
+	if e.Verdict != rules.Allow && e.Verdict != rules.Ask && e.Reason != ReasonClosed && s.Killed() == nil {
 		s.mu.Lock()
 		s.refusals.add(e)
 		s.mu.Unlock()
@@ -174,6 +178,7 @@ func (s *Session) kill(e Event, record bool) bool {
 	if s.config.OnKill != nil {
 		s.config.OnKill()
 	}
+	s.desk.answer("", ReasonKilled)
 	for f := range s.flows {
 		if !f.client.Load() && f.leadsOut() {
 			f.release(true)

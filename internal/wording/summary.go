@@ -162,7 +162,7 @@ func Remedy(r session.Refusal, policy *rules.Policy) string {
 		return allowFlags(r, r.Address.String())
 	case rules.ReasonGuardedAddress, session.ReasonNameRequired, session.ReasonBadReply:
 		return allowFlags(r, r.Address.String())
-	case rules.ReasonNoRule, rules.ReasonQUIC:
+	case rules.ReasonNoRule, rules.ReasonQUIC, session.ReasonAskTimeout:
 		// A name admits only public addresses.
 		if r.Name.IsValid() && (r.Address == netip.Addr{} || address.Classify(r.Address, r.Own).Public) {
 			return allowFlags(r, r.Name.String())
