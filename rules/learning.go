@@ -10,11 +10,22 @@ const (
 )
 
 // learning is what a policy lets through although no rule matches.
-type learning struct{ addresses, names bool }
+type learning struct {
+	addresses, names bool
+	// limited holds the names of allow rules with methods or paths, which another port must not get round.
+	limited nameSet
+}
 
 func (p *Policy) startLearning() {
 	// No query may leave for a name that can only lead outside the scope.
 	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, hasPublic)}
+	var limited []pattern
+	for _, d := range p.drafts {
+		if d.verdict == Allow && d.requests != nil {
+			limited = append(limited, d.domains...)
+		}
+	}
+	p.learning.limited = newNameSet(limited)
 	// A flow that passed unread would be learned by its address.
 	p.refusesByName = true
 }
@@ -24,7 +35,7 @@ func (p *Policy) startLearning() {
 func (p *Policy) learns(m *match) (Decision, bool) {
 	resolved, named := m.Address.IsValid(), m.Name.IsValid() && !m.Unpinned
 	switch {
-	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo, m.nearReason == ReasonRequestNotAllowed:
+	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo, !m.lookup && p.learning.limited.contains(m.Name):
 	case !m.lookup && m.Protocol != TCP && m.Protocol != UDP && m.Protocol != ICMP:
 	case resolved && !m.class.Public:
 		if named && m.lookup && m.near == nil {

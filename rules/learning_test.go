@@ -41,3 +41,17 @@ tcp 22 192.0.2.1 => allow learning --learn cidrs
 tcp 22 new.example 198.51.100.1 => deny out_of_scope`)
 	expect(t, mustLoad(t, "", Input{Learn: true, Scope: []string{"10.0.0.0/8"}}), `dns new.example => deny no_rule`)
 }
+
+func TestLearningLiftsNoLimitOnRequests(t *testing.T) {
+	p := mustLoad(t, `allow "docs" {
+  domains = ["docs.example"]
+  methods = ["GET"]
+}`, Input{Learn: true})
+	expect(t, p, `
+tcp 443 docs.example 192.0.2.1 => allow allow_rule docs
+tcp 8443 docs.example 192.0.2.1 => deny no_rule
+tcp 443 docs.example 192.0.2.1 unpinned => deny name_mismatch docs`)
+	if d := p.Decide(Flow{Name: Name{"docs.example"}, Protocol: TCP, Port: 443, Method: "POST", Path: "/"}); d.Reason != ReasonRequestNotAllowed {
+		t.Errorf("a POST got %+v", d)
+	}
+}

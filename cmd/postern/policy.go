@@ -19,6 +19,7 @@ func policyCommand() *cobra.Command {
 	command := cli.Group("policy", "Write, check, test and compare policies")
 	command.AddCommand(checkCommand(), testCommand(), fmtCommand(), explainCommand())
 	command.AddCommand(diffCommand())
+	command.AddCommand(learnCommand(), importCommand(), exportCommand())
 	return command
 }
 

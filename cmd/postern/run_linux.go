@@ -13,14 +13,14 @@ import (
 
 	"postern/internal/appliance"
 	"postern/internal/cli"
-	"postern/internal/plain"
 	"postern/internal/sandbox"
 	"postern/internal/wording"
 	"postern/rules"
 )
 
 func runCommand() *cobra.Command {
-	r := appliance.Run{Notify: func(notice string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(notice)) }}
+	r := appliance.Run{Notify: remark}
+	var learnTo string
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
 		Short: "Run a command, and let only what the policy allows leave",
@@ -30,9 +30,12 @@ The exit status is the command's own, or 122 if the kill switch ended it, 125 if
 postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 		Example: `  postern run --allow example.com -- curl https://example.com
   postern run --policy lab.hcl --scope 10.10.11.0/24 -- nmap 10.10.11.5`,
-		RunE: func(_ *cobra.Command, args []string) (err error) {
+		RunE: func(command *cobra.Command, args []string) (err error) {
 			if len(args) == 0 {
 				return errors.New("no command to run: write it after --")
+			}
+			if r.Input.Learn = command.Flags().Changed("learn"); r.Input.Learn && learnTo == "" {
+				return errors.New("--learn needs a file to write the policy to")
 			}
 			if r.Policy, err = rules.Load(r.Input); err != nil {
 				return cli.Exit(cli.StatusFailed, err)
@@ -41,7 +44,7 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 				r.Notify("only postern-agent sees a model and its calls, so these trip nothing here: " + strings.Join(names, ", "))
 			}
 			r.Command = args
-			return run(r)
+			return run(r, learnTo)
 		},
 	}
 	flags := command.Flags()
@@ -52,17 +55,29 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	flags.StringArrayVar(&r.Read, "read", nil, "let the command read this `path`")
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
 	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
+	flags.StringVar(&learnTo, "learn", "", "let public destinations through, and add rules that cover the run to this `file`")
 	flags.StringVar(&r.Audit, "audit", "", cli.AuditUsage)
 	flags.StringVar(&r.Control, "control", "", cli.ControlUsage)
 	return command
 }
 
-func run(r appliance.Run) error {
+func run(r appliance.Run, learnTo string) (err error) {
 	// A closed standard error must not replace the command's exit status.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	var learning *lesson
+	if r.Input.Learn {
+		if learning, err = startLesson(&r, learnTo); err != nil {
+			return cli.Exit(cli.StatusFailed, err)
+		}
+	}
 	outcome, err := r.Do()
 	if outcome.Session != nil {
 		fmt.Fprint(os.Stderr, wording.Summary(outcome.Session, outcome.Audit))
+	}
+	if learning != nil {
+		if unsaved := learning.finish(outcome); unsaved != nil {
+			return cli.Exit(cli.StatusFailed, errors.Join(err, unsaved))
+		}
 	}
 	if outcome.Signal != 0 {
 		sandbox.Raise(outcome.Signal)

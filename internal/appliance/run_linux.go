@@ -45,6 +45,10 @@ type Run struct {
 	Audit string
 	// Control, if set, is the path of a control socket.
 	Control string
+	// Seal holds further files that the command must not change.
+	Seal []string
+	// Observe, if set, sees every entry of the audit log, one at a time and before any folding.
+	Observe func(audit.Entry)
 	// Rehearsal builds and checks everything, but does not start the command.
 	Rehearsal bool
 	// Notify tells the user something.
@@ -164,7 +168,7 @@ func (r *Run) openLog(id string) (log *audit.Log, err error) {
 	if r.Audit, err = logPath(r.Audit, "run", id); err != nil {
 		return nil, err
 	}
-	return audit.Open(r.Audit, audit.Options{})
+	return audit.Open(r.Audit, audit.Options{Observe: r.Observe})
 }
 
 // supervise furnishes the sandbox, runs the command, and closes the sandbox.
@@ -231,7 +235,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
-		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed), Mask: []string{r.Audit},
+		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed, r.Seal), Mask: []string{r.Audit},
 		Etc: etc,
 	}
 	if r.Control != "" {

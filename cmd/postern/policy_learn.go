@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/cli"
+	"postern/internal/plain"
+	"postern/internal/review/learn"
+	"postern/rules"
+)
+
+func learnCommand() *cobra.Command {
+	var in rules.Input
+	command := &cobra.Command{
+		Use:   "learn [flags] AUDIT...",
+		Short: "Propose the rules that would cover what audit logs show",
+		Long: `Propose the rules that would cover what audit logs show, with tests, on standard output.
+
+With --policy, they are additions to that policy. What a deny rule or a kill
+stopped, and refused addresses that are not public, appear only as comments.`,
+		Example: "  postern policy learn audit.jsonl --policy policy.hcl > additions.hcl",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, logs []string) error {
+			return cli.Failure(cli.StatusCannotRun, learnFromLogs(in, logs))
+		},
+	}
+	command.Flags().StringArrayVar(&in.Paths, "policy", nil, "propose only what the policy at this `path` lacks")
+	return command
+}
+
+func learnFromLogs(in rules.Input, logs []string) error {
+	base, err := rules.Load(in)
+	if err != nil {
+		return err
+	}
+	learner := learn.New(base)
+	for _, path := range logs {
+		if err := learner.Read(path, remark); err != nil {
+			return err
+		}
+	}
+	result, err := learner.Result()
+	if err != nil {
+		return err
+	}
+	if warning := result.Warning(); warning != "" {
+		remark(warning)
+	} else if result.Rules == 0 {
+		remark("there is no rule to add")
+	}
+	_, err = os.Stdout.Write(result.Text)
+	return err
+}
+
+// remark tells the user something beside a command's result.
+func remark(text string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(text)) }
