@@ -14,18 +14,24 @@ type learning struct {
 	addresses, names bool
 	// limited holds the names of allow rules with methods or paths, which another port must not get round.
 	limited nameSet
+	// limitedPorts holds the ports of rules with methods or paths, where a flow by address would pass unread.
+	limitedPorts portSet
 }
 
 func (p *Policy) startLearning() {
 	// No query may leave for a name that can only lead outside the scope.
 	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, hasPublic)}
 	var limited []pattern
-	for _, d := range p.drafts {
+	var ports []portRange
+	for i, d := range p.drafts {
+		if d.requests != nil {
+			ports = append(ports, p.rules[i].ports...)
+		}
 		if d.verdict == Allow && d.requests != nil {
 			limited = append(limited, d.domains...)
 		}
 	}
-	p.learning.limited = newNameSet(limited)
+	p.learning.limited, p.learning.limitedPorts = newNameSet(limited), newPortSet(ports)
 	// A flow that passed unread would be learned by its address.
 	p.refusesByName = true
 }
@@ -43,7 +49,7 @@ func (p *Policy) learns(m *match) (Decision, bool) {
 		}
 	case named && (resolved || p.learning.names):
 		return Decision{Verdict: Allow, Rule: LearnedByName, Reason: ReasonLearning}, true
-	case resolved:
+	case resolved && !p.learning.limitedPorts.contains(m.Port):
 		return Decision{Verdict: Allow, Rule: LearnedByAddress, Reason: ReasonLearning}, true
 	}
 	return Decision{}, false

@@ -49,6 +49,9 @@ func TestLearningLiftsNoLimitOnRequests(t *testing.T) {
 }`, Input{Learn: true})
 	expect(t, p, `
 tcp 443 docs.example 192.0.2.1 => allow allow_rule docs
+tcp 443 192.0.2.1 => deny no_rule
+tcp 22 192.0.2.1 => allow learning --learn cidrs
+tcp 443 new.example 192.0.2.1 => allow learning --learn domains
 tcp 8443 docs.example 192.0.2.1 => deny no_rule
 tcp 443 docs.example 192.0.2.1 unpinned => deny name_mismatch docs`)
 	if d := p.Decide(Flow{Name: Name{"docs.example"}, Protocol: TCP, Port: 443, Method: "POST", Path: "/"}); d.Reason != ReasonRequestNotAllowed {
