@@ -31,12 +31,20 @@ type datagramFlow struct {
 	over   bool
 }
 
-func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, answer func(packet.Fate)) {
+// Continue sends a datagram on if its flow is being relayed. Otherwise it reports false, and does not call answer.
+func (p *Proxy) Continue(pkt packet.Packet, answer func(packet.Fate)) bool {
 	p.mu.Lock()
-	d := p.datagrams[key]
+	d := p.datagrams[tuple{pkt.Protocol, pkt.Source, pkt.Destination}]
 	p.mu.Unlock()
-	if d != nil && d.hold(answer) {
-		d.send(pkt.Payload)
+	if d == nil || pkt.Kind != packet.Opening || !d.hold(answer) {
+		return false
+	}
+	d.send(pkt.Payload)
+	return true
+}
+
+func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, answer func(packet.Fate)) {
+	if p.Continue(pkt, answer) {
 		return
 	}
 	p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) {

@@ -68,7 +68,7 @@ func TestTheHookReviewsWhatIsStaged(t *testing.T) {
 		{good + "allow \"b\" { domains = [\"*.com\"] }\n", "[public-suffix]", false},
 		{good + "test \"b\" { deny = [\"a.example:443\"] }\n", "want deny, got allow", false},
 		{" " + good, "postern policy fmt policy", false},
-		{good + "allow \"b\" { domains = [\"opened.example\"] }\n", "ok: 2 rules", true},
+		{good + "allow \"b\" { domains = [\"opened.example\"] }\n", "opened.example", true},
 	} {
 		save(step.source)
 		must(git("add", "policy"))

@@ -9,6 +9,7 @@ import (
 
 	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/outline"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -51,7 +52,7 @@ func (s *server) planListeners() error {
 		switch *l.at = at; {
 		case err != nil:
 			return err
-		case at.Addr().IsLoopback() || s.Clients != nil || s.Interfaces != nil || s.Policy.LimitedToSources() != nil:
+		case at.Addr().IsLoopback() || s.Clients != nil || s.Interfaces != nil || listsSources(s.Policy):
 		case at.Addr().IsPrivate():
 			s.served = append(s.served, slices.DeleteFunc(subnetsOf(net.InterfaceAddrs()), func(own netip.Prefix) bool { return own.Addr() != at.Addr() })...)
 		default:
@@ -118,4 +119,11 @@ func (s *server) sessionAt(a netip.Addr) *session.Session {
 	}
 	s.self.Record(session.Event{Kind: audit.Flow, Flow: rules.Flow{Source: a}}.Refused(reason))
 	return nil
+}
+
+// listsSources reports whether the policy itself says whom a listener is for.
+func listsSources(policy *rules.Policy) bool {
+	return slices.ContainsFunc(policy.Outline().Rules, func(r outline.Rule) bool {
+		return r.Sources != nil && (r.Verdict == rules.Allow.String() || r.Verdict == rules.Ask.String())
+	})
 }

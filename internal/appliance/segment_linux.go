@@ -167,6 +167,10 @@ func (g *segment) repair(ctx context.Context) error {
 }
 
 func (g *segment) judgeOutbound(p packet.Packet, answer func(packet.Fate)) {
+	if p.MAC == [6]byte{} {
+		g.judgePiece(p, answer)
+		return
+	}
 	mac, source, f := net.HardwareAddr(p.MAC[:]), p.Source.Addr(), p.Flow()
 	plausible := g.near.contains(source) && !g.own.Contains(source) && g.self.Policy().MayUse(p.MAC, source)
 	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return g.near.owns(mac, source) })
@@ -197,6 +201,15 @@ func (g *segment) judgeOutbound(p packet.Packet, answer func(packet.Fate)) {
 		answer(g.table.Admit(s, e, p))
 	} else {
 		g.path.proxy.HandlePacket(s, p, answer)
+	}
+}
+
+// judgePiece takes a packet that the kernel split off a larger one, as QUIC sends them. That
+// loses the hardware address, so a piece can go on with a flow but cannot open one.
+func (g *segment) judgePiece(p packet.Packet, answer func(packet.Fate)) {
+	if !g.path.proxy.Continue(p, answer) {
+		g.self.Record(session.Event{Kind: audit.Flow, Flow: p.Flow()}.Refused(session.ReasonStray))
+		answer(packet.Drop)
 	}
 }
 

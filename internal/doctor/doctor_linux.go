@@ -42,6 +42,7 @@ func Examine(out io.Writer) (fit bool) {
 			"sockets in shared folders are masked instead, which misses those made after the start: use a kernel with Landlock ABI 9")},
 		{"Landlock keeps signals inside", false, lacking(confine.BlocksSignals,
 			"a command can signal the other processes of its job: use Linux 6.12 or later, with landlock in lsm=")},
+		{"postern-agent can confine its tools", false, confine.CheckTools},
 		{"ping sockets", false, lacking(socket.CanPing, "allowed pings cannot be relayed: run "+wording.PingFix)},
 	} {
 		fit = c.report(out) && fit

@@ -352,3 +352,20 @@ for source, to in ("10.77.1.1", "10.10.11.33"), ("10.77.1.9", "10.10.0.9"), ("20
 		t.Error("a pin was inherited")
 	}
 }
+
+func TestDatagramsSentInOneBatchAreRelayed(t *testing.T) {
+	s := newSegment(t)
+	s.Resolver.Set("a.test. A 203.0.113.1")
+	s.echoUDP("203.0.113.1:443")
+	s.serve(`allow "quic" {
+		domains   = ["a.test"]
+		protocols = ["udp"]
+	}`)
+	s.machine(1, 1).sh(`python3 -c '
+import socket
+s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(20); s.connect(("a.test", 443))
+s.send(b"first"); print(s.recv(99))
+s.setsockopt(socket.SOL_UDP, 103, 3)  # UDP_SEGMENT
+s.send(b"onetwosix"); print(*(s.recv(99) for _ in range(3)))'`).prints("b'first'\nb'one' b'two' b'six'\n")
+	equal(t, "sessions of nobody", s.count("session=00:00:00:00:00:00"), 0)
+}

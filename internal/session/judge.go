@@ -59,7 +59,8 @@ func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port =
 // PassesUnread reports whether an address rule admits the flow, and no name that it stated could undo that.
 func (s *Session) PassesUnread(f rules.Flow) bool {
 	f.Name = rules.Name{}
-	return s.Judge(f).Verdict == rules.Allow && (!StatesName(f) || !s.countsRequests(f) && !s.Policy().RefusesByName())
+	e := s.Judge(f)
+	return e.Verdict == rules.Allow && e.Reason != rules.ReasonLearning && (!StatesName(f) || !s.countsRequests(f) && !s.Policy().RefusesByName())
 }
 
 // JudgeStated judges a flow whose client has said which name it wants.
