@@ -40,11 +40,11 @@ func (l *lab) startAsking(policy, script string) *process {
 
 func TestHeldFlowLeavesOnlyOnceApproved(t *testing.T) {
 	for script, want := range map[string]string{
-		"curl -s --cacert ca.pem https://a.test":                   "a.test:443",
-		"curl -s --cacert ca.pem -x $POSTERN_PROXY https://a.test": "a.test:443",
-		"curl -s --socks5-hostname ${POSTERN_PROXY#http://} a.test":         "a.test:80",
-		"curl -s 10.10.11.5":                                       "10.10.11.5:80",
-		"exec 3<>/dev/udp/a.test/7; echo hello >&3; head -1 <&3":   "udp://a.test:7",
+		"curl -s --cacert ca.pem https://a.test":                    "a.test:443",
+		"curl -s --cacert ca.pem -x $POSTERN_PROXY https://a.test":  "a.test:443",
+		"curl -s --socks5-hostname ${POSTERN_PROXY#http://} a.test": "a.test:80",
+		"curl -s 10.10.11.5": "10.10.11.5:80",
+		"exec 3<>/dev/udp/a.test/7; echo hello >&3; head -1 <&3": "udp://a.test:7",
 	} {
 		t.Run(script, func(t *testing.T) {
 			l := newLab(t)

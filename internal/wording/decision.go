@@ -39,6 +39,7 @@ func Why(d rules.Decision) string {
 		rules.ReasonTokenBudget:         "the model generated more tokens than its budget",
 		rules.ReasonLimitExceeded:       "a limit of the policy is used up",
 		rules.ReasonTunnelling:          "too much new data was spelled in names under this domain",
+		rules.ReasonLearning:            "--learn lets it through",
 		rules.ReasonLinkLocal:           "it is link-local or multicast traffic",
 		rules.ReasonSignature:           "it matches an exfiltration signature",
 		session.ReasonAmbiguousPath:     "servers disagree on what such a path means",
