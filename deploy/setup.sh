@@ -20,11 +20,14 @@ test  nmap              nmap                 nmap
 test  node              nodejs               nodejs
 test  ping              iputils-ping         iputils
 test  /usr/bin/python3  python3              python3
+test  /usr/bin/pip3     python3-pip          python3-pip
+test  python:requests   python3-requests     python3-requests
 test  ssh               openssh-client       openssh-clients
 test  sshd              openssh-server       openssh-server
 bench bwrap             bubblewrap           bubblewrap
 bench npm               npm                  npm
 bench rg                ripgrep              ripgrep
+bench squid             squid-openssl        squid
 bench socat             socat                socat
 '
 
@@ -39,7 +42,13 @@ if [ "$(uname -s)" != Linux ]; then
 	exit 1
 fi
 
-has() { command -v "$1" >/dev/null; }
+has() {
+	case $1 in
+	python:*) /usr/bin/python3 -c "import ${1#*:}" 2>/dev/null ;;
+	squid) squid -v 2>/dev/null | grep -q with-openssl ;;
+	*) command -v "$1" >/dev/null ;;
+	esac
+}
 missing=$(echo "$needs" | while read -r job program apt dnf; do
 	case " $jobs " in *" $job "*) has "$program" || { has dnf && echo "$dnf" || echo "$apt"; } ;; esac
 done | sort -u | xargs)
@@ -56,6 +65,19 @@ elif has apt-get; then
 		echo "Making /etc/ssh/sshd_not_to_be_run, so that no SSH server starts"
 		as_root mkdir -p /etc/ssh
 		as_root touch /etc/ssh/sshd_not_to_be_run
+		;;
+	esac
+	case " $missing " in *" squid-openssl "*)
+		# The benchmark starts Squid by hand, in its lab. Debian asks this script before it starts a daemon.
+		if [ ! -e /usr/sbin/policy-rc.d ]; then
+			trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
+			trap 'exit 1' HUP INT TERM
+			printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin /usr/sbin/policy-rc.d
+		fi
+		if has systemctl && ! command -v squid >/dev/null; then
+			echo "Masking squid.service, so that no proxy starts at the next boot"
+			as_root systemctl mask --quiet squid.service
+		fi
 		;;
 	esac
 	as_root apt-get update -qq

@@ -2,9 +2,13 @@ package appliance
 
 import (
 	"errors"
+	"os"
 	"sync/atomic"
 
+	"postern/internal/audit"
 	"postern/internal/inspection"
+	"postern/internal/sandbox/view"
+	"postern/internal/trust"
 	"postern/rules"
 )
 
@@ -24,4 +28,37 @@ func keepAuthority(old *inspection.Kit) func() (*inspection.Authority, error) {
 		}
 		return old.Authority, nil
 	}
+}
+
+// StoredAuthority opens the CA of serve, in the state folder or else in this user's default one.
+func StoredAuthority(state string) (a *inspection.Authority, err error) {
+	if state == "" && os.Geteuid() == 0 {
+		state = defaultState
+	} else if state == "" {
+		if state, err = audit.DefaultFolder(); err != nil {
+			return nil, errors.New("no place for the CA, since $HOME is not set: name a folder with --state")
+		}
+	}
+	return inspection.OpenAuthority(state)
+}
+
+// lastingAuthority opens the CA when a policy first needs it. It remembers no failure, which a later reload may find mended.
+func lastingAuthority(state string) func() (*inspection.Authority, error) {
+	var opened *inspection.Authority
+	return func() (_ *inspection.Authority, err error) {
+		if opened == nil {
+			opened, err = StoredAuthority(state)
+		}
+		return opened, err
+	}
+}
+
+// entrust makes a sandbox trust the authority, and returns its new environment.
+func entrust(v *view.View, authority *inspection.Authority, env []string, notify func(string)) []string {
+	added := trust.Add(authority.Certificate(), env)
+	v.Supply(added.Files, added.Covers)
+	for _, notice := range added.Notices {
+		notify(notice)
+	}
+	return added.Env
 }

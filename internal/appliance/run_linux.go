@@ -253,7 +253,7 @@ func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, requ
 	if folder, err := audit.DefaultFolder(); err == nil {
 		request.Mask = append(request.Mask, folder)
 	}
-	request.Mask = append(request.Mask, kit.Files()...)
+	request.Mask = append(append(request.Mask, defaultState), kit.Files()...)
 	if kit.CAFile != "" {
 		request.Seal = append(request.Seal, kit.CAFile)
 	}
@@ -269,6 +269,9 @@ func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, requ
 	env, err := sandbox.Environment(request.Policy.Pass, own, variables)
 	if err != nil {
 		return nil, err
+	}
+	if kit.Authority != nil {
+		env = entrust(v, kit.Authority, env, notify)
 	}
 	return v, box.Furnish(v, kit.Withhold(env))
 }

@@ -130,7 +130,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 
 // begin opens the log, and the session for what belongs to no client.
 func (s *server) begin(counters *metrics.Metrics) (err error) {
-	s.authority = sync.OnceValues(inspection.NewAuthority)
+	s.authority = lastingAuthority(s.State)
 	kit, err := firstKit(s.Policy, s.authority)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -142,10 +143,10 @@ func (r Root) guard(m Mount) error {
 	case isFolder(target):
 		tree, err = newFilesystem("tmpfs", readOnly, "mode", "555")
 	default:
-		var empty int
-		if empty, err = open(r.fd, emptyFile, unix.RESOLVE_IN_ROOT); err == nil {
-			defer unix.Close(empty)
-			tree, err = clone(empty, readOnly)
+		var shown int
+		if shown, err = open(r.fd, cmp.Or(m.Source, emptyFile), unix.RESOLVE_IN_ROOT); err == nil {
+			defer unix.Close(shown)
+			tree, err = clone(shown, readOnly)
 		}
 	}
 	if err != nil {

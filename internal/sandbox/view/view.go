@@ -13,7 +13,7 @@ import (
 // Kind is what a Mount puts at its path.
 type Kind int
 
-// The kinds of mount. The last three act on what the others have built.
+// The kinds of mount. The last four act on what the others have built.
 const (
 	ReadOnly Kind = iota
 	Writable
@@ -30,13 +30,15 @@ const (
 	Seal
 	// Mask also makes it empty.
 	Mask
+	// Cover shows another file of the view in its place.
+	Cover
 )
 
 // Mount is one step in building a view.
 type Mount struct {
 	Path string
 	Kind Kind
-	// Source is the host's real path for a bind, a Link's target or a File's content.
+	// Source is the host's real path for a bind, a Link's target, a File's content or the path that a Cover shows.
 	Source string
 	// Mode is the permissions of a Scratch folder.
 	Mode fs.FileMode
@@ -65,6 +67,17 @@ type View struct {
 	writable []string
 	// sealed holds the requested seals open, so that their inode numbers are not used again.
 	sealed []*os.File
+}
+
+// Supply adds read-only files, and shows some of them in place of the host's. covers maps
+// a real path of the host to one of files, and is passed over where the view lacks that path.
+func (v *View) Supply(files map[string][]byte, covers map[string]string) {
+	for path, content := range files {
+		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: File, Source: string(content)})
+	}
+	for path, file := range covers {
+		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: Cover, Source: file})
+	}
 }
 
 // within reports whether a clean path is the folder or lies below it.
