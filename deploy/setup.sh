@@ -10,6 +10,7 @@ run   ip6tables-restore iptables             iptables-nft
 run   go                golang-go            golang
 test  cc                gcc                  gcc
 test  musl-gcc          musl-tools           musl-gcc
+test  chromium          chromium             chromium
 test  curl              curl                 curl
 test  dig               bind9-dnsutils       bind-utils
 test  git               git                  git
