@@ -22,7 +22,7 @@ func runHelper() bool {
 }
 
 func platformCommands() []*cobra.Command {
-	return []*cobra.Command{cli.Enforcing(runCommand()), cli.Enforcing(serveCommand()), firewallCommand(), caCommand(), ctlCommand(), doctorCommand(), demoCommand()}
+	return []*cobra.Command{cli.Enforcing(runCommand()), cli.Enforcing(serveCommand()), firewallCommand(), caCommand(), ctlCommand(), consoleCommand(), doctorCommand(), demoCommand()}
 }
 
 func doctorCommand() *cobra.Command {

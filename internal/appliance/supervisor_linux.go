@@ -15,6 +15,7 @@ import (
 	"postern/internal/alert"
 	"postern/internal/audit"
 	"postern/internal/control"
+	"postern/internal/history"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -38,10 +39,11 @@ type mode interface {
 
 // supervisor answers the control socket.
 type supervisor struct {
-	mode   mode
-	input  rules.Input
-	log    *audit.Log
-	alerts *alerts
+	mode    mode
+	input   rules.Input
+	log     *audit.Log
+	alerts  *alerts
+	history history.History
 	// self is the session under which the supervisor's own events are recorded.
 	self *session.Session
 
@@ -53,7 +55,9 @@ type supervisor struct {
 func newSupervisor(m mode, a *alerts, input rules.Input, log *audit.Log, status control.Status) *supervisor {
 	status.ID, status.PID, status.Started = a.self.ID(), os.Getpid(), time.Now()
 	status.PolicyLoaded = status.Started
-	return &supervisor{mode: m, self: a.self, alerts: a, input: input, log: log, status: status}
+	s := &supervisor{mode: m, self: a.self, alerts: a, input: input, log: log, status: status}
+	log.Watch(s.history.Watch)
+	return s
 }
 
 // logPath gives the path of a supervisor's log, if the user has named none.
@@ -91,7 +95,7 @@ func (s *supervisor) describe(m member) control.Session {
 		d.Name = s.self.Policy().ClientName([6]byte(m.mac))
 	}
 	if e := m.session.Killed(); e != nil {
-		d.State, d.Rule, d.Reason = "quarantined", e.Rule, string(e.Reason)
+		d.State, d.Rule, d.Reason, d.Why = "quarantined", e.Rule, string(e.Reason), why(string(e.Reason))
 	}
 	return d
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"postern/internal/explain"
 )
 
 // Supervisor is what the socket steers.
@@ -21,6 +23,9 @@ type Supervisor interface {
 	Pending() []Pending
 	// Answer approves or rejects what waits.
 	Answer(id string, approve bool) (Pending, error)
+	Overview() *Overview
+	// Explain asks the policy that is in force.
+	Explain(explain.Question) (explain.Answer, error)
 }
 
 // Status is a supervisor's summary.
@@ -50,10 +55,11 @@ type Session struct {
 	MAC       string       `json:"mac,omitempty"`
 	Addresses []netip.Addr `json:"addresses"`
 	Flows     int          `json:"flows"`
-	// State is "active" or "quarantined". Rule and Reason say what killed it.
+	// State is "active" or "quarantined". Rule, Reason and Why say what killed it.
 	State  string `json:"state"`
 	Rule   string `json:"rule,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	Why    string `json:"why,omitempty"`
 }
 
 // Flow is a live flow.
@@ -91,7 +97,10 @@ type Pending struct {
 }
 
 // request is all that a connection carries, and Reply its answer.
-type request struct{ Command, ID string }
+type request struct {
+	Command, ID string
+	Question    explain.Question `json:",omitzero"`
+}
 
 // Reply has the part that was asked for, or a Refusal.
 type Reply struct {
@@ -99,9 +108,11 @@ type Reply struct {
 	Sessions []Session
 	Flows    []Flow
 	// Pending holds what waits, or what was just answered.
-	Pending []Pending
-	Revoked int
-	Refusal string
+	Pending  []Pending
+	Revoked  int
+	Overview *Overview      `json:",omitempty"`
+	Answer   explain.Answer `json:",omitzero"`
+	Refusal  string
 }
 
 // DefaultSocket is where serve listens, and ctl calls, unless told otherwise.

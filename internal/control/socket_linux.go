@@ -19,14 +19,17 @@ import (
 )
 
 const (
-	maxRequest = 4096
+	maxRequest = 16 << 10
 	timeout    = time.Minute
+	// followInterval is how much of the past a follower loses if the supervisor crashes.
+	followInterval = 5 * time.Second
 )
 
 // Server is an open control socket.
 type Server struct {
 	listener *net.UnixListener
 	running  sync.WaitGroup
+	closing  chan struct{}
 }
 
 // Listen takes a path that is free, or that a dead supervisor has left behind.
@@ -43,7 +46,7 @@ func Listen(path string) (*Server, error) {
 		_ = os.Remove(path)
 	}
 	err := os.MkdirAll(filepath.Dir(path), 0o700)
-	s := new(Server)
+	s := &Server{closing: make(chan struct{})}
 	if err == nil {
 		s.listener, err = net.ListenUnix("unix", at)
 	}
@@ -72,7 +75,18 @@ func (s *Server) Serve(supervisor Supervisor) {
 			s.running.Go(func() {
 				defer conn.Close()
 				_ = conn.SetReadDeadline(time.Now().Add(time.Second))
-				reply := answer(conn, supervisor)
+				r, err := receive(conn)
+				if err == nil && r.Command == "follow" {
+					s.lead(conn, supervisor)
+					return
+				}
+				var reply Reply
+				if err == nil {
+					reply, err = answer(r, supervisor)
+				}
+				if err != nil {
+					reply.Refusal = err.Error()
+				}
 				_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Second))
 				_ = json.NewEncoder(conn).Encode(reply)
 			})
@@ -80,16 +94,35 @@ func (s *Server) Serve(supervisor Supervisor) {
 	})
 }
 
-// Close removes the socket.
+// lead is the other side of Follow. Its deadline is short, since Close waits for it.
+func (s *Server) lead(conn net.Conn, supervisor Supervisor) {
+	for last := false; ; {
+		o := supervisor.Overview()
+		o.Last = last
+		_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+		if json.NewEncoder(conn).Encode(Reply{Overview: o}) != nil || last {
+			return
+		}
+		select {
+		case <-s.closing:
+			last = true
+		case <-time.After(followInterval):
+		}
+	}
+}
+
+// Close removes the socket, and tells the followers how things ended.
 func (s *Server) Close() {
-	_ = s.listener.Close()
+	if s.listener.Close() == nil {
+		close(s.closing)
+	}
 	s.running.Wait()
 }
 
-func answer(conn *net.UnixConn, supervisor Supervisor) (reply Reply) {
-	var r request
+// receive reads a request, and refuses a peer that may not make one.
+func receive(conn *net.UnixConn) (r request, err error) {
 	var peer *unix.Ucred
-	err := errors.Join(json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r), socket.Control(conn, func(fd int) (err error) {
+	err = errors.Join(json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r), socket.Control(conn, func(fd int) (err error) {
 		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 		return err
 	}))
@@ -99,6 +132,12 @@ func answer(conn *net.UnixConn, supervisor Supervisor) (reply Reply) {
 		err = errors.New("only root and the user who runs postern may control it")
 	case int(peer.Uid) == os.Geteuid() && !sharesProcesses(peer.Pid):
 		err = errors.New("a process in a sandbox or container may not control postern")
+	}
+	return r, err
+}
+
+func answer(r request, supervisor Supervisor) (reply Reply, err error) {
+	switch {
 	case r.Command == "status":
 		reply.Status = supervisor.Status()
 	case r.Command == "sessions":
@@ -116,13 +155,14 @@ func answer(conn *net.UnixConn, supervisor Supervisor) (reply Reply) {
 	case r.Command == "approve", r.Command == "reject":
 		reply.Pending = make([]Pending, 1)
 		reply.Pending[0], err = supervisor.Answer(r.ID, r.Command == "approve")
+	case r.Command == "overview":
+		reply.Overview = supervisor.Overview()
+	case r.Command == "explain":
+		reply.Answer, err = supervisor.Explain(r.Question)
 	default:
 		err = fmt.Errorf("this supervisor does not know the command %q", r.Command)
 	}
-	if err != nil {
-		reply.Refusal = err.Error()
-	}
-	return reply
+	return reply, err
 }
 
 // sharesProcesses is false for a peer in a process namespace below ours. A wrapped
@@ -139,19 +179,4 @@ func sharesProcesses(pid int32) bool {
 	}
 	theirs := depth(fmt.Sprint(pid))
 	return theirs > 0 && theirs <= depth("self")
-}
-
-// Call sends one command. An error means that no supervisor answered.
-func Call(path, command, id string) (reply Reply, err error) {
-	conn, err := net.Dial("unix", path)
-	if err != nil {
-		return reply, fmt.Errorf("no supervisor answers: %w: check that it runs, that --control names its socket, and that you are its user or root", err)
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(timeout))
-	if err := json.NewEncoder(conn).Encode(request{command, id}); err != nil {
-		return reply, err
-	}
-	err = json.NewDecoder(conn).Decode(&reply)
-	return reply, err
 }
