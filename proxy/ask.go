@@ -19,8 +19,7 @@ func (p *Proxy) locate(ctx context.Context, s *session.Session, f rules.Flow) (s
 			return e, nil, nil
 		}
 	}
-	forbidden := e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule
-	if e.Verdict != rules.Allow && (forbidden || !s.Policy().AllowsAddressesOn(f.Protocol, f.Port) || s.JudgeLookup(f).Verdict != rules.Allow) {
+	if e.Verdict != rules.Allow && !session.AnswerCouldAllow(s.Policy(), f, e.Decision, s.JudgeLookup(f).Decision) {
 		return e, nil, nil
 	}
 	found, d, err := p.config.Resolve(ctx, s, f)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -96,9 +97,9 @@ func newCourt(t *testing.T, mode, policy string, flags []string) *court {
 	return c
 }
 
-func (c *court) explain(t trial, target string) (answer explain.Answer) {
+func (c *court) explain(t trial, target string, resolved bool) (answer explain.Answer) {
 	args := append([]string{postern, "policy", "explain", "--json", target}, c.flags...)
-	if t.name != "" {
+	if resolved {
 		args = append(args, "--resolves-to="+t.address.String())
 	}
 	if c.mode == "serve" {
@@ -129,11 +130,11 @@ func (c *court) try(t trial) explain.Answer {
 		c.Resolver.Set(record)
 		c.zone.Set(record)
 	}
-	want, before := c.explain(t, t.target()), len(c.decisions())
+	want, before := c.explain(t, t.target(), t.name != ""), len(c.decisions())
 	if t.name != "" && t.via == "" {
 		lookup, passed := want, c.resolve(t, kind)
 		if t.protocol != "dns" && !passed {
-			lookup = c.explain(t, "dns://"+t.name)
+			lookup = c.explain(t, "dns://"+t.name, true)
 		}
 		if passed != (lookup.Verdict == "allow") && (t.protocol == "dns" || !passed) || !passed && want.Verdict == "allow" {
 			c.t.Fatalf("%v: the lookup passed: %t; explain says %v", t, passed, want)
@@ -144,7 +145,15 @@ func (c *court) try(t trial) explain.Answer {
 		}
 	}
 	reply := c.send(t)
-	c.compare(t, want, before)
+	early, admitted := foretold(want, "before any name is read")
+	switch refusal, unasked := foretold(want, "without looking it up"); {
+	case t.via != "" && unasked:
+		c.compare(t, refusal, before)
+	case t.via == "" && admitted && want.Verdict == "allow":
+		c.compare(t, early, before)
+	default:
+		c.compare(t, want, before)
+	}
 
 	heard, destination := strings.Contains(c.heard.String(), t.at()+"\n"), t.at()
 	switch allowed := want.Verdict == "allow"; {
@@ -152,11 +161,8 @@ func (c *court) try(t trial) explain.Answer {
 		c.t.Fatalf("%v: the server heard it: %t; the client got %q; explain says %v", t, heard, reply, want)
 	case allowed:
 		eventually(c.t, func() bool { return c.arrivals(destination) > 0 }, func() string { return fmt.Sprint(t, ": nothing arrived; explain says ", want) })
-	case t.via == "" && t.name != "" && t.protocol == "tcp" && c.arrivals(destination) > 0:
-		// What its address allows is dialed before it has stated its name.
-		bare := t
-		bare.name = ""
-		equal(c.t, fmt.Sprint(t, ": a handshake arrived, and the verdict on its address"), c.explain(bare, bare.target()).Verdict, "allow")
+	case t.via == "" && admitted:
+		equal(c.t, fmt.Sprint(t, ": a handshake arrived"), c.arrivals(destination) > 0, true)
 	default:
 		equal(c.t, fmt.Sprint(t, ": packets at the far side"), c.arrivals(t.address.String()), 0)
 		if t.port != 0 {
@@ -164,6 +170,15 @@ func (c *court) try(t trial) explain.Answer {
 		}
 	}
 	return want
+}
+
+// foretold reads the decision that an answer's note gives for one way of connecting.
+func foretold(a explain.Answer, way string) (explain.Answer, bool) {
+	found := regexp.MustCompile(way + `: (\w+) \((\w+) ?([\w.]*)(, dry run)?\)`).FindStringSubmatch(a.Note)
+	if found != nil {
+		a.Verdict, a.Reason, a.Rule, a.DryRun = found[1], found[2], found[3], found[4] != ""
+	}
+	return a, found != nil
 }
 
 // resolve reports whether a lookup gave the address, and checks which upstream saw the name.
@@ -190,8 +205,7 @@ func (c *court) resolve(t trial, kind uint16) bool {
 		c.t.Fatalf("%v: the wrong upstream was asked", t)
 	}
 	if !passed && public+private > 0 { // only its answer may have been refused
-		bare := c.start(c.command(slices.Concat([]string{postern, "policy", "explain", "dns://" + t.name}, c.flags, map[string][]string{"serve": {"--source=" + c.source(t)}}[c.mode])...))
-		bare.wait().exits(0)
+		equal(c.t, fmt.Sprint(t, ": an upstream saw the name, and its verdict"), c.explain(t, "dns://"+t.name, false).Verdict, "allow")
 	}
 	return passed
 }

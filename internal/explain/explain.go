@@ -78,6 +78,7 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	a.Method, a.Path = f.Method, f.Path
 	a.Matches, a.NearMisses = weigh(policy, e)
 	a.inspection(policy, f)
+	a.Note = strings.TrimPrefix(strings.Join(append([]string{a.Note}, otherWays(policy, connection(f), e.Decision)...), "; "), "; ")
 	return a, nil
 }
 
@@ -139,7 +140,7 @@ func Judge(policy *rules.Policy, request rules.Flow) (e session.Event, note stri
 	case !f.Name.IsValid():
 	case !passes(name):
 		if f = unresolved; policy.Decide(f) != name {
-			note = fmt.Sprintf("a client that looks the name up first gets no further than that: %s (%s)", name.Verdict, strings.TrimSpace(string(name.Reason)+" "+name.Rule))
+			note = "a client that looks the name up first gets no further than that: " + brief(name)
 		}
 	case !passes(lookup.Decision):
 		return lookup, "the lookup's answer is withheld, so no flow follows"

@@ -56,6 +56,13 @@ func (s *Session) SetKit(kit *inspection.Kit) { s.config.Kit.Store(kit) }
 // StatesName reports whether a flow is of the kind that names its destination at the start.
 func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port == 80 || f.Port == 443) }
 
+// AnswerCouldAllow reports whether a flow that is refused by its name alone might be allowed
+// at an address of that name, and the name may be looked up.
+func AnswerCouldAllow(policy *rules.Policy, f rules.Flow, refusal, lookup rules.Decision) bool {
+	forbidden := refusal.Reason == rules.ReasonDenyRule || refusal.Reason == rules.ReasonKillRule
+	return !forbidden && lookup.Verdict == rules.Allow && policy.AllowsAddressesOn(f.Protocol, f.Port)
+}
+
 // PassesUnread reports whether an address rule admits the flow, and no name that it stated could undo that.
 func (s *Session) PassesUnread(f rules.Flow) bool {
 	f.Name = rules.Name{}
