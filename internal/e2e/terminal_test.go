@@ -102,7 +102,11 @@ func TestTerminalAndJobControl(t *testing.T) {
 	l := newLab(t)
 	l.write("upper", "#!/bin/sh\necho READY; exec sed -u 's/.*/\\U&/'\n")
 	term := l.terminal(t)
-	for _, job := range []string{"postern run -- ./upper", "postern run -- ./upper | cat", "postern run -- timeout 80 ./upper", "postern run -- timeout 80 ./upper | cat", "sh -c 'postern run -- ./upper; exit'"} {
+	var jobs []string
+	for _, job := range []string{"%s./upper", "%s./upper | cat", "%stimeout 80 ./upper", "%stimeout 80 ./upper | cat", "sh -c '%s./upper; exit'"} {
+		jobs = append(jobs, fmt.Sprintf(job, ""), fmt.Sprintf(job, "postern run -- ")) // the first shows what is right
+	}
+	for _, job := range jobs {
 		term.send(job+"\n", "READY")
 		term.send("one\n", "ONE")
 		term.send("\x1a", "Stopped", "outer> ")
@@ -112,7 +116,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 		term.send("fg\n", "upper")
 		term.send("two\n", "TWO")
 		term.send("\x03", "outer> ")
-		term.send("echo status $PIPESTATUS\n", "status 130", "outer> ")
+		term.send("echo status $?\n", "status 130", "outer> ")
 	}
 	term.send("postern run -- sh -ic 'exit 7'; echo status $?\n", "status 7", "outer> ")
 	term.send("postern run --env 'PS1=inner> ' -- bash --norc --noediting -i & wait $!; echo status $?\n", "status 149", "outer> ")

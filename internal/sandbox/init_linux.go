@@ -71,7 +71,7 @@ func Init() {
 		_ = unix.Close(firstPipeFD + i)
 	}
 	releaseStreams(0, 1, 2)
-	(&keeper{supervisor: supervisor, pid: pid}).run(messages, signals)
+	(&keeper{supervisor: supervisor, pid: pid, wholeJob: m.OwnGroup}).run(messages, signals)
 }
 
 func prepare(supervisor channel) (c command, err error) {

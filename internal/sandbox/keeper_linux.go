@@ -34,6 +34,10 @@ type keeper struct {
 	pid        int // zero once the command has ended
 	stoppedBy  syscall.Signal
 	sleeps     int // how often the supervisor is yet to stop itself or wake
+	// wholeJob says that the job has no other member, such as the rest of a pipeline.
+	wholeJob bool
+	// output is the command's standard output, from when it takes the terminal from the rest of its job.
+	output *os.File
 
 	seen map[syscall.Signal][]time.Time
 }
@@ -90,6 +94,7 @@ func (k *keeper) obey(m message) {
 		k.supervisor.send(message{Kind: sleep, Signal: k.stoppedBy, Foreground: k.group() != 0 && k.terminal.foreground() == k.group()})
 	case m.Kind == resume && k.group() != 0:
 		if m.Foreground {
+			k.holdOutput()
 			k.terminal.give(k.group())
 		}
 		_ = unix.Kill(-k.group(), unix.SIGCONT)
@@ -129,6 +134,30 @@ func (k *keeper) wantsTerminal() bool {
 	})
 }
 
+// holdOutput keeps the rest of a pipeline from seeing the end of its input before shareInterrupt.
+func (k *keeper) holdOutput() {
+	if k.wholeJob || k.output != nil {
+		return
+	}
+	process, err := unix.PidfdOpen(k.pid, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(process)
+	if fd, err := unix.PidfdGetfd(process, 1, 0); err == nil {
+		k.output = os.NewFile(uintptr(fd), "output")
+	}
+}
+
+// shareInterrupt gives the rest of the job the Ctrl-C that it missed while the command had the
+// terminal. As a shell does, it infers the key from what the command died of.
+func (k *keeper) shareInterrupt(status unix.WaitStatus) {
+	if by := status.Signal(); (by == unix.SIGINT || by == unix.SIGQUIT) && !k.wholeJob && k.terminal.foreground() == k.pid {
+		_ = unix.Kill(0, by)
+	}
+	_ = k.output.Close()
+}
+
 func (k *keeper) forward(number syscall.Signal) {
 	times := k.recent(number)
 	if len(times) > 0 {
@@ -158,6 +187,7 @@ func (k *keeper) reap() {
 		case status.Continued():
 			k.stoppedBy = 0
 		default:
+			k.shareInterrupt(status)
 			k.pid, k.stoppedBy = 0, 0
 			endOthers()
 			k.supervisor.send(message{Kind: exited, Status: int(status)})
