@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -102,16 +101,6 @@ func BenchmarkInspectedRequests(b *testing.B) {
 		b.ReportMetric(float64(cpu[i].Microseconds())/float64(total), name+"-cpu-µs/req")
 	}
 	b.ReportMetric(percentile(times[1], 50)/percentile(times[0], 50), "x-squid")
-}
-
-// cpuTime adds the time in user and kernel mode, which Linux gives in hundredths of a second.
-func (p *process) cpuTime() (total time.Duration) {
-	for _, field := range strings.Fields(p.lab.read(fmt.Sprintf("/proc/%d/stat", p.Process.Pid)))[13:15] {
-		ticks, err := strconv.Atoi(field)
-		check(p.lab.t, err)
-		total += time.Duration(ticks) * 10 * time.Millisecond
-	}
-	return total
 }
 
 // BenchmarkInspectedUpload reports how far a supervisor's peak size during an upload of 1 GiB

@@ -77,7 +77,7 @@ func (l *Lab) Close() {
 	for _, closer := range l.closers {
 		_ = closer.Close()
 	}
-	l.tap.close()
+	l.CloseTap()
 	l.Host.Close()
 	l.World.Close()
 }

@@ -47,7 +47,13 @@ func openTap(world *netns.Thread) (*tap, error) {
 	})
 }
 
-func (t *tap) close() { _ = unix.Close(t.fd) }
+// CloseTap spares a benchmark the cost of the tap. From then on, Arrivals fails.
+func (l *Lab) CloseTap() {
+	l.tap.mu.Lock()
+	defer l.tap.mu.Unlock()
+	_ = unix.Close(l.tap.fd)
+	l.tap.fd = -1
+}
 
 // Arrivals counts the packets that have reached an address, or an address and
 // port. It fails if some may have been missed.

@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	sites = 1000
+	// What is measured has one core, and the load and its server share another.
+	subjectCore = "0"
+	loadCore    = "1"
+)
+
+// arena is a lab with 1,000 sites, in which postern and its peers take turns.
+type arena struct {
+	*lab
+	b     *testing.B
+	names []string
+}
+
+func newArena(b *testing.B) *arena {
+	a := &arena{lab: newLab(b), b: b}
+	a.CloseTap()
+	var records []string
+	for site := range sites {
+		a.names = append(a.names, fmt.Sprintf("site%04d.example.com", site))
+		records = append(records, fmt.Sprintf("%s. A 203.0.113.%d", a.names[site], 1+site%200),
+			fmt.Sprintf("%s. AAAA 2001:db8:1::%d", a.names[site], 1+site%200))
+	}
+	a.Resolver.Set(records...)
+	a.write("sites.txt", a.each("%s\n"))
+	world := *a.lab
+	world.asRoot, world.before = true, func() error { return unix.Setns(a.World.Descriptor(), unix.CLONE_NEWNET) }
+	world.start(world.command("taskset", "-c", loadCore, "/run/bin/load", "origin")).await("ready")
+	a.before = func() error { return unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "") } // for Squid
+	return a
+}
+
+func (a *arena) each(format string) string {
+	var text strings.Builder
+	for _, name := range a.names {
+		fmt.Fprintf(&text, format, name)
+	}
+	return text.String()
+}
+
+func (a *arena) sitesPolicy() string {
+	return a.policy(`allow "sites" { domains = [` + a.each("%q, ") + `] }`)
+}
+
+// subject starts a server on its core, and waits until it listens.
+func (a *arena) subject(port int, args ...string) *process {
+	p := a.start(a.command(append([]string{"taskset", "-c", subjectCore}, args...)...))
+	eventually(a.b, func() bool {
+		return a.bare(fmt.Sprint("ss -Hltn sport = :", port)).stdout.String() != ""
+	}, p.stderr.String)
+	return p
+}
+
+func (a *arena) posternProxy(flags ...string) *process {
+	return a.subject(3128, append([]string{postern, "serve", a.sitesPolicy(), "--listen-proxy=127.0.0.1:3128", "--listen-dns=127.0.0.1:5300",
+		"--audit", a.base + "/audit.jsonl", "--audit-max-size=0", "--control", a.base + "/control"}, flags...)...)
+}
+
+// settings writes a peer's file, with WORK for the folder that it may write to.
+func (a *arena) settings(name, text string) string {
+	return a.write(name, strings.ReplaceAll(text, "WORK", a.work))
+}
+
+// turn is what one contender did in one round.
+type turn struct {
+	operations, seconds float64
+	cpu                 time.Duration
+}
+
+func (t turn) rate() float64 { return t.operations / t.seconds }
+
+// load is a client that has prepared itself, and waits.
+type load struct {
+	*process
+	proceed io.Writer
+}
+
+// prepare starts the client. wrapper is the command that it runs under, if any.
+func (a *arena) prepare(wrapper []string, args string) load {
+	command := a.command(slices.Concat(wrapper, strings.Fields("taskset -c "+loadCore+" load "+args))...)
+	proceed, err := command.StdinPipe()
+	check(a.b, err)
+	l := load{a.start(command), proceed}
+	l.await("ready")
+	return l
+}
+
+// do has the client work, and charges the turn with what subject, if any, uses meanwhile.
+func (l load) do(subject *process) (t turn) {
+	if subject != nil {
+		used := subject.cpuTime()
+		defer func() { t.cpu = subject.cpuTime() - used }()
+	}
+	fmt.Fprintln(l.proceed)
+	for deadline := time.Now().Add(patience); !strings.Contains(l.stdout.String(), "did"); time.Sleep(100 * time.Millisecond) {
+		if l.stderr.String() != "" || time.Now().After(deadline) {
+			l.lab.t.Fatal(l.process)
+		}
+	}
+	_, err := fmt.Sscanf(l.stdout.String(), "ready\ndid %g %g", &t.operations, &t.seconds)
+	check(l.lab.t, err)
+	return t
+}
+
+func (l load) finish() {
+	fmt.Fprintln(l.proceed)
+	l.wait().exits(0)
+}
+
+type contender struct {
+	name string
+	take func() turn
+}
+
+// through is a contender that the client reaches with these arguments.
+func (a *arena) through(name string, subject *process, args string) contender {
+	return contender{name, func() turn {
+		l := a.prepare(nil, args)
+		defer l.finish()
+		return l.do(subject)
+	}}
+}
+
+// wrapped is postern run around the client, which has no settings.
+func (a *arena) wrapped(args string) contender {
+	policy := a.sitesPolicy()
+	return contender{"postern", func() turn {
+		l := a.prepare([]string{"taskset", "-c", subjectCore, postern, "run", policy, "--audit", a.base + "/run.jsonl", "--"}, args)
+		defer l.finish()
+		return l.do(l.process)
+	}}
+}
+
+// compare gives each contender a turn to warm up, and then one in each round. It reports the
+// first one's rate as a ratio to each other's, and returns how many operations each did in all.
+func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
+	turns := make([][]turn, len(contenders))
+	for _, c := range contenders {
+		totals = append(totals, int(c.take().operations))
+	}
+	for a.b.Loop() {
+		for i, c := range contenders {
+			t := c.take()
+			turns[i], totals[i] = append(turns[i], t), totals[i]+int(t.operations)
+		}
+	}
+	for i, c := range contenders {
+		var rates, costs, ratios []float64
+		for round, t := range turns[i] {
+			rates, costs = append(rates, t.rate()), append(costs, float64(t.cpu.Microseconds())/t.operations)
+			ratios = append(ratios, turns[0][round].rate()/t.rate())
+		}
+		a.b.ReportMetric(median(rates), c.name+"-"+unit+"/s")
+		if median(costs) > 0 {
+			a.b.ReportMetric(median(costs), c.name+"-cpu-µs/"+unit)
+		}
+		if i > 0 {
+			reportRatio(a.b, c.name, ratios)
+		}
+	}
+	return totals
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[(len(values)-1)/2] }
+
+// reportRatio gives the median of the rounds, and their spread.
+func reportRatio(b *testing.B, peer string, ratios []float64) {
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(ratios), "x-"+peer)
+	b.ReportMetric(slices.Min(ratios), "x-"+peer+"-min")
+	b.ReportMetric(slices.Max(ratios), "x-"+peer+"-max")
+}
+
+// cpuTime adds the time in user and kernel mode, which Linux gives in hundredths of a second.
+func (p *process) cpuTime() (total time.Duration) {
+	for _, field := range strings.Fields(p.lab.read(fmt.Sprintf("/proc/%d/stat", p.Process.Pid)))[13:15] {
+		ticks, err := strconv.Atoi(field)
+		check(p.lab.t, err)
+		total += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return total
+}
+
+func (p *process) openFiles() int {
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.Process.Pid))
+	check(p.lab.t, err)
+	return len(entries)
+}
