@@ -1,14 +1,12 @@
 package main
 
 import (
-	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"postern/internal/cli"
 	"postern/internal/demo"
-	"postern/internal/doctor"
 	"postern/internal/sandbox"
 )
 
@@ -23,20 +21,6 @@ func runHelper() bool {
 
 func platformCommands() []*cobra.Command {
 	return []*cobra.Command{cli.Enforcing(runCommand()), cli.Enforcing(serveCommand()), firewallCommand(), caCommand(), ctlCommand(), consoleCommand(), doctorCommand(), demoCommand()}
-}
-
-func doctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Check that this machine can run postern, and say how to fix what is missing",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			if !doctor.Examine(os.Stdout) {
-				return cli.Exit(cli.StatusNo, errors.New("this machine cannot run commands under postern yet"))
-			}
-			return nil
-		},
-	}
 }
 
 func demoCommand() *cobra.Command {

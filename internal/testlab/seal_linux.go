@@ -1,6 +1,6 @@
 // Package testlab builds networks with real servers for the tests, the
-// benchmarks and the demo. It must never have a route out: everything happens in
-// namespaces that it made, so a broken guard reaches nothing.
+// benchmarks, the demo and the self-test. It must never have a route out: everything
+// happens in namespaces that it made, so a broken guard reaches nothing.
 package testlab
 
 import (

@@ -1,6 +1,7 @@
 package testlab
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -21,7 +22,7 @@ const worldInterface = "world"
 type tap struct {
 	mu   sync.Mutex
 	fd   int
-	seen []packet.Packet
+	seen [][]byte
 	// lost is set for good if the kernel ever had no room for a packet.
 	lost bool
 }
@@ -55,27 +56,36 @@ func (l *Lab) CloseTap() {
 	l.tap.fd = -1
 }
 
-// Arrivals counts the packets that have reached an address, or an address and
-// port. It fails if some may have been missed.
-func (l *Lab) Arrivals(destination string) (int, error) {
+// Captured returns the start of each packet that has reached the world, ARP too.
+// It fails if some may have been missed.
+func (l *Lab) Captured() ([][]byte, error) {
 	t := l.tap
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	buffer := make([]byte, 1500)
 	for n, err := unix.Read(t.fd, buffer); err == nil; n, err = unix.Read(t.fd, buffer) {
-		t.seen = append(t.seen, packet.Parse(buffer[:n]))
+		t.seen = append(t.seen, bytes.Clone(buffer[:n]))
 	}
 	stats, err := unix.GetsockoptTpacketStats(t.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	if t.lost = t.lost || err != nil || stats.Drops > 0; t.lost {
-		return 0, errors.New("the tap has missed packets")
+		return nil, errors.New("the tap has missed packets")
+	}
+	return t.seen, nil
+}
+
+// Arrivals counts the captured packets that were for an address, or an address and port.
+func (l *Lab) Arrivals(destination string) (int, error) {
+	seen, err := l.Captured()
+	if err != nil {
+		return 0, err
 	}
 	at, err := netip.ParseAddrPort(destination)
 	if err != nil {
 		at = netip.AddrPortFrom(netip.MustParseAddr(destination), 0)
 	}
 	count := 0
-	for _, p := range t.seen {
-		if p.Destination == at || at.Port() == 0 && p.Destination.Addr() == at.Addr() {
+	for _, data := range seen {
+		if p := packet.Parse(data); p.Destination == at || at.Port() == 0 && p.Destination.Addr() == at.Addr() {
 			count++
 		}
 	}
