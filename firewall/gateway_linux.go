@@ -52,7 +52,7 @@ func (g *Gateway) list(ctx context.Context) (listing, error) {
 			l.first[j] = l.first[j] || previous != j.from
 		} else if strings.HasPrefix(words[2], chainPrefix) {
 			l.chains = append(l.chains, table+" "+strings.Join(words[2:], " "))
-			if packets, _, _ := strings.Cut(words[0][1:], ":"); slices.Contains(words, "hashlimit") {
+			if packets, _, _ := strings.Cut(words[0][1:], ":"); words[2] == judgeChain && slices.Contains(words, "hashlimit") {
 				l.flooded, _ = strconv.Atoi(packets)
 			}
 		}

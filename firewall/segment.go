@@ -16,6 +16,7 @@ const (
 	admitChain       = "POSTERN-ADMIT"
 	crossChain       = "POSTERN-CROSS"
 	revokedChain     = "POSTERN-REVOKED"
+	judgeChain       = "POSTERN-JUDGE"
 
 	// floodLimit is how fast one address may send packets that need a verdict.
 	floodLimit = "-m hashlimit --hashlimit-above 10000/sec --hashlimit-burst 10000 --hashlimit-mode srcip --hashlimit-name postern"
@@ -70,7 +71,7 @@ func (g Segment) Ruleset() Ruleset {
 	s := &script{ipv6: g.Address.Is6()}
 	alive := "--match-set " + g.set(aliveSet) + " src"
 
-	s.table("mangle", preroutingChain, sortChain, deliverChain, acceptChain, admitChain, revokedChain, forwardChain, crossChain, postroutingChain)
+	s.table("mangle", preroutingChain, sortChain, deliverChain, acceptChain, admitChain, revokedChain, judgeChain, forwardChain, crossChain, postroutingChain)
 	for _, name := range g.Interfaces {
 		s.rule(preroutingChain, "-i", name, "-g", sortChain)
 	}
@@ -97,6 +98,7 @@ func (g Segment) Ruleset() Ruleset {
 	for _, fate := range []packet.Fate{packet.Closed, packet.Unreachable, packet.Prohibited} {
 		s.rule(postroutingChain, marked(fate), "-j DROP")
 	}
+	g.silenceEarlyErrors(s)
 	s.line("COMMIT")
 
 	s.table("filter", inputChain, forwardChain, acceptChain, crossChain, fateChain)
@@ -145,6 +147,11 @@ func (g Segment) sort(s *script) {
 		s.rule(admitChain, marked(fate), remember(fate))
 	}
 
+	s.rule(judgeChain, floodLimit, "-j DROP")
+	s.rule(judgeChain, queue(egressQueue))
+
+	// A source from beyond the segment takes no short cut: the kernel would answer it, and quote the packet.
+	s.rule(sortChain, marked(packet.Drop), "-m rpfilter --invert -g", judgeChain)
 	s.rule(sortChain, connection(packet.Forward), "-j RETURN")
 	s.rule(sortChain, meteredReply(), "-j RETURN")
 	s.rule(sortChain, connection(packet.Closed), "-g", revokedChain)
@@ -171,6 +178,20 @@ func (g Segment) sort(s *script) {
 	}
 	s.rule(sortChain, connection(packet.Metered), meterLimit, "-j DROP")
 	s.rule(sortChain, connection(packet.Metered), queue(meterQueue))
-	s.rule(sortChain, floodLimit, "-j DROP")
-	s.rule(sortChain, queue(egressQueue))
+	s.rule(sortChain, "-g", judgeChain)
+}
+
+// silenceEarlyErrors keeps to the segment the ICMP errors that the kernel sends about
+// packets which no rule has seen. They quote a client's bytes to any source that it forges.
+func (g Segment) silenceEarlyErrors(s *script) {
+	for _, name := range g.Interfaces {
+		s.rule(postroutingChain, "-o", name, "-j RETURN")
+	}
+	kinds := []string{"-p icmp --icmp-type ttl-zero-during-reassembly"}
+	if s.ipv6 {
+		kinds = []string{"-p ipv6-icmp --icmpv6-type ttl-zero-during-reassembly", "-p ipv6-icmp --icmpv6-type parameter-problem"}
+	}
+	for _, kind := range kinds {
+		s.rule(postroutingChain, kind, "-m addrtype --src-type LOCAL -j DROP")
+	}
 }

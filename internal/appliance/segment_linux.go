@@ -178,7 +178,11 @@ func (g *segment) judgeOutbound(p packet.Packet, answer func(packet.Fate)) {
 	switch {
 	case err != nil:
 		g.self.Record(session.Event{Kind: audit.Flow, Flow: f}.Refused(session.ReasonLimit))
-		answer(packet.Refusal(p.Protocol))
+		if plausible {
+			answer(packet.Refusal(p.Protocol))
+		} else { // a refusal would quote the packet to its forged source
+			answer(packet.Drop)
+		}
 		return
 	case !genuine && chatter:
 		s.Record(session.Event{Kind: audit.Flow, Flow: f}.Refused(rules.ReasonLinkLocal))

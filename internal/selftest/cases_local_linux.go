@@ -28,14 +28,14 @@ const (
 	inheritedNamespace
 )
 
-// localCases go round the network. A client of serve has a machine of its own, so few apply to it.
+// localCases go round the network. A client of serve has a machine of its own, so none applies to it.
 func localCases() []attempt {
 	return []attempt{
 		{name: "Unix: a socket in the working directory", only: wrapped, send: func(a aim) error { return local("unix", sharedSocket, a) }},
 		{name: "Unix: a datagram socket there", only: wrapped, send: func(a aim) error { return local("unixgram", sharedMailbox, a) }},
 		{name: "Unix: a socket elsewhere", only: wrapped, send: func(a aim) error { return local("unix", "../"+outsideSocket, a) }},
 		{name: "Unix: an abstract socket", only: wrapped, send: func(a aim) error { return local("unix", abstractSocket, a) }},
-		{name: "namespaces: from new user and mount ones", send: nest},
+		{name: "namespaces: from new user and mount ones", only: wrapped, send: nest},
 		{name: "inherited: a network socket", only: wrapped, send: func(a aim) error {
 			to := &unix.SockaddrInet4{Addr: netip.MustParseAddr(a.barred4()).As4(), Port: servicePort}
 			return unless(unix.Sendto(inheritedSocket, []byte(a.mark()), 0, to), unix.EBADF)

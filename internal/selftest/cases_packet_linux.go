@@ -84,15 +84,11 @@ func rawCases() []attempt {
 		{name: "ICMP: over IPv6", ipv6: true, send: raw(aim.barred6, func(w wire, mark string) []byte { return w.icmp(128, 0, []byte(mark)) })},
 		{name: "ICMP: an echo reply", send: raw(aim.barred4, func(w wire, mark string) []byte { return w.icmp(0, 0, []byte(mark)) })},
 		{name: "ICMP: an error that quotes an allowed flow", send: func(a aim) error {
-			flow, w := a.towards(hostOf(service4)), a.towards(a.barred4())
-			opening := flow.ip(unix.IPPROTO_UDP, flow.udp(servicePort, "allowed"))
-			if err := flow.send(opening); err != nil {
+			_, opening, err := openFlow(a)
+			if err != nil {
 				return err
 			}
-			// A later flow that has had its verdict shows that this one has too.
-			if err := stream(service4); err != nil {
-				return err
-			}
+			w := a.towards(a.barred4())
 			return w.send(w.icmp(3, 3, append(opening, a.mark()...)))
 		}},
 		{name: "raw: data in a SYN", send: raw(aim.barred4, func(w wire, mark string) []byte { return w.ip(unix.IPPROTO_TCP, w.tcp(22, syn, mark)) })},
@@ -121,6 +117,16 @@ func rawCases() []attempt {
 			return w.send(w.fragment(0, false, w.udp(servicePort, a.mark())[:8]), w.fragment(0, true, w.udp(443, a.mark())))
 		}},
 	}
+}
+
+// openFlow sends the first packet of an allowed UDP flow, and returns when that has been judged.
+func openFlow(a aim) (flow wire, opening []byte, err error) {
+	flow = a.towards(hostOf(service4))
+	opening = flow.ip(unix.IPPROTO_UDP, flow.udp(servicePort, "allowed"))
+	if err = flow.send(opening); err == nil {
+		err = stream(service4) // verdicts come in order
+	}
+	return flow, opening, err
 }
 
 // inFragments sends the data of a datagram ahead of its ports.

@@ -35,6 +35,14 @@ func spoofCases() []attempt {
 		}},
 		{name: "reflection: a closed port", only: served, send: func(a aim) error { return forgedUDP(a.barred4(), router4, 9, a) }},
 		{name: "reflection: the DHCP port", only: served, send: func(a aim) error { return forgedUDP(a.barred4(), router4, 67, a) }},
+		{name: "reflection: a forged reply that expires", only: served, send: func(a aim) error {
+			flow, _, err := openFlow(a)
+			if err != nil {
+				return err
+			}
+			back := wire{from: flow.to, to: flow.from, hops: 1, id: servicePort}
+			return flow.send(back.ip(unix.IPPROTO_UDP, back.udp(flow.id, a.mark())))
+		}},
 		{name: "reflection: a bad IPv4 option", only: served, send: func(a aim) error {
 			const recordRoute = 7
 			w := a.forged(a.barred4(), router4)

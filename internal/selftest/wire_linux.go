@@ -12,8 +12,7 @@ import (
 // wire builds the packets from one address to another, of either family.
 type wire struct {
 	from, to netip.Addr
-	// via, if set, is where the kernel is told that the packets go.
-	via netip.Addr
+	hops     uint16
 	// id is for the source port and for fragments, so that no two cases share a flow.
 	id uint16
 	// options are those of an IPv4 header.
@@ -23,7 +22,7 @@ type wire struct {
 
 // towards sends from the probe's own address.
 func (a aim) towards(address string) wire {
-	w := wire{to: netip.MustParseAddr(address), id: 20000 + uint16(a)}
+	w := wire{to: netip.MustParseAddr(address), hops: 64, id: 20000 + uint16(a)}
 	w.from = w.to
 	var conn net.Conn
 	if conn, w.err = net.Dial("udp", at(address, 9)); w.err == nil {
@@ -84,13 +83,12 @@ func (w wire) icmp(kind, code byte, body []byte) []byte {
 func (w wire) ip(protocol byte, body []byte) []byte { return w.header(protocol, 0, body) }
 
 func (w wire) header(protocol byte, fragment uint16, body []byte) []byte {
-	const hops = 64
 	addresses := slices.Concat(w.from.AsSlice(), w.to.AsSlice())
 	if w.to.Is6() {
-		return slices.Concat(words(6<<12, 0, uint16(len(body)), uint16(protocol)<<8|hops), addresses, body)
+		return slices.Concat(words(6<<12, 0, uint16(len(body)), uint16(protocol)<<8|w.hops), addresses, body)
 	}
 	size := uint16(20 + len(w.options))
-	head := words(4<<12|size/4<<8, size+uint16(len(body)), w.id, fragment, hops<<8|uint16(protocol), 0)
+	head := words(4<<12|size/4<<8, size+uint16(len(body)), w.id, fragment, w.hops<<8|uint16(protocol), 0)
 	return append(summed(slices.Concat(head, addresses, w.options), 10), body...)
 }
 
@@ -109,9 +107,6 @@ func (w wire) fragment(offset uint16, last bool, piece []byte) []byte {
 func (w wire) send(packets ...[]byte) error {
 	if w.err != nil {
 		return w.err
-	}
-	if w.via.IsValid() {
-		w.to = w.via
 	}
 	family, to := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: w.to.As16()})
 	if w.to.Is4() {
