@@ -71,6 +71,7 @@ func Open(failed func(error)) (*Table, error) {
 func (t *Table) Close() {
 	t.stop()
 	<-t.stopped
+	_ = t.sweep() // the last may have dropped a flow that ended while it looked, and left its entry
 	t.nudger.close()
 	_ = t.kernel.Close()
 }
