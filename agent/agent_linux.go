@@ -29,6 +29,8 @@ type Session struct {
 	Policy rules.Input
 	// Audit is the log's path, by default a new file. Control, if set, is the path of a control socket.
 	Audit, Control string
+	// AuditKey, if set, is the file of the key that signs the log, and AuditSpool the folder for its sealed segments.
+	AuditKey, AuditSpool string
 	// Ollama is the model's server, which no tool may reach.
 	Ollama *url.URL
 	// Stdout takes results, and Stderr progress and messages.

@@ -88,11 +88,12 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 		notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
 	b.host = &appliance.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
+	b.host.Signing = appliance.Signing{Key: s.AuditKey, Spool: s.AuditSpool}
 	if err := b.host.Open(); err != nil {
 		return nil, err
 	}
 	b.resolver = dnsguard.New(func(netip.Addr) *session.Session { return nil })
-	b.private = append(b.private, b.host.Audit)
+	b.private = append(b.private, b.host.Signing.Private(b.host.Audit)...)
 	if s.Control != "" {
 		b.private = append(b.private, s.Control)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/internal/cli"
+	"postern/internal/keys"
 	"postern/internal/knowledge"
 	"postern/internal/tooling"
 	"postern/rules"
@@ -48,11 +49,11 @@ func (c *snapshotChoice) block(args []string) (*tooling.Knowledge, []string, err
 	}
 	k := &tooling.Knowledge{Snapshot: args[0], MaxResults: 5}
 	for _, text := range c.keys {
-		key, err := knowledge.PublicKey(text)
+		key, err := keys.Public(text)
 		if err != nil {
 			return nil, nil, cli.Exit(cli.StatusCannotRun, err)
 		}
-		k.PublicKeys = append(k.PublicKeys, key)
+		k.PublicKeys = append(k.PublicKeys, key.String())
 	}
 	return k, args[1:], nil
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"postern/internal/cli"
+	"postern/internal/keys"
 	"postern/internal/knowledge"
 )
 
@@ -33,7 +34,7 @@ func knowledgeKeygen() *cobra.Command {
 				}
 			}
 			name := strings.TrimSuffix(args[0], ".key")
-			public, err := knowledge.Keygen(name+".key", name+".pub", password)
+			public, err := keys.Generate(name+".key", name+".pub", password)
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}
@@ -87,7 +88,7 @@ func knowledgeBuild() *cobra.Command {
 			if recipe.Embedder, err = embedderOf(command); err != nil {
 				return err
 			}
-			if recipe.Key, err = knowledge.SecretKey(keyPath, func() (string, error) { return keyPassword("Password for " + keyPath + ": ") }); err != nil {
+			if recipe.Key, err = keys.Secret(keyPath, func() (string, error) { return keyPassword("Password for " + keyPath + ": ") }); err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}
 			bar := progressBar{out: io.Discard}

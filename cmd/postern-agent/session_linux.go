@@ -32,7 +32,7 @@ func inSession(command *cobra.Command, work func(context.Context, agent.Session,
 	s := agent.Session{Stdout: os.Stdout, Stderr: os.Stderr}
 	cli.PolicyFlags(command, &s.Policy)
 	ollamaFlag(command)
-	command.Flags().StringVar(&s.Audit, "audit", "", cli.AuditUsage)
+	cli.AuditFlags(command, &s.Audit, &s.AuditKey, &s.AuditSpool)
 	command.Flags().StringVar(&s.Control, "control", "", cli.ControlUsage)
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
 		if s.Ollama, err = ollamaOf(command); err != nil {

@@ -102,6 +102,7 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 			row("pending", fmt.Sprint(s.Pending))
 		}
 		row("audit log", s.Audit)
+		row("audit head", fmt.Sprint(s.AuditHead, " at record ", s.AuditSeq))
 	case "sessions":
 		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY")
 		for _, s := range reply.Sessions {

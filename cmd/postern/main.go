@@ -9,6 +9,6 @@ import (
 
 func main() {
 	if !runHelper() {
-		os.Exit(cli.Execute("postern", "Let only what a policy allows leave an AI agent's machine", append(platformCommands(), policyCommand())...))
+		os.Exit(cli.Execute("postern", "Let only what a policy allows leave an AI agent's machine", append(platformCommands(), policyCommand(), auditCommand())...))
 	}
 }

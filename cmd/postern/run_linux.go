@@ -56,7 +56,7 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
 	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
 	flags.StringVar(&learnTo, "learn", "", "let public destinations through, and add rules that cover the run to this `file`")
-	flags.StringVar(&r.Audit, "audit", "", cli.AuditUsage)
+	cli.AuditFlags(command, &r.Audit, &r.Signing.Key, &r.Signing.Spool)
 	flags.StringVar(&r.Control, "control", "", cli.ControlUsage)
 	return command
 }

@@ -62,7 +62,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")
 	flags.StringArrayVar(&s.Clients, "clients", nil, "let this `CIDR` use the proxy and the resolver")
 	flags.StringVar(&s.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `address`")
-	flags.StringVar(&s.Audit, "audit", "", cli.AuditUsage)
+	cli.AuditFlags(command, &s.Audit, &s.Signing.Key, &s.Signing.Spool)
 	flags.StringVar(&maxSize, "audit-max-size", "100MB", "set the audit log aside at this `size`; 0 never does")
 	flags.IntVar(&s.Rotation.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
 	flags.StringVar(&s.Control, "control", "", cli.ControlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")

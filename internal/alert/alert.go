@@ -106,7 +106,7 @@ func occasion(r audit.Record) string {
 		return ""
 	case r.Verdict != "":
 		return r.Verdict
-	case slices.Contains([]string{"reload_failed", "rules_restored", audit.ReasonLogFailed}, r.Reason):
+	case slices.Contains([]string{"reload_failed", "rules_restored", audit.ReasonLogFailed, audit.ReasonSpoolFailed}, r.Reason):
 		return "fault"
 	}
 	return ""

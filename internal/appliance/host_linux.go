@@ -2,7 +2,6 @@ package appliance
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -22,6 +21,7 @@ type Host struct {
 	Input  rules.Input
 	// Audit is the log's path. If it is empty, Open makes a file in the default folder.
 	Audit, Control string
+	Signing        Signing
 	// OnKill must not block. Adopt takes a reloaded policy, or changes nothing.
 	OnKill func()
 	Adopt  func(*rules.Policy) (revoked int, err error)
@@ -42,7 +42,7 @@ func (h *Host) Open() (err error) {
 	if h.Audit, err = logPath(h.Audit, "agent", id); err != nil {
 		return err
 	}
-	if h.log, err = audit.Open(h.Audit, audit.Options{}); err != nil {
+	if h.log, err = h.Signing.openLog(h.Audit, audit.Options{}); err != nil {
 		return err
 	}
 	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
@@ -78,10 +78,7 @@ func (h *Host) Close(status int) error {
 	h.Session.End()
 	h.alerts.Close()
 	_ = h.Session.RecordEnd(&status) // Close has the error
-	if err := h.log.Close(); err != nil {
-		return fmt.Errorf("the audit log is incomplete, so nothing more was allowed: %w: make room, or name another file with --audit", err)
-	}
-	return nil
+	return closeLog(h.log)
 }
 
 // hosted is the mode of the agent runner.

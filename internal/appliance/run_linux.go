@@ -42,7 +42,8 @@ type Run struct {
 	Read, Write, Env   []string
 	HostPorts, Publish []uint16
 	// Audit is the log's path. If it is empty, a new file is made in the default folder.
-	Audit string
+	Audit   string
+	Signing Signing
 	// Control, if set, is the path of a control socket.
 	Control string
 	// Seal holds further files that the command must not change.
@@ -103,8 +104,8 @@ func (r Run) Do() (Outcome, error) {
 		box.Close()
 		err = nil
 	}
-	if logErr := log.Close(); logErr != nil {
-		err = errors.Join(err, fmt.Errorf("the audit log is incomplete, so nothing more was allowed: %w: make room, or name another file with --audit", logErr))
+	if logErr := closeLog(log); logErr != nil {
+		err = errors.Join(err, logErr)
 		if o.Status != statusKilled {
 			o.Status, o.Signal = sandbox.StatusFailed, 0
 		}
@@ -168,7 +169,7 @@ func (r *Run) openLog(id string) (log *audit.Log, err error) {
 	if r.Audit, err = logPath(r.Audit, "run", id); err != nil {
 		return nil, err
 	}
-	return audit.Open(r.Audit, audit.Options{Observe: r.Observe})
+	return r.Signing.openLog(r.Audit, audit.Options{Observe: r.Observe})
 }
 
 // supervise furnishes the sandbox, runs the command, and closes the sandbox.
@@ -235,7 +236,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspection.Kit, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
-		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed, r.Seal), Mask: []string{r.Audit},
+		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed, r.Seal), Mask: r.Signing.Private(r.Audit),
 		Etc: etc,
 	}
 	if r.Control != "" {

@@ -43,6 +43,7 @@ type Serve struct {
 	Clients               []string
 	Audit, Control, State string
 	Rotation              audit.Options
+	Signing               Signing
 	Log                   *slog.Logger
 	// Hangups asks for the policy to be read again.
 	Hangups <-chan os.Signal
@@ -140,7 +141,7 @@ func (s *server) begin(counters *metrics.Metrics) (err error) {
 		return err
 	}
 	s.Rotation.Observe = counters.Observe
-	log, err := audit.Open(s.Audit, s.Rotation)
+	log, err := s.Signing.openLog(s.Audit, s.Rotation)
 	if err != nil {
 		return err
 	}

@@ -81,6 +81,7 @@ func (s *supervisor) Status() control.Status {
 		}
 	}
 	status.Flows, status.Pending = len(s.live()), len(s.Pending())
+	status.AuditSeq, status.AuditHead = s.log.Head()
 	if err := s.log.Err(); err != nil {
 		status.Problem = "the audit log cannot be written: " + err.Error()
 	} else if err := s.mode.problem(); err != nil {

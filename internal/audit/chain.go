@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"time"
@@ -21,7 +20,7 @@ type chain struct {
 	size int64 // of the current file
 	seq  uint64
 	prev [sha256.Size]byte
-	line bytes.Buffer
+	line []byte
 }
 
 // next makes the next record, and its line, which is good until the next call.
@@ -29,10 +28,15 @@ func (c *chain) next(entry Entry) (Record, []byte) {
 	if entry.Count == 1 {
 		entry.Count = 0
 	}
-	c.line.Reset()
-	record := Record{formatVersion, c.seq + 1, time.Now().UTC(), entry, hex.EncodeToString(c.prev[:])}
-	_ = json.NewEncoder(&c.line).Encode(&record) // no field can fail
-	return record, c.line.Bytes()
+	record := Record{Version: formatVersion, Seq: c.seq + 1, Time: time.Now().UTC(), Entry: entry, Prev: c.head()}
+	c.line = record.appendTo(c.line[:0])
+	return record, c.line
+}
+
+func (c *chain) head() string {
+	var text [2 * sha256.Size]byte
+	hex.Encode(text[:], c.prev[:])
+	return string(text[:])
 }
 
 func (c *chain) append(line []byte) error {
@@ -62,6 +66,9 @@ func (c *chain) resume(path string) error {
 	}
 	tail, whole := bytes.CutSuffix(tail, []byte("\n"))
 	lines := bytes.Split(tail, []byte("\n"))
+	for i := range lines {
+		lines[i] = asWritten(lines[i])
+	}
 	c.prev = sha256.Sum256(lines[len(lines)-1])
 	if c.seq, err = lastSeq(lines); err != nil || whole {
 		return err
@@ -71,10 +78,9 @@ func (c *chain) resume(path string) error {
 }
 
 func lastSeq(lines [][]byte) (uint64, error) {
-	opening := fmt.Appendf(nil, `{"v":%d,"seq":`, formatVersion)
 	for i := len(lines) - 1; i >= 0; i-- {
 		line := lines[i]
-		if len(line) == 0 || !bytes.HasPrefix(line, opening) && !bytes.HasPrefix(opening, line) {
+		if len(line) == 0 || !opensRecord(line) {
 			return 0, errors.New("it holds something other than a version 1 audit log: name a new file")
 		}
 		var record Record

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,17 +9,25 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"aead.dev/minisign"
 )
 
 // Log is an open audit log. It is safe for concurrent use.
 type Log struct {
 	path    string
 	options Options
+	spool   *spool
+	// killed wakes the signer. It is nil if there is none.
+	killed chan struct{}
+	// stopSigning and stopSpooling return once that work has ended.
+	stopSigning, stopSpooling func()
 
 	mu       sync.Mutex
 	file     *os.File
 	chain    chain
 	folder   folder
+	signed   uint64 // the last checkpoint's number
 	watchers []func(Record, []byte)
 	window   *time.Timer // nil while nothing waits for a window's end
 	// err is final: after a write that may be partial, the chain cannot go on.
@@ -33,6 +42,10 @@ type Options struct {
 	Keep int
 	// Observe sees each entry before it is folded. It must not use the log.
 	Observe func(Entry)
+	// Key, if set, signs checkpoints.
+	Key *minisign.PrivateKey
+	// Spool, if set, is the folder for sealed segments. It needs a Key.
+	Spool string
 }
 
 // DefaultFolder is where logs go when the user names no file.
@@ -49,12 +62,47 @@ func DefaultFolder() (string, error) {
 
 // Open creates a log, or continues one that no other process is writing.
 func Open(path string, options Options) (*Log, error) {
-	l := &Log{path: path, options: options, folder: newFolder()}
-	if err := l.open(path); err != nil {
+	l := &Log{path: path, options: options, folder: newFolder(), stopSigning: func() {}, stopSpooling: func() {}}
+	err := l.open(path)
+	if err == nil && options.Key != nil {
+		err = l.startSigning()
+	}
+	if err != nil {
 		_ = l.file.Close()
 		return nil, fmt.Errorf("cannot use %s as the audit log: %w", path, err)
 	}
 	return l, nil
+}
+
+func (l *Log) startSigning() (err error) {
+	if l.options.Spool != "" {
+		if info, err := l.file.Stat(); err != nil || !info.Mode().IsRegular() {
+			return errors.New("--audit-spool copies from the log, so that must be a file")
+		}
+		l.spool, err = openSpool(l.path, l.options, func(err error) {
+			_ = l.Write(Entry{Decision: Decision{Kind: Policy, Reason: ReasonSpoolFailed}, Detail: err.Error()}) // Close has both errors
+		})
+		if err != nil {
+			return err
+		}
+	}
+	// Only the chain is at stake if this fails, and the first Write reports that.
+	l.checkpoint(ReasonLogOpened)
+	l.killed = make(chan struct{}, 1)
+	if l.stopSigning = background(l.keepSigning); l.spool != nil {
+		l.stopSpooling = background(l.spool.run)
+	}
+	return nil
+}
+
+func background(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var working sync.WaitGroup
+	working.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		working.Wait()
+	}
 }
 
 func (l *Log) open(path string) (err error) {
@@ -85,7 +133,7 @@ func (l *Log) open(path string) (err error) {
 	if l.chain.size = info.Size(); info.Size() > 0 {
 		return l.chain.resume(path)
 	}
-	if earlier := l.rotated(); len(earlier) > 0 {
+	if earlier := rotated(path); len(earlier) > 0 {
 		return l.chain.resume(earlier[len(earlier)-1])
 	}
 	return nil
@@ -111,6 +159,9 @@ func (l *Log) Write(entry Entry) error {
 	if !l.folder.fold(entry) {
 		l.append(entry)
 	}
+	if entry.Verdict == "kill" && !entry.DryRun {
+		nudge(l.killed)
+	}
 	if l.window == nil {
 		l.window = time.AfterFunc(foldWindow, l.endWindow)
 	}
@@ -121,16 +172,24 @@ func (l *Log) append(entry Entry) {
 	if l.err != nil {
 		return
 	}
+	record, line := l.chain.next(entry)
+	l.put(line)
+	if l.tell(record, line); l.err != nil {
+		l.tellFailure(entry.Session)
+	}
+}
+
+func (l *Log) put(line []byte) {
 	if l.options.MaxSize > 0 && l.chain.size >= l.options.MaxSize {
 		l.err = l.rotate()
 	}
-	record, line := l.chain.next(entry)
 	if l.err == nil {
 		l.err = l.chain.append(line)
 	}
-	if l.tell(record, line); l.err != nil {
-		l.tell(l.chain.next(Entry{Decision: Decision{Session: entry.Session, Kind: Policy, Reason: ReasonLogFailed}, Detail: l.err.Error()}))
-	}
+}
+
+func (l *Log) tellFailure(session string) {
+	l.tell(l.chain.next(Entry{Decision: Decision{Session: session, Kind: Policy, Reason: ReasonLogFailed}, Detail: l.err.Error()}))
 }
 
 // ReasonLogFailed is in the record that only watchers get, when the file takes no more.
@@ -174,15 +233,30 @@ func (l *Log) Err() error {
 	return l.err
 }
 
-// Close writes what was only counted, and returns the first error that the log met.
-func (l *Log) Close() error {
+// Head is the last record's number, and the hash of the last line.
+func (l *Log) Head() (seq uint64, hash string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.chain.seq, l.chain.head()
+}
+
+// Close writes what was only counted, signs and spools the end, and returns the first
+// error that the log met. If only the spool failed, that is an [ErrSpool].
+func (l *Log) Close() error {
+	l.stopSigning()
+	l.mu.Lock()
 	if l.window != nil {
 		l.window.Stop()
 	}
-	l.flush()
-	err := errors.Join(l.err, l.file.Close())
+	if l.flush(); l.options.Key != nil {
+		l.checkpoint(ReasonLogClosed)
+	}
+	err := l.err
 	l.err = os.ErrClosed
+	l.mu.Unlock()
+	l.stopSpooling() // while the file's lock still keeps the next writer out
+	if err = errors.Join(err, l.file.Close()); err == nil && l.spool != nil && l.spool.err != nil {
+		return fmt.Errorf("%w: %w: repair that, and the next postern with this --audit file sends the rest", ErrSpool, l.spool.err)
+	}
 	return err
 }

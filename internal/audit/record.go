@@ -1,6 +1,6 @@
-// Package audit writes the hash-chained log of decisions. It must never lose a
-// decision in silence: a record is written, or counted for a later one, or
-// Write fails.
+// Package audit writes, signs, spools and reads the hash-chained log of decisions.
+// It must never lose a decision in silence: a record is written, or counted for a
+// later one, or Write fails.
 package audit
 
 import (
@@ -8,7 +8,11 @@ import (
 	"time"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	// opening is how every record begins.
+	opening = `{"v":1,"seq":`
+)
 
 // Kind is what a record is about.
 type Kind string
@@ -21,6 +25,8 @@ const (
 	HTTP    Kind = "http"
 	Policy  Kind = "policy"
 	Tool    Kind = "tool"
+	// Checkpoint signs the records before it. Watchers and observers do not get it.
+	Checkpoint Kind = "checkpoint"
 )
 
 // Decision is the part of a record that repeats can share.
@@ -66,4 +72,6 @@ type Record struct {
 	Entry
 	// Prev is the SHA-256 of the line before, without its newline, in hex.
 	Prev string `json:"prev"`
+	// Signature is a checkpoint's.
+	Signature string `json:"signature,omitempty"`
 }

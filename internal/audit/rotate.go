@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
+	"strconv"
 )
 
 const seqDigits = 12
@@ -19,7 +19,7 @@ func (l *Log) rotate() error {
 	if err := l.open(l.path); err != nil {
 		return err
 	}
-	for earlier := l.rotated(); l.options.Keep > 0 && len(earlier) > l.options.Keep; earlier = earlier[1:] {
+	for earlier := rotated(l.path); l.options.Keep > 0 && len(earlier) > l.options.Keep; earlier = earlier[1:] {
 		if err := os.Remove(earlier[0]); err != nil {
 			return err
 		}
@@ -27,14 +27,25 @@ func (l *Log) rotate() error {
 	return nil
 }
 
-// rotated lists the files that were set aside, the oldest first.
-func (l *Log) rotated() (paths []string) {
-	folder := filepath.Dir(l.path)
+// rotated lists the files of a log that were set aside, the oldest first.
+func rotated(path string) (paths []string) {
+	folder := filepath.Dir(path)
 	entries, _ := os.ReadDir(folder) // a folder that cannot be listed has none that we made
 	for _, entry := range entries {
-		if seq, ours := strings.CutPrefix(entry.Name(), filepath.Base(l.path)+"."); ours && len(seq) == seqDigits && strings.Trim(seq, "0123456789") == "" {
-			paths = append(paths, filepath.Join(folder, entry.Name()))
+		name := entry.Name()
+		if _, ours := RotatedAfter(name); ours && name[:len(name)-seqDigits-1] == filepath.Base(path) {
+			paths = append(paths, filepath.Join(folder, name))
 		}
 	}
 	return paths
+}
+
+// RotatedAfter reports whether a file was set aside, and after which record.
+func RotatedAfter(path string) (seq uint64, ok bool) {
+	suffix := filepath.Ext(path)
+	if len(suffix) != 1+seqDigits {
+		return 0, false
+	}
+	seq, err := strconv.ParseUint(suffix[1:], 10, 64)
+	return seq, err == nil
 }

@@ -21,11 +21,8 @@ const (
 	StatusFailed = 125
 )
 
-// The help for flags that several commands have.
-const (
-	AuditUsage   = "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)"
-	ControlUsage = "answer postern ctl at this `socket`"
-)
+// ControlUsage is the help for a flag that several commands have.
+const ControlUsage = "answer postern ctl at this `socket`"
 
 type exit struct {
 	status int
@@ -102,4 +99,29 @@ func PolicyFlags(command *cobra.Command, in *rules.Input) {
 	flags := command.Flags()
 	flags.StringArrayVar(&in.Paths, "policy", nil, "read the policy from this file, or folder of *.hcl files: a `path`")
 	flags.StringArrayVar(&in.Scope, "scope", nil, "let no allow rule match outside this `CIDR`")
+}
+
+// AuditFlags adds --audit, --audit-key and --audit-spool.
+func AuditFlags(command *cobra.Command, log, key, spool *string) {
+	flags := command.Flags()
+	flags.StringVar(log, "audit", "", "write the audit log to this `file` (default: a new one under $XDG_STATE_HOME/postern)")
+	flags.Var((*Word)(key), "audit-key", "sign the audit log with the secret key in this `file`")
+	flags.Var((*Word)(spool), "audit-spool", "also put the audit log in this `folder`, as sealed segments for postern audit pull")
+}
+
+// Word is a flag that may not be empty, so that an unset variable in a script turns no safeguard off.
+type Word string
+
+// Type is for the help.
+func (w *Word) Type() string { return "string" }
+
+func (w *Word) String() string { return string(*w) }
+
+// Set takes the flag's value.
+func (w *Word) Set(text string) error {
+	if text == "" {
+		return errors.New("it is empty: give a value, or leave the flag out")
+	}
+	*w = Word(text)
+	return nil
 }

@@ -43,6 +43,9 @@ type Status struct {
 	Flows        int       `json:"flows"`
 	Pending      int       `json:"pending"`
 	Audit        string    `json:"audit"`
+	// AuditHead is the hash of the log's last line, which is the record AuditSeq.
+	AuditHead string `json:"audit_head"`
+	AuditSeq  uint64 `json:"audit_seq"`
 	// Problem is why the supervisor is not ready, and ReloadError why the last reload failed.
 	Problem     string `json:"problem,omitempty"`
 	ReloadError string `json:"reload_error,omitempty"`

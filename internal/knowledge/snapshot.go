@@ -14,6 +14,7 @@ import (
 
 	"aead.dev/minisign"
 
+	"postern/internal/keys"
 	"postern/internal/plain"
 )
 
@@ -40,9 +41,9 @@ func preamble(key minisign.PrivateKey, database []byte) []byte {
 
 // verify reads the file once, and returns the very bytes that it checked, with the key that signed them.
 func verify(path string, publicKeys []string) (database []byte, signer string, err error) {
-	keys := make([]minisign.PublicKey, len(publicKeys))
+	trusted := make([]minisign.PublicKey, len(publicKeys))
 	for i, text := range publicKeys {
-		if keys[i], err = parsePublicKey(text); err != nil {
+		if trusted[i], err = keys.ParsePublic(text); err != nil {
 			return nil, "", err
 		}
 	}
@@ -70,14 +71,14 @@ func verify(path string, publicKeys []string) (database []byte, signer string, e
 	if signature.UnmarshalText(text) != nil || signature.TrustedComment != header {
 		return refuse("its signature is damaged: copy it again")
 	}
-	i := slices.IndexFunc(keys, func(key minisign.PublicKey) bool { return key.ID() == signature.KeyID })
+	i := slices.IndexFunc(trusted, func(key minisign.PublicKey) bool { return key.ID() == signature.KeyID })
 	if i < 0 {
 		return refuse("it names the key %016X, which is not among the trusted public keys", signature.KeyID)
 	}
-	if !minisign.Verify(keys[i], database, text) {
+	if !minisign.Verify(trusted[i], database, text) {
 		return refuse("it was changed or cut short after it was signed: copy it again")
 	}
-	return database, keys[i].String(), nil
+	return database, trusted[i].String(), nil
 }
 
 func readSnapshot(path string) ([]byte, error) {

@@ -3,12 +3,12 @@ package knowledge
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"aead.dev/minisign"
 
+	"postern/internal/keys"
 	"postern/internal/tooling"
 )
 
@@ -91,7 +91,7 @@ func TestTheBytesThatWereVerifiedAreServed(t *testing.T) {
 }
 
 func TestVersion1SnapshotOpens(t *testing.T) {
-	k := &tooling.Knowledge{Snapshot: "testdata/v1.knowledge", PublicKeys: []string{must(PublicKey("testdata/v1.pub"))}, MaxResults: 5}
+	k := &tooling.Knowledge{Snapshot: "testdata/v1.knowledge", PublicKeys: []string{must(keys.Public("testdata/v1.pub")).String()}, MaxResults: 5}
 	store := serve(t, k, newTopics().embedder())
 	if got, want := store.String(), "5 passages from 3 files, with vectors of 3 dimensions from topics (0123456789ab), signed by RW"; !strings.HasPrefix(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -99,23 +99,6 @@ func TestVersion1SnapshotOpens(t *testing.T) {
 	for query, want := range map[string]string{"STRASSE": "ssh.txt:1", "credentials": "ssh.txt:1", "数据库": "hosts.jsonl:2"} {
 		if got, _, _ := strings.Cut(sources(t, store, query), " "); got != want {
 			t.Errorf("%q found %q first, want %q", query, got, want)
-		}
-	}
-}
-
-func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
-	secretPath, publicPath := filepath.Join(t.TempDir(), "lab.key"), filepath.Join(t.TempDir(), "lab.pub")
-	public := must(Keygen(secretPath, publicPath, ""))
-	if mode := must(os.Stat(secretPath)).Mode().Perm(); mode != 0o600 {
-		t.Errorf("the secret key has mode %v", mode)
-	}
-	for _, path := range []string{secretPath, publicPath} {
-		write(t, path, "\ufeff"+strings.ReplaceAll(string(must(os.ReadFile(path))), "\n", " \r\n")+"\r\n")
-	}
-	fromSecret := must(SecretKey(secretPath, nil)).Public().(minisign.PublicKey).String()
-	for _, got := range []string{fromSecret, must(PublicKey(publicPath)), must(PublicKey(" " + public + "\n"))} {
-		if got != public {
-			t.Errorf("got %q, want %q", got, public)
 		}
 	}
 }

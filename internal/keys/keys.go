@@ -1,4 +1,6 @@
-package knowledge
+// Package keys makes and reads the minisign keys that sign audit logs and knowledge
+// snapshots. It must never overwrite a key, or repeat one in an error.
+package keys
 
 import (
 	"bytes"
@@ -10,15 +12,15 @@ import (
 	"strings"
 
 	"aead.dev/minisign"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"postern/internal/plain"
 )
 
 const maxKeyFileBytes = 4096
 
-// Keygen writes a minisign key pair to two new files, and returns the public
+// Generate writes a minisign key pair to two new files, and returns the public
 // key. The secret key is encrypted unless the password is empty.
-func Keygen(secretPath, publicPath, password string) (string, error) {
+func Generate(secretPath, publicPath, password string) (string, error) {
 	public, private, err := minisign.GenerateKey(nil)
 	if err != nil {
 		return "", err
@@ -54,8 +56,8 @@ func createKey(path string, text []byte, mode fs.FileMode) error {
 	return nil
 }
 
-// SecretKey reads a minisign secret key. It calls password if the key is encrypted.
-func SecretKey(path string, password func() (string, error)) (minisign.PrivateKey, error) {
+// Secret reads a minisign secret key. It calls password if the key is encrypted.
+func Secret(path string, password func() (string, error)) (minisign.PrivateKey, error) {
 	var key minisign.PrivateKey
 	line, err := keyLine(path)
 	if err != nil {
@@ -70,28 +72,29 @@ func SecretKey(path string, password func() (string, error)) (minisign.PrivateKe
 			return key, fmt.Errorf("%s: wrong password, or a damaged key", path)
 		}
 	} else if key.UnmarshalText([]byte(line)) != nil {
-		return key, fmt.Errorf("%s is not a secret key: name the .key file from postern-agent knowledge keygen", path)
+		return key, fmt.Errorf("%s is not a secret key: name the .key file that keygen wrote", path)
 	}
 	return key, nil
 }
 
-// PublicKey returns the public key that text is, or that the file of that name holds.
-func PublicKey(text string) (string, error) {
-	if key, err := parsePublicKey(text); err == nil {
-		return key.String(), nil
+// Public returns the public key that text is, or that the file of that name holds.
+func Public(text string) (minisign.PublicKey, error) {
+	key, err := ParsePublic(text)
+	if err == nil {
+		return key, nil
 	}
 	line, err := keyLine(text)
 	if err != nil {
-		return "", fmt.Errorf("%w: give a public key, or the .pub file that holds one", err)
+		return key, fmt.Errorf("%w: give a public key, or the .pub file that holds one", err)
 	}
-	if _, err := parsePublicKey(line); err != nil {
-		return "", fmt.Errorf("%s: %w", text, err)
+	if key, err = ParsePublic(line); err != nil {
+		return key, fmt.Errorf("%s: %w", text, err)
 	}
-	return line, nil
+	return key, nil
 }
 
-// parsePublicKey does not repeat bad text, which may be a secret key.
-func parsePublicKey(text string) (minisign.PublicKey, error) {
+// ParsePublic does not repeat bad text, which may be a secret key.
+func ParsePublic(text string) (minisign.PublicKey, error) {
 	var key minisign.PublicKey
 	if key.UnmarshalText([]byte(strings.TrimSpace(text))) != nil {
 		return key, errors.New("not a public key: one has 56 characters, starts with RW, and is in the .pub file")
@@ -106,7 +109,7 @@ func keyLine(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxKeyFileBytes))
+	content, err := io.ReadAll(io.LimitReader(plain.Reader(file), maxKeyFileBytes))
 	fields := append([]string{""}, strings.Fields(string(content))...)
 	return fields[len(fields)-1], err
 }
