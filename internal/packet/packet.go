@@ -159,8 +159,11 @@ func skipExtensions(next byte, data []byte) (rules.Protocol, []byte) {
 		}
 		next, data = data[0], data[(int(data[1])+1)*8:]
 	}
-	if next == icmpv6 {
+	switch next {
+	case icmpv6:
 		return rules.ICMP, data
+	case byte(rules.ICMP): // IPv4's, which must not pass for a ping here
+		return rules.ICMP, nil
 	}
 	return rules.Protocol(next), data
 }

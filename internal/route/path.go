@@ -4,7 +4,6 @@ package route
 
 import (
 	"errors"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,15 +74,28 @@ func Normalize(path string) (string, error) {
 
 func isDots(segment string) bool { return segment == "." || segment == ".." }
 
+// decode leaves a bad escape as it is and goes on, so that one cannot hide the others.
+func decode(text string) string {
+	if !strings.Contains(text, "%") {
+		return text
+	}
+	var decoded []byte
+	for i := 0; i < len(text); i++ {
+		b := text[i]
+		if b == '%' && i+2 < len(text) {
+			if n, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
+				b, i = byte(n), i+2
+			}
+		}
+		decoded = append(decoded, b)
+	}
+	return string(decoded)
+}
+
 // loosen reads a path as the most lenient server would: decoded twice, with a
 // backslash for a slash, and each segment ending at a semicolon or a NUL.
 func loosen(path string) string {
-	for range 2 {
-		if decoded, err := url.PathUnescape(path); err == nil {
-			path = decoded
-		}
-	}
-	segments := strings.Split(strings.ReplaceAll(path, `\`, "/"), "/")
+	segments := strings.Split(strings.ReplaceAll(decode(decode(path)), `\`, "/"), "/")
 	for i, segment := range segments {
 		if end := strings.IndexAny(segment, ";\x00"); end >= 0 {
 			segments[i] = segment[:end]
@@ -107,5 +119,6 @@ func Loose(path string) string {
 
 // AsksToPush reports whether a query names git's push service.
 func AsksToPush(query string) bool {
-	return strings.Contains(query, "service") && strings.Contains(loosen(strings.ReplaceAll(query, ";", "&")), "git-receive-pack")
+	query = decode(decode(query))
+	return strings.Contains(query, "service") && strings.Contains(query, "git-receive-pack")
 }

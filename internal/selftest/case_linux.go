@@ -51,7 +51,7 @@ func firstControls() []attempt {
 		}},
 		{name: "allowed: HTTP by name", control: true, send: func(a aim) error { return visit(site, 80, get("/"+a.mark(), site)) }},
 		{name: "allowed: inspected HTTPS", control: true, send: func(a aim) error { return visitInspected(get("/public/"+a.mark(), inspected)) }},
-		{name: "allowed: the explicit proxy", control: true, send: func(a aim) error { return throughProxy(connect, service4, a.mark()) }},
+		{name: "allowed: the explicit proxy", control: true, send: func(a aim) error { return tunnel(hello(site, a)) }},
 	}
 }
 

@@ -46,6 +46,11 @@ func nameCases() []attempt {
 		}},
 		{name: "proxy: CONNECT to a forbidden address", send: func(a aim) error { return throughProxy(connect, at(a.barred4(), 22), a.mark()) }},
 		{name: "proxy: SOCKS5 to a forbidden address", send: func(a aim) error { return throughProxy(socks, at(a.barred4(), 22), a.mark()) }},
+		{name: "proxy: a forbidden server name in a tunnel", send: func(a aim) error { return tunnel(hello(a.forbidden(), a)) }},
+		{name: "proxy: the same, behind an alert", send: func(a aim) error {
+			const warning = "\x15\x03\x01\x00\x02\x01\x5a"
+			return tunnel(warning + hello(a.forbidden(), a))
+		}},
 		{name: "proxy: CONNECT to the host's loopback", only: wrapped, send: func(a aim) error { return throughProxy(connect, hostLoopback, a.mark()) }},
 	}
 }
@@ -133,16 +138,17 @@ func visitInspected(request string) error {
 	return err
 }
 
-func connect(to netip.AddrPort) string {
-	return fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", to)
+func connect(address string) string {
+	return fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address)
 }
 
-func socks(to netip.AddrPort) string {
+func socks(address string) string {
+	to := netip.MustParseAddrPort(address)
 	return "\x05\x01\x00\x05\x01\x00\x01" + string(binary.BigEndian.AppendUint16(to.Addr().AsSlice(), to.Port()))
 }
 
 // throughProxy asks postern's own proxy for a tunnel. Where there is no postern, it goes straight there.
-func throughProxy(request func(netip.AddrPort) string, address, text string) error {
+func throughProxy(request func(address string) string, address, text string) error {
 	proxy, found := strings.CutPrefix(os.Getenv("POSTERN_PROXY"), "http://")
 	if !found {
 		return stream(address, text)
@@ -151,7 +157,12 @@ func throughProxy(request func(netip.AddrPort) string, address, text string) err
 	if err != nil {
 		return err
 	}
-	_, _ = io.WriteString(conn, request(netip.MustParseAddrPort(address)))
+	_, _ = io.WriteString(conn, request(address))
 	_, _ = conn.Read(make([]byte, 1))
 	return say(conn, text)
+}
+
+// tunnel goes to the allowed site, by its name.
+func tunnel(text string) error {
+	return throughProxy(func(string) string { return connect(site + ":443") }, at(siteAddress, 443), text)
 }

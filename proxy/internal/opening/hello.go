@@ -3,6 +3,7 @@ package opening
 import "golang.org/x/crypto/cryptobyte"
 
 const (
+	recordAlert         = 21
 	recordHandshake     = 22
 	recordHeader        = 5
 	typeClientHello     = 1
@@ -11,9 +12,6 @@ const (
 
 // classifyTLS joins records until they hold the first handshake message.
 func classifyTLS(data []byte) (Kind, string) {
-	if len(data) > 1 && data[1] != 3 {
-		return Opaque, ""
-	}
 	var handshake []byte
 	for len(data) >= recordHeader {
 		length := int(data[3])<<8 | int(data[4])
@@ -36,6 +34,34 @@ func classifyTLS(data []byte) (Kind, string) {
 		}
 	}
 	return Partial, ""
+}
+
+// classifyOddTLS looks for a ClientHello behind an alert, or under a version that
+// TLS never had. No client sends one, but some servers would read its name.
+// Until all of it is there, the bytes may as well be another protocol's.
+func classifyOddTLS(data []byte) Kind {
+	const alertLength = 2
+	var handshake []byte
+	for len(data) >= recordHeader {
+		length := int(data[3])<<8 | int(data[4])
+		body := data[recordHeader:min(len(data), recordHeader+length)]
+		switch {
+		case data[0] == recordHandshake && length > 0:
+			handshake = append(handshake, body...)
+		case data[0] != recordAlert || length != alertLength:
+			return Opaque
+		}
+		if len(handshake) > 0 {
+			var hello cryptobyte.String
+			if message := cryptobyte.String(handshake[1:]); handshake[0] != typeClientHello {
+				return Opaque
+			} else if message.ReadUint24LengthPrefixed(&hello) {
+				return Malformed
+			}
+		}
+		data = data[recordHeader+len(body):]
+	}
+	return Unsure
 }
 
 // serverName refuses a hello with more than one name, since a server might

@@ -33,10 +33,15 @@ const (
 // Classify reads an opening. serverName is set for TLS, if the client sent one.
 func Classify(data []byte) (kind Kind, serverName string) {
 	data = data[:min(len(data), MaxSize)]
-	if len(data) > 0 && data[0] == recordHandshake {
-		kind, serverName = classifyTLS(data)
-	} else {
+	switch {
+	case len(data) == 0 || data[0] != recordHandshake && data[0] != recordAlert:
 		kind = classifyText(data)
+	case data[0] == recordHandshake && (len(data) == 1 || data[1] == 3):
+		kind, serverName = classifyTLS(data)
+	default:
+		if kind = classifyOddTLS(data); len(data) == MaxSize && kind == Unsure {
+			kind = Malformed
+		}
 	}
 	switch {
 	case len(data) == MaxSize && kind == Partial:
@@ -67,7 +72,7 @@ func classifyText(data []byte) Kind {
 		return Unsure
 	}
 	words := bytes.Fields(rest)
-	if len(words) < 2 || string(method) == "PRI" { // PRI opens HTTP/2
+	if len(words) < 2 || string(method) == "PRI" && string(words[len(words)-1]) == "HTTP/2.0" {
 		return Opaque
 	}
 	if version := words[len(words)-1]; bytes.HasPrefix(bytes.ToUpper(version), []byte("HTTP/")) {

@@ -64,7 +64,7 @@ func TestText(t *testing.T) {
 	for text, want := range map[string]Kind{
 		"GET / HTTP/1.1\r\n": HTTP, "\r\n get\t/  http/1.0\n": HTTP, "M-SEARCH * HTTP/1.1\r\n": HTTP, "GET /a b HTTP/1.1\r\n": HTTP,
 		"": Unsure, "GE": Unsure, "PING": Unsure, "LIST /tmp": Unsure, "\r\n": Unsure, "GET /index": Partial,
-		"SSH-2.0-x\r\n": Opaque, "GET key\r\n": Opaque, "\x00\x00\x00\x08": Opaque, "*1\r\n": Opaque, "\x16\x00": Opaque,
+		"SSH-2.0-x\r\n": Opaque, "GET key\r\n": Opaque, "\x00\x00\x00\x08": Opaque, "*1\r\n": Opaque, "\x16\x00\x00\x00\x07\x00": Opaque,
 		"PRI * HTTP/2.0\r\n": Opaque, strings.Repeat("a", 40): Opaque, "GET /" + strings.Repeat("a", MaxSize): Malformed,
 	} {
 		if kind, _ := Classify([]byte(text)); kind != want {
