@@ -11,6 +11,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
@@ -49,7 +51,10 @@ func ctlCommand() *cobra.Command {
 				case reply.Refusal != "":
 					return cli.Exit(cli.StatusNo, errors.New(reply.Refusal))
 				case asJSON:
-					err = printJSON(os.Stdout, called.Name(), id, reply)
+					var text strings.Builder
+					if err = printJSON(&text, called.Name(), id, reply); err == nil {
+						_, err = fmt.Print(spellOut(text.String()))
+					}
 				default:
 					err = printText(os.Stdout, called.Name(), id, reply)
 				}
@@ -58,6 +63,21 @@ func ctlCommand() *cobra.Command {
 		})
 	}
 	return command
+}
+
+// spellOut escapes what JSON leaves as it is, though a terminal would obey it.
+func spellOut(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if r == '\n' || unicode.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
 }
 
 func printJSON(out io.Writer, command, id string, reply control.Reply) error {

@@ -5,17 +5,20 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"postern/internal/address"
 	"postern/internal/control"
+	"postern/internal/outline"
 	"postern/internal/session"
 	"postern/rules"
 )
 
 func (s *supervisor) Pending() (list []control.Pending) {
+	written := sync.OnceValue(s.self.Policy().Outline) // it copies the policy, and a console asks every second
 	for _, m := range s.mode.members() {
 		for _, p := range m.session.Pending() {
-			list = append(list, describePending(m.session, p))
+			list = append(list, describePending(m.session, p, written()))
 		}
 	}
 	slices.SortFunc(list, func(a, b control.Pending) int { return a.Since.Compare(b.Since) })
@@ -25,24 +28,24 @@ func (s *supervisor) Pending() (list []control.Pending) {
 func (s *supervisor) Answer(id string, approve bool) (control.Pending, error) {
 	for _, m := range s.mode.members() {
 		if p, found := m.session.Answer(strings.ToLower(id), approve); found {
-			return describePending(m.session, p), nil
+			return describePending(m.session, p, m.session.Policy().Outline()), nil
 		}
 	}
 	return control.Pending{}, fmt.Errorf("nothing waits as %q; it may have timed out: postern ctl pending lists what does", id)
 }
 
-func describePending(s *session.Session, p session.Pending) control.Pending {
+func describePending(s *session.Session, p session.Pending, written *outline.Policy) control.Pending {
 	if p.Unpinned {
 		p.Name = rules.Name{}
 	}
 	return control.Pending{
 		ID: p.ID, Session: s.ID(), Source: p.Source, Name: p.Name.String(), Address: p.Address, Port: p.Port, Protocol: p.Protocol.String(),
-		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: asRule(p, s.Policy()),
+		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: asRule(p, written),
 	}
 }
 
 // asRule writes an approval as a rule. Names and addresses hold nothing that HCL would need escaped.
-func asRule(p session.Pending, policy *rules.Policy) string {
+func asRule(p session.Pending, written *outline.Policy) string {
 	label, lines := cmp.Or(p.Name.String(), p.Address.String()), [][2]string{}
 	add := func(attribute, value string) { lines = append(lines, [2]string{attribute, value}) }
 	if p.Name.IsValid() {
@@ -51,7 +54,7 @@ func asRule(p session.Pending, policy *rules.Policy) string {
 		add("cidrs", fmt.Sprintf("%q", p.Address))
 	}
 	var leads []string
-	for _, r := range policy.Outline().Rules {
+	for _, r := range written.Rules {
 		for _, prefix := range r.ResolvesTo {
 			if r.Name == p.Rule {
 				leads = append(leads, fmt.Sprintf("%q", prefix))

@@ -76,12 +76,13 @@ func (s *supervisor) Status() control.Status {
 	status.PolicyFiles, status.Rules = append([]string{}, s.self.Policy().Files()...), s.self.Policy().Len()
 	for _, m := range s.mode.members() {
 		status.Sessions++
+		status.Pending += len(m.session.Pending())
 		if m.session.Killed() != nil {
 			status.Quarantined++
 		}
 	}
-	status.Flows, status.Pending = len(s.live()), len(s.Pending())
 	status.AuditSeq, status.AuditHead = s.log.Head()
+	status.Flows = len(s.live())
 	if err := s.log.Err(); err != nil {
 		status.Problem = "the audit log cannot be written: " + err.Error()
 	} else if err := s.mode.problem(); err != nil {

@@ -58,7 +58,8 @@ func steps() [3]time.Duration {
 
 // Watch is for audit.Log.Watch.
 func (h *History) Watch(r audit.Record, _ []byte) {
-	if r.Verdict == "" || r.Reason == string(session.ReasonClosed) {
+	// The lookup of a name under an ask rule is neither held nor let out: its flow will be.
+	if r.Verdict == "" || r.Reason == string(session.ReasonClosed) || r.Verdict == "ask" && r.Kind == audit.DNS {
 		return
 	}
 	h.mu.Lock()

@@ -29,11 +29,15 @@ func New() *Metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "postern", Name: name, Help: help}, labels)
 	}
-	return &Metrics{
+	m := &Metrics{
 		decisions: counter("decisions_total", "Decisions on lookups, flows and requests.", "kind", "verdict", "reason"),
 		bytes:     counter("flow_bytes_total", "Bytes of the flows that have closed.", "direction"),
 		events:    counter("events_total", "Sessions begun, ended and released, policies loaded, and rules restored.", "kind", "reason"),
 	}
+	// Prometheus sees no increase in a series that begins at 1, so what is alerted on begins at 0.
+	m.events.WithLabelValues(string(audit.Policy), "rules_restored")
+	m.events.WithLabelValues(string(audit.Policy), "alert_failed")
+	return m
 }
 
 // Observe counts an entry of the audit log.

@@ -2,7 +2,7 @@
 import {h} from './dom.js';
 import {between, bytes, clock, count, destination, number} from './words.js';
 
-const maxRows = 100;
+const maxRows = 100, maxKills = 2;
 
 const button = (style, action, label, {id, what = id, live}) =>
   h(`button${style}`, {'data-do': action, 'data-id': id, 'data-what': what, 'aria-label': `${label} ${what}`, disabled: !live}, label);
@@ -38,7 +38,7 @@ export const sessions = (o, ui) => table({
   columns: [['Session'], ['State'], ['Flows', '.number'], ['']],
   row: s => h('tr', {'data-key': s.id},
     h('td', h('span.name', s.id), under(s.name !== s.id && s.name, ...s.addresses.filter(a => a !== s.id), s.mac !== s.id && s.mac)),
-    h('td', s.state === 'active' ? h(`span.badge.${ui.live ? 'allow' : 'gone'}`, ui.live ? 'active' : 'ended')
+    h('td', s.state === 'active' ? h(`span.badge.${ui.live ? 'allow' : 'gone'}`, ui.live ? 'active' : o.last ? 'ended' : 'unknown')
       : [h('span.badge.kill', o.status.mode === 'serve' ? 'quarantined' : 'killed'), under(s.rule, s.why)]),
     h('td.number', number(s.flows)),
     h('td.number', s.state === 'active' ? button('.danger', 'kill', 'Kill', {...ui, id: s.id})
@@ -91,16 +91,22 @@ export const pending = (o, ui) => [
 
 export const killKey = k => `${k.time} ${k.seq}`;
 
-export const kills = (list, ui) => list.map((k, i) => h('section.killed', {'data-key': killKey(k)},
+const kill = (k, open, ui) => h('section.killed', {'data-key': killKey(k)},
   h('div.heading', h('h2', h('span.name', k.session), ` was killed at ${clock(k.time)} `, h('span.faint', `${between(k.time, Date.now())} ago`)),
     h('button', {'data-do': 'dismiss', 'data-id': killKey(k)}, 'Dismiss')),
   h('div.halves',
-    h('dl', term('For', k.subject !== 'the session' && [subject(k, ui.live), k.address && h('span.faint', ` at ${k.address}`)]),
+    h('dl', term('Target', k.subject !== 'the session' && [subject(k, ui.live), k.address && h('span.faint', ` at ${k.address}`)]),
       term('Why', [k.why, ' ', h('span.faint', `(${k.reason})`), k.detail && under(k.detail)]), term('Rule', rule(k)),
       term('Record', [`${k.seq} of `, h('code', k.audit)])),
-    k.before && h('details', {open: i === 0 && ''}, h('summary', 'What it did just before'),
+    k.before && h('details', {open: open && ''}, h('summary', 'What it did just before'),
       h('table.before', h('tbody', k.before.toReversed().map(d => h('tr', h('td.time', clock(d.time)), h('td.time', verdict(d)),
-        h('td', h('span.name', d.subject), d.count > 1 && h('span.faint', ` × ${number(d.count)}`)), h('td.faint', d.rule ?? d.why)))))))));
+        h('td', h('span.name', d.subject), d.count > 1 && h('span.faint', ` × ${number(d.count)}`)), h('td.faint', d.rule ?? d.why))))))));
+
+// Older kills are folded away, so that they push no question off the screen.
+export const kills = (list, ui) => [
+  list.slice(0, maxKills).map((k, i) => kill(k, i === 0, ui)),
+  list.length > maxKills && h('details', h('summary', count(list.length - maxKills, 'earlier kill')), list.slice(maxKills).map(k => kill(k, false, ui))),
+];
 
 const term = (label, value) => value && [h('dt', label), h('dd', value)];
 

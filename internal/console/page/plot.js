@@ -18,11 +18,12 @@ function column(bar, i, most, time) {
   let y = height;
   return h('g', h('title', `${clock(time)}: ${words(bar).join(', ')}`),
     h('rect.hover', {x: i * width, width, height}),
+    bar.kill && h('rect.kill', {x: i * width + 4.25, y: -4, width: 1.5, height: height + 4}),
     ['allow', 'ask', 'deny'].filter(verdict => bar[verdict]).map(verdict => {
       const tall = Math.max(2, height * bar[verdict] / most); // one refusal shows among thousands of requests
       return h(`rect.${verdict}`, {x: i * width + 1, y: y -= tall, width: width - 2, height: tall});
     }),
-    bar.kill && [h('rect.kill', {x: i * width + 4.25, width: 1.5, height}), h('rect.kill', {x: i * width + 1, y: -4, width: width - 2, height: 6})]);
+    bar.kill && h('rect.kill', {x: i * width + 1, y: -8, width: width - 2, height: 6}));
 }
 
 export function plot(overview, span) {

@@ -1,0 +1,192 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// oddName has markup, two ways to start a terminal's escape, and a reversal of what follows.
+const oddName = "<b>\x1b[2J\u009b\u202e"
+
+// console starts one for the lab's control socket, and returns its link.
+func (l *lab) console() (p *process, link string) {
+	l.t.Helper()
+	p = l.start(l.command(postern, "console", "--control", l.base+"/control", "--listen", "localhost:7070"))
+	p.await("\n")
+	return p, strings.TrimSpace(p.stdout.String())
+}
+
+// TestConsoleInABrowser is one long story, since a browser is slow to start.
+func TestConsoleInABrowser(t *testing.T) {
+	l := newLab(t)
+	seen, ended := l.web("203.0.113.1:80", "10.10.11.9:80"), l.echoes("10.10.11.5:7")
+	console, link := l.console()
+	b := l.browser()
+	b.open("http://127.0.0.1:7070/")
+	b.shows("#login", "needs its token")
+	b.open(link)
+	b.shows("#waiting", "Waiting for a supervisor")
+	equal(t, "the address bar", b.eval("location.href"), "http://127.0.0.1:7070/")
+	contains(t, b.eval("document.body.innerHTML = '<b>'"), "TrustedHTML")
+
+	const rules = `
+		allow "echo" { cidrs = ["10.10.11.5"] }
+		deny "printer" { cidrs = ["10.10.11.9"] }
+		kill "vault" { cidrs = ["10.10.0.10"] }
+		ask "names" {
+		  domains   = ["a.test"]
+		  timeout_s = 600
+		}`
+	const step = "step() { until [ -e $1 ]; do sleep 0.05; done; }; "
+	p := l.startAsking(rules, step+`exec 3<>/dev/tcp/10.10.11.5/7; step refused; curl -s 10.10.11.9
+		curl -s -x $POSTERN_PROXY --request-target 'http://b.test/<img/src=x/onerror=alert(1)>' b.test
+		printf 'CONNECT <script>\xe2\x80\xae:443 HTTP/1.1\r\n\r\n' >/dev/tcp/$(echo ${POSTERN_PROXY#http://} | tr : /)
+		curl -s a.test/rejected; curl -s a.test/approved; step never`)
+	b.shows("#flows", "10.10.11.5:7", "echo")
+	b.shows("#refusals", "Nothing has been refused")
+
+	// A refusal appears, while the focus and what was typed stay.
+	b.press("eb.test:4")
+	l.write("refused", "")
+	b.shows("#refusals", "10.10.11.9:80", "printer at policy.hcl:3", `<script>\u202e`, "/onerror=alert")
+	b.shows("#top", "10.10.11.9:80", "a deny rule matches")
+	equal(t, "elements from a client", b.eval("document.querySelectorAll('main img, main script').length"), "0")
+	b.press("43\r")
+	b.shows("#answer", "b.test:443", "no rule allows it")
+	l.policy(rules + "\n" + `allow "later" { domains = ["b.test"] }`)
+	l.ctl("reload").exits(0)
+	l.policy("")
+	b.press("\r")
+	b.shows("#answer", "an allow rule matches", "later")
+	b.press("/x\r")
+	b.shows("#answer", "is not a target")
+
+	// A held flow is rejected with the mouse, and the next approved with the keyboard.
+	b.shows("#pending", "a.test:80")
+	first := b.eval("document.querySelector('[data-do=reject]').dataset.id")
+	b.click("[data-do=reject]")
+	b.until(fmt.Sprintf("document.querySelector('[data-do=reject]').dataset.id != %q", first))
+	b.press("w\t\t")
+	b.until("document.activeElement.dataset.do == 'approve'")
+	b.until(fmt.Sprintf("document.querySelector('#pending').innerText != %q", b.eval("document.querySelector('#pending').innerText")))
+	b.press("\r")
+	b.shows("#confirm", "Approve a.test:80")
+	l.reached("10.10.11.5", "203.0.113.1 10.10.11.9")
+	b.press("\t\r")
+	p.await("hello a.test/approved")
+	equal(t, "what the far side saw", seen.String(), "a.test/approved\n")
+	b.shows("#pending", `allow "a.test:80" {`)
+	b.shows("#plot", "2 held", "0 killed")
+
+	// Cancel is the default. The run ends with its kill, and the page still says why.
+	b.click("#sessions [data-do=kill]")
+	b.press("\r")
+	b.until("!document.querySelector('#confirm').open")
+	l.ctl("sessions").exits(0, "active")
+	b.click("#sessions [data-do=kill]")
+	b.click("#yes")
+	p.wait().exits(122)
+	serversWereReset(t, ended, 1)
+	b.shows("#notices", "The supervisor has ended")
+	b.shows("#kills", "an operator said so", "a.test:80/approved")
+
+	// Nobody looks while the next run is killed, and another takes its place.
+	b.open("about:blank")
+	p = l.startAsking(rules, step+"step followed; curl -s 10.10.11.9; curl -s 10.10.0.10")
+	eventually(t, func() bool { return strings.Count(console.stderr.String(), "showing run") == 2 }, console.stderr.String)
+	l.write("followed", "")
+	p.wait().exits(122)
+	gateway := l.serveWith("--policy="+l.write(l.base+"/"+oddName+".hcl", rules), "--listen-proxy=127.0.0.1:3128")
+	b.open(link)
+	b.shows("#files", `<b>\u{1b}[2J\u{9b}\u{202e}.hcl`)
+	b.shows("#kills", "10.10.0.10:80", "a kill rule matches", "vault at policy.hcl:4", "10.10.11.9:80")
+
+	l.bare("curl -s -x 127.0.0.1:3128 10.10.0.10")
+	b.shows("#sessions", "quarantined")
+	b.press("/nobody")
+	b.shows("#sessions", "Nothing here matches")
+	b.press(strings.Repeat("\b", len("nobody")))
+	b.click("[data-do=release]")
+	b.click("#yes")
+	b.shows("#sessions", "active")
+	l.audited("reason=released")
+	check(t, gateway.Process.Kill())
+	b.shows("#notices", "has gone without a word")
+	equal(t, "a button that is left", b.eval("document.querySelector('[data-do=kill]').disabled"), "true")
+	console.stop()
+	b.shows("#notices", "The console cannot be reached")
+}
+
+func TestConsoleAnswersOnlyItsPage(t *testing.T) {
+	l := newLab(t)
+	l.serveWith("--allow=a.test", "--listen-proxy=127.0.0.1:3128")
+	l.bare("curl -s -x 127.0.0.1:3128 b.test")
+	_, link := l.console()
+	_, token, _ := strings.Cut(link, "#token=")
+	bearer, kill := "-H 'Authorization: Bearer "+token+"' ", ` -d '{"id": "127.0.0.1"}' 127.0.0.1:7070/api/kill`
+	status := func(args string) string {
+		return l.bare("curl -s -o /dev/null -w '%{http_code}' " + args).stdout.String()
+	}
+	for args, want := range map[string]string{
+		"127.0.0.1:7070/api/view": "401",
+		kill:                      "401",
+		kill + "?token=" + token:  "401",
+		"-H 'Authorization: Bearer " + token[1:] + "'" + kill:        "401",
+		bearer + "-H 'Host: rebound.test:7070'" + kill:               "421",
+		"-H 'Host: 127.0.0.1.rebound.test' 127.0.0.1:7070":           "421",
+		bearer + "-H 'Origin: http://evil.test'" + kill:              "403",
+		bearer + "-H 'Origin: http://127.0.0.1:8000'" + kill:         "403",
+		bearer + "-H 'Origin: null'" + kill:                          "403",
+		bearer + "-H 'Sec-Fetch-Site: same-site'" + kill:             "403",
+		bearer + "-X GET" + kill:                                     "404",
+		bearer + "-d {} 127.0.0.1:7070/api/reload":                   "404",
+		bearer + "-d {} 127.0.0.1:7070/api/kill":                     "409",
+		bearer + `-d "$(printf %3000s)"` + kill:                      "400",
+		bearer + "-H 'Host: localhost:8000' 127.0.0.1:7070/api/view": "200",
+	} {
+		equal(t, args, status(args), want)
+	}
+	equal(t, "kills", l.count("verdict=kill"), 0)
+	equal(t, "the page's own request", status(bearer+"-H 'Origin: http://127.0.0.1:7070' -H 'Sec-Fetch-Site: same-origin'"+kill), "200")
+	equal(t, "kills", l.count("verdict=kill"), 1)
+	l.bare("curl -si 127.0.0.1:7070").exits(0, "default-src 'none'", "frame-ancestors 'none'")
+
+	for address, cause := range map[string]string{
+		":7071": "not on loopback", "0.0.0.0:7071": "not on loopback", "192.0.2.2:7071": "not on loopback", "a.test:7071": "not on loopback",
+		"7071": "not an address with a port", "127.0.0.1:70710": "not an address with a port", "127.0.0.1:7070": "in use",
+	} {
+		l.bare("postern console --listen "+address).exits(2, cause)
+	}
+}
+
+func TestAgentCannotReachTheConsole(t *testing.T) {
+	l := newLab(t)
+	l.web("203.0.113.1:80")
+	_, link := l.console()
+	_, token, _ := strings.Cut(link, "#token=")
+	// Even the token, and a rule for every address, are not enough.
+	script := `try() { curl -sm 5 -o /dev/null -w '%{http_code} ' -H 'Host: 127.0.0.1:7070' -H 'Authorization: Bearer ` + token + `' "$@"; }
+		try 203.0.113.1; try 127.0.0.1:7070/api/view; try ${POSTERN_PROXY%:*}:7070/api/view; try 192.0.2.2:7070/api/view
+		try -p -x $POSTERN_PROXY 127.0.0.1:7070/api/view; try -p -x $POSTERN_PROXY localhost:7070/api/view`
+	flags := []string{"--allow=0.0.0.0/0", "--control=" + l.base + "/control"}
+	equal(t, "statuses", l.run(script, flags...).stdout.String(), "200 000 000 000 000 000 ")
+	l.audited("address=127.0.0.1 port=7070 verdict=deny")
+	// An operator who opens the port on purpose leaves only the token in the way.
+	opened := l.run(strings.Split(script, "\n")[0]+"; try 127.0.0.1:7070/api/view; curl -s 127.0.0.1:7070/api/view", append(flags, "--host-port=7070")...)
+	opened.exits(0, "200 the token is missing")
+}
+
+func TestCtlShowsNoEscapes(t *testing.T) {
+	l := newLab(t)
+	policy := l.write(l.base+"/"+oddName+".hcl", `allow "a" { domains = ["a.test"] }`)
+	l.serveWith("--policy="+policy, "--listen-proxy=127.0.0.1:3128")
+	l.write(policy, "allow \"a\" { domains = [\""+oddName+"\"] }")
+	for _, args := range []string{"reload", "status", "status --json", "kill '" + oddName + "'", "approve '" + oddName + "'"} {
+		p := l.ctl(args)
+		said := p.stdout.String() + p.stderr.String()
+		if !strings.Contains(said, "[2J") || strings.ContainsAny(said, "\x1b\u009b\u202e") {
+			t.Errorf("ctl %q said %q", args, said)
+		}
+	}
+}
