@@ -56,12 +56,7 @@ func (g *Guard) Resolve(ctx context.Context, s *session.Session, f rules.Flow) (
 	if addresses := s.Host(name); addresses != nil {
 		return addresses, e.Decision, nil
 	}
-	var v6 answer
-	var both sync.WaitGroup
-	both.Go(func() { v6 = g.lookup(ctx, s, e, dns.TypeAAAA) })
-	v4 := g.lookup(ctx, s, e, dns.TypeA)
-	both.Wait()
-
+	v4, v6 := g.lookupBoth(ctx, s, e)
 	addresses := append(addressesIn(v4.records), addressesIn(v6.records)...)
 	if len(addresses) > 0 {
 		return addresses, e.Decision, nil
@@ -75,4 +70,13 @@ func (g *Guard) Resolve(ctx context.Context, s *session.Session, f rules.Flow) (
 		return nil, e.Decision, err
 	}
 	return nil, e.Decision, errors.New(name.String() + " has no address")
+}
+
+func (g *Guard) lookupBoth(ctx context.Context, s *session.Session, allowed session.Event) (v4, v6 answer) {
+	if v6, known := g.recall(s, allowed, dns.TypeAAAA); known {
+		return lookup(s, allowed, dns.TypeA, g.asking(ctx)), v6
+	}
+	later := make(chan answer)
+	go func(allowed session.Event) { later <- lookup(s, allowed, dns.TypeAAAA, g.asking(ctx)) }(allowed)
+	return lookup(s, allowed, dns.TypeA, g.asking(ctx)), <-later
 }

@@ -15,16 +15,16 @@ const localTTL = 60
 
 // local answers for the names that no upstream may be asked about.
 func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer, ok bool) {
-	header := dns.RR_Header{Name: name.String() + ".", Rrtype: qtype, Class: dns.ClassINET, Ttl: localTTL}
 	zone := policy.Zone(name)
+	if zone != nil && zone.Records[name] == nil && zone.Upstreams != nil ||
+		zone == nil && policy.DecideLookup(rules.Flow{Name: name}).Reason != rules.ReasonLocal {
+		return answer{}, false
+	}
+	header := dns.RR_Header{Name: name.String() + ".", Rrtype: qtype, Class: dns.ClassINET, Ttl: localTTL}
 	var addresses []netip.Addr
 	switch {
 	case zone != nil && zone.Records[name] != nil:
 		addresses = zone.Records[name]
-	case zone != nil && zone.Upstreams != nil:
-		return answer{}, false
-	case zone == nil && policy.DecideLookup(rules.Flow{Name: name}).Reason != rules.ReasonLocal:
-		return answer{}, false
 	case dns.IsSubDomain("localhost.", header.Name):
 		addresses = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 	default:

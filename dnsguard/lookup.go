@@ -20,16 +20,25 @@ const (
 	maxAddresses = 64
 )
 
-// answer is lookup for a client that asked for one record type.
-func (g *Guard) answer(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) answer {
-	a := g.lookup(ctx, s, allowed, qtype)
+// source gets the records for one name.
+type source func(policy *rules.Policy, name rules.Name, qtype uint16) answer
+
+var errUnknown = errors.New("only an upstream could answer")
+
+// recall is lookup where that needs no upstream. Otherwise it has done nothing.
+func (g *Guard) recall(s *session.Session, allowed session.Event, qtype uint16) (a answer, ok bool) {
+	a = lookup(s, allowed, qtype, g.known)
+	return a, !errors.Is(a.err, errUnknown)
+}
+
+// soften mends the refusal of an address for musl, which takes NXDOMAIN for either
+// family as final: a name that is fine in the other one only lacks records in this one.
+func soften(s *session.Session, allowed session.Event, qtype uint16, a answer, ask source) answer {
 	other := map[uint16]uint16{dns.TypeA: dns.TypeAAAA, dns.TypeAAAA: dns.TypeA}[qtype]
 	if a.refusal.Reason == "" || other == 0 || s.Killed() != nil {
 		return a
 	}
-	// musl takes NXDOMAIN for either family as final, so a name that is fine in
-	// the other one only lacks records in this one.
-	sibling, _ := g.follow(ctx, s, allowed, other)
+	sibling, _ := follow(s, allowed, other, ask)
 	if slices.ContainsFunc(addressesIn(sibling.records), func(found netip.Addr) bool {
 		return s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: allowed.Name, Address: found}).Verdict == rules.Allow
 	}) {
@@ -39,12 +48,12 @@ func (g *Guard) answer(ctx context.Context, s *session.Session, allowed session.
 }
 
 // lookup resolves an allowed name, withholds what the policy refuses and pins the rest.
-func (g *Guard) lookup(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) answer {
+func lookup(s *session.Session, allowed session.Event, qtype uint16, ask source) answer {
 	refuse := func(e session.Event) rules.Decision {
 		e.Type = dns.Type(qtype).String()
 		return s.Record(e)
 	}
-	a, forbidden := g.follow(ctx, s, allowed, qtype)
+	a, forbidden := follow(s, allowed, qtype, ask)
 	if forbidden != nil {
 		return answer{rcode: dns.RcodeNameError, refusal: refuse(*forbidden)}
 	}
@@ -75,13 +84,13 @@ func (g *Guard) lookup(ctx context.Context, s *session.Session, allowed session.
 
 // follow walks from a name through its aliases, and keeps only the records on
 // that path. An alias needs no allow rule, but a deny or kill rule stops it.
-func (g *Guard) follow(ctx context.Context, s *session.Session, allowed session.Event, qtype uint16) (a answer, forbidden *session.Event) {
+func follow(s *session.Session, allowed session.Event, qtype uint16, ask source) (a answer, forbidden *session.Event) {
 	policy, name := s.Policy(), allowed.Name
 	var from answer
 	stale := true
 	for range maxAliases {
 		if stale {
-			if from = g.ask(ctx, policy, name, qtype); from.err != nil {
+			if from = ask(policy, name, qtype); from.err != nil {
 				return from, nil
 			}
 		}
@@ -104,7 +113,7 @@ func (g *Guard) follow(ctx context.Context, s *session.Session, allowed session.
 			break
 		}
 		if e := s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: target}); e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule {
-			return answer{}, &e
+			return answer{}, new(e)
 		}
 		// One zone's servers have no say about another's names.
 		stale = policy.Zone(target) != policy.Zone(name)
@@ -117,21 +126,35 @@ func owned(records []dns.RR, name rules.Name, rrtype uint16) []dns.RR {
 	var found []dns.RR
 	for _, record := range records {
 		h := record.Header()
-		if h.Rrtype == rrtype && h.Class == dns.ClassINET && strings.EqualFold(h.Name, name.String()+".") {
+		if h.Rrtype == rrtype && h.Class == dns.ClassINET && strings.EqualFold(strings.TrimSuffix(h.Name, "."), name.String()) {
 			found = append(found, record)
 		}
 	}
 	return found
 }
 
-// ask gets the records for one name from the only source that may give them.
-func (g *Guard) ask(ctx context.Context, policy *rules.Policy, name rules.Name, qtype uint16) answer {
-	if a, ok := local(policy, name, qtype); ok {
-		return a
+// known is the source for what is answered locally, or is in the cache.
+func (g *Guard) known(policy *rules.Policy, name rules.Name, qtype uint16) answer {
+	a, ok := local(policy, name, qtype)
+	if !ok {
+		a, ok = g.upstreams.cache.get(question{name, qtype})
 	}
-	servers := policy.Upstreams()
-	if zone := policy.Zone(name); zone != nil {
-		servers = zone.Upstreams
+	if !ok {
+		a.err = errUnknown
 	}
-	return g.upstreams.ask(ctx, servers, question{name, qtype})
+	return a
+}
+
+// asking is the source that goes on to the only resolvers that may answer for a name.
+func (g *Guard) asking(ctx context.Context) source {
+	return func(policy *rules.Policy, name rules.Name, qtype uint16) answer {
+		if a := g.known(policy, name, qtype); a.err == nil {
+			return a
+		}
+		servers := policy.Upstreams()
+		if zone := policy.Zone(name); zone != nil {
+			servers = zone.Upstreams
+		}
+		return g.upstreams.ask(ctx, servers, question{name, qtype})
+	}
 }

@@ -47,18 +47,33 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	case !g.queries.take(s):
 		e, rcode = e.Refused(session.ReasonLimit), dns.RcodeServerFailure
 	default:
-		d := s.Record(e)
-		pending.Go(func() {
-			defer g.queries.give(s)
-			if d.Verdict == rules.Allow {
-				reply(g.answer(g.ctx, s, e, question.Qtype))
-			} else {
-				reply(answer{rcode: rcode, refusal: d})
-			}
-		})
+		g.resolve(s, e, question.Qtype, pending, reply)
 		return
 	}
 	reply(answer{rcode: rcode, refusal: s.Record(e)})
+}
+
+// resolve replies to an allowed query, at once if no upstream is needed, and then gives back its quota.
+func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer)) {
+	d := s.Record(e)
+	a, known := answer{rcode: dns.RcodeNameError, refusal: d}, true
+	if d.Verdict == rules.Allow {
+		a, known = g.recall(s, e, qtype)
+	}
+	if d.Verdict != rules.Allow || known && a.refusal.Reason == "" {
+		g.queries.give(s)
+		reply(a)
+		return
+	}
+	allowed, recalled, wasKnown := e, a, known // copies, so that only this path allocates
+	pending.Go(func() {
+		defer g.queries.give(s)
+		a, ask := recalled, g.asking(g.ctx)
+		if !wasKnown {
+			a = lookup(s, allowed, qtype, ask)
+		}
+		reply(soften(s, allowed, qtype, a, ask))
+	})
 }
 
 // wireName reads a name as the DNS library writes it, where a backslash escapes odd bytes.

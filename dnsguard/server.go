@@ -2,15 +2,12 @@ package dnsguard
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 
 	"postern/internal/address"
 	"postern/internal/audit"
@@ -26,29 +23,6 @@ const (
 	maxQuerySize = 4096
 	streamIdle   = 10 * time.Second
 )
-
-// ServeUDP answers on a socket, as whichever address each query was sent to.
-// The guard closes the socket.
-func (g *Guard) ServeUDP(conn *net.UDPConn) error {
-	err4 := ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
-	err6 := ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
-	if err4 != nil && err6 != nil {
-		return errors.Join(err4, err6, conn.Close())
-	}
-	buffer := make([]byte, maxQuerySize)
-	g.loops.Go(conn, func() error {
-		n, peer, err := dns.ReadFromSessionUDP(conn, buffer)
-		if err != nil {
-			return err
-		}
-		client := addressOfPeer(peer.RemoteAddr())
-		if s := g.sessions(client); s != nil {
-			g.handle(s, client, buffer[:n], false, &g.handlers, func(reply []byte) { _, _ = dns.WriteToSessionUDP(conn, reply, peer) })
-		}
-		return nil
-	})
-	return nil
-}
 
 // ServeTCP answers on a listener, which the guard closes.
 func (g *Guard) ServeTCP(listener *net.TCPListener) {

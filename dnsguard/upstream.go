@@ -69,9 +69,6 @@ func hostResolvers() []netip.AddrPort {
 }
 
 func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q question) answer {
-	if a, ok := u.cache.get(q); ok {
-		return a
-	}
 	u.mu.Lock()
 	if servers == nil && u.host == nil {
 		u.host = hostResolvers()

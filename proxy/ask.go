@@ -29,7 +29,11 @@ func (p *Proxy) locate(ctx context.Context, s *session.Session, f rules.Flow) (s
 	case d.Verdict != rules.Allow:
 		return e, nil, refusedError{d}
 	}
-	f.Address = slices.Concat(allowed(s, f, found), found)[0]
+	if addresses := allowed(s, f, found); addresses != nil {
+		f.Address = addresses[0]
+		return s.Settle(ctx, s.Judge(f)), addresses, nil
+	}
+	f.Address = found[0]
 	return s.Settle(ctx, s.Judge(f)), allowed(s, f, found), nil
 }
 

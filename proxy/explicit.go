@@ -26,13 +26,18 @@ func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 		}
 		st.naming = nameEachRequest
 		p.workers.Go(func() {
-			first := make([]byte, 1)
+			growStack()
+			var first []byte
 			_ = conn.SetDeadline(time.Now().Add(openingTimeout))
-			switch _, err := conn.Read(first); {
-			case err != nil:
+			_ = p.buffers.Read(conn, func(data []byte) error { // after an error, there is nothing
+				first = slices.Clone(data)
+				return nil
+			})
+			switch {
+			case len(first) == 0:
 				st.close()
 			case first[0] == socksVersion:
-				st.serveSOCKS()
+				st.serveSOCKS(first[1:])
 			default:
 				_ = conn.SetDeadline(time.Time{})
 				p.web.serve(st, first)
@@ -96,17 +101,36 @@ func (c *webConn) tunnel(w http.ResponseWriter, r *http.Request, e session.Event
 	if err != nil {
 		return err
 	}
-	_, buffered, err := http.NewResponseController(w).Hijack()
+	first, err := c.takeOver(w)
 	if err != nil {
 		out.flow.Close()
 		return err
 	}
-	c.transport.CloseIdleConnections()
-	first, _ := buffered.Peek(buffered.Reader.Buffered())
-	first = slices.Concat(first, c.read)
 	st.becomeTunnel(out, hostOf(r), "HTTP/1.1 200 Connection established\r\n\r\n")
-	st.proxy.workers.Go(func() { st.serve(first) })
+	if _, quick := w.(*express); !quick {
+		st.proxy.workers.Go(func() { st.serve(first) })
+	}
 	return nil
+}
+
+// takeOver ends the reading of requests, and returns the bytes that came after the last.
+func (c *webConn) takeOver(w http.ResponseWriter) ([]byte, error) {
+	if quick, ok := w.(*express); ok {
+		quick.dropServer()
+		quick.taken = true
+		_ = c.SetReadDeadline(time.Time{})
+		return nil, nil // serveExpress goes on with the tunnel
+	}
+	_, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, err
+	}
+	c.transport.CloseIdleConnections()
+	if unused := c.dialed.Swap(nil); unused != nil {
+		unused.flow.Close()
+	}
+	first, _ := buffered.Peek(buffered.Reader.Buffered())
+	return slices.Concat(first, c.read), nil
 }
 
 func (st *stream) becomeTunnel(out *outbound, host, greeting string) {

@@ -58,6 +58,9 @@ type exchange struct {
 
 // forward sends an allowed request on. It returns an error only if nothing has been written to w.
 func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to way) error {
+	if quick, ok := w.(*express); ok {
+		return quick.forward(r, to)
+	}
 	x := &exchange{ResponseWriter: w, conn: c}
 	// net/http cancels a request when its client half-closes, and the reply is still owed then.
 	ctx, cancel := context.WithCancel(c.stream.flow.Context())
@@ -105,6 +108,22 @@ func keepToWebSocket(r *http.Request) {
 	}
 }
 
+// dropHopHeaders removes the headers that are about one connection, and those named in their canonical form.
+func dropHopHeaders(header http.Header, more ...string) {
+	for _, named := range header["Connection"] {
+		for name := range strings.SplitSeq(named, ",") {
+			if name = strings.TrimSpace(name); !strings.EqualFold(name, "Content-Length") { // that says where the message ends
+				header.Del(name)
+			}
+		}
+	}
+	for _, names := range [][]string{{"Connection", "Keep-Alive", "Proxy-Connection", "Upgrade"}, more} {
+		for _, name := range names {
+			delete(header, name)
+		}
+	}
+}
+
 // watchClient runs once the client has stopped sending. The server is told just
 // that, and the request is given up only when the client is known to be gone.
 func (x *exchange) watchClient(ctx context.Context, cancel func()) {
@@ -142,14 +161,7 @@ func (x *exchange) RoundTrip(r *http.Request, _ *goproxy.ProxyCtx) (*http.Respon
 	switch {
 	case err != nil:
 	case reply.StatusCode != http.StatusSwitchingProtocols:
-		for _, named := range reply.Header["Connection"] {
-			for name := range strings.SplitSeq(named, ",") {
-				reply.Header.Del(strings.TrimSpace(name))
-			}
-		}
-		for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Upgrade", "Alt-Svc"} {
-			reply.Header.Del(name)
-		}
+		dropHopHeaders(reply.Header, "Alt-Svc")
 		if reply.Body != http.NoBody {
 			x.body, reply.Body = reply.Body, x
 		}

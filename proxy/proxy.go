@@ -7,6 +7,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 
 	"github.com/elazarl/goproxy"
@@ -38,6 +39,7 @@ type Config struct {
 type Proxy struct {
 	config  Config
 	buffers relay.Buffers
+	benches workbenches
 	forward *goproxy.ProxyHttpServer
 	web     *webServer
 	loops   socket.Loops
@@ -71,6 +73,7 @@ func (p *Proxy) StopAccepting(ctx context.Context) { p.loops.Stop(ctx) }
 func (p *Proxy) Close() {
 	p.workers.Wait()
 	p.web.close()
+	p.buffers.Close()
 }
 
 // accept gives a client's connection to its session, or resets it.
@@ -86,6 +89,15 @@ func (p *Proxy) accept(conn *net.TCPConn, s *session.Session, about session.Even
 	}
 	session.Reset(conn)
 	return nil
+}
+
+// growStack gives a new goroutine at once the stack that judging and dialing need. Left to
+// itself, the runtime would copy it three times, each time with more frames to adjust.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func endpoint(a net.Addr) netip.AddrPort {

@@ -36,9 +36,13 @@ const (
 
 func socksReply(code byte) []byte { return []byte{socksVersion, code, 0, socksIPv4, 0, 0, 0, 0, 0, 0} }
 
-// serveSOCKS carries a stream whose first byte, the version, has been read.
-func (st *stream) serveSOCKS() {
-	command, host, port, err := readSOCKS(st.client)
+// serveSOCKS carries a stream whose first byte, the version, has been read, and after it these.
+func (st *stream) serveSOCKS(read []byte) {
+	early := bytes.NewBuffer(read)
+	command, host, port, err := readSOCKS(struct {
+		io.Reader
+		io.Writer
+	}{io.MultiReader(early, st.client), st.client})
 	_ = st.client.SetDeadline(time.Time{})
 	e, code := st.judged, byte(socksNotAllowed)
 	e.Kind = audit.Flow
@@ -63,7 +67,7 @@ func (st *stream) serveSOCKS() {
 	switch {
 	case err == nil:
 		st.becomeTunnel(out, host, string(socksReply(socksSucceeded)))
-		st.serve(nil)
+		st.serve(early.Bytes())
 		return
 	case errors.As(err, new(refusedError)):
 	case fateOf(rules.TCP, err) == packet.Closed:

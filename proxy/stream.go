@@ -72,7 +72,7 @@ func (st *stream) abort() {
 	st.flow.Cut()
 }
 
-// serve carries the stream to its end. first holds what was read from the client already.
+// serve has the stream carried to its end. first holds what was read from the client already.
 func (st *stream) serve(first []byte) {
 	if st.out != nil {
 		st.startReplies() // a server that speaks first is not kept waiting
@@ -98,8 +98,12 @@ func (st *stream) serve(first []byte) {
 			return
 		}
 	}
-	st.sendRequests(first)
-	st.finish()
+	// A new goroutine's stack is small, and this may be a long wait.
+	err := st.send(first)
+	st.proxy.workers.Go(func() {
+		st.sendRequests(err)
+		st.finish()
+	})
 }
 
 func (st *stream) finish() {
@@ -210,8 +214,8 @@ func (st *stream) send(data []byte) error {
 	return err
 }
 
-func (st *stream) sendRequests(first []byte) {
-	err := st.send(first)
+// sendRequests passes on the rest of the client's bytes, unless sending the first has failed.
+func (st *stream) sendRequests(err error) {
 	if err == nil {
 		err = st.proxy.buffers.Upload(st.out.tcp(), st.client, st.out.flow)
 	} else {

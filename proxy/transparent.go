@@ -51,6 +51,7 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 	p.held[key] = held
 	p.mu.Unlock()
 	p.workers.Go(func() {
+		growStack()
 		if conn := p.release(held, waits, answer); conn == nil {
 			st.close()
 		} else if st.attach(conn) {

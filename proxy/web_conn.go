@@ -14,8 +14,11 @@ import (
 	"postern/rules"
 )
 
-// idlePerClient bounds the servers that one client's connection keeps open.
-const idlePerClient = 4
+const (
+	// idlePerClient bounds the servers that one client's connection keeps open.
+	idlePerClient = 4
+	maxReplyHead  = 4 * opening.MaxSize
+)
 
 // webConn is a stream as net/http sees it. It has upstream connections of its
 // own, so nothing that a server ties to a connection is shared with another.
@@ -24,9 +27,11 @@ type webConn struct {
 	stream    *stream
 	read      []byte
 	transport *http.Transport
-	// dialed is the stream's outbound socket until a request uses it.
-	dialed atomic.Pointer[outbound]
-	ended  sync.Once
+	// dialed is the stream's outbound socket until a request uses it. If dialedFor is set,
+	// that must be a request for this host and port.
+	dialed    atomic.Pointer[outbound]
+	dialedFor string
+	ended     sync.Once
 
 	// inspected says that net/http sees the stream through TLS, and multiplexed that it speaks HTTP/2 there.
 	inspected, multiplexed bool
@@ -50,7 +55,7 @@ func newWebConn(st *stream, read []byte) *webConn {
 	st.out = nil
 	c.transport = &http.Transport{
 		DialContext: c.dial, DisableCompression: true, MaxIdleConns: idlePerClient,
-		MaxResponseHeaderBytes: 4 * opening.MaxSize, ExpectContinueTimeout: lingerTimeout,
+		MaxResponseHeaderBytes: maxReplyHead, ExpectContinueTimeout: lingerTimeout,
 	}
 	return c
 }
@@ -76,26 +81,34 @@ func (c *webConn) CloseWrite() error { return c.stream.client.CloseWrite() }
 func (c *webConn) end() {
 	c.ended.Do(func() {
 		c.transport.CloseIdleConnections()
-		c.stream.out = c.dialed.Swap(nil)
+		if unused := c.dialed.Swap(nil); unused != nil {
+			unused.flow.Close()
+		}
 		c.stream.close()
 	})
 }
 
-// dial ignores the address that the transport asks for: only the way was judged.
-func (c *webConn) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	out := c.dialed.Swap(nil)
-	var err error
-	switch to, _ := ctx.Value(wayKey{}).(way); {
-	case out != nil:
-	case c.stream.reopen != nil:
-		out, err = c.stream.reopen()
-	default:
-		out, err = dialAny(c.stream.flow.Context(), c.stream.session, to.flow, to.addresses)
-	}
+// dial does not go to the address that the transport asks for: only the way was judged.
+func (c *webConn) dial(ctx context.Context, _, key string) (net.Conn, error) {
+	to, _ := ctx.Value(wayKey{}).(way)
+	out, err := c.open(to, key)
 	if err != nil {
 		return nil, err
 	}
 	return &countedConn{out.conn, out.flow}, nil
+}
+
+func (c *webConn) open(to way, key string) (*outbound, error) {
+	if out := c.dialed.Swap(nil); out != nil {
+		if c.dialedFor == "" || c.dialedFor == key && relay.Peek(out.tcp()) == relay.Silent {
+			return out, nil
+		}
+		out.flow.Close()
+	}
+	if c.stream.reopen != nil {
+		return c.stream.reopen()
+	}
+	return dialAny(c.stream.flow.Context(), c.stream.session, to.flow, to.addresses)
 }
 
 // countedConn is an outbound socket as net/http sees it.

@@ -68,7 +68,11 @@ func webConnOf(conn net.Conn) *webConn {
 }
 
 // serve takes a stream over. read holds what was read from the client already.
-func (w *webServer) serve(st *stream, read []byte) { w.conns <- newWebConn(st, read) }
+func (w *webServer) serve(st *stream, read []byte) {
+	if c := newWebConn(st, read); !c.serveExpress() {
+		w.conns <- c
+	}
+}
 
 func (w *webServer) close() {
 	_ = w.Close()

@@ -1,4 +1,6 @@
 // Command postern lets only what a policy allows leave an AI agent's machine.
+//
+//go:debug multipathtcp=0
 package main
 
 import (

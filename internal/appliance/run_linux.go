@@ -70,6 +70,7 @@ type Outcome struct {
 
 // Do runs the command, and returns when nothing of it is left. The outcome is valid even with an error.
 func (r Run) Do() (Outcome, error) {
+	defer thrift()()
 	o := Outcome{Status: sandbox.StatusFailed}
 	links, rulesets, err := r.links()
 	if err != nil {

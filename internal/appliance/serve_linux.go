@@ -71,6 +71,7 @@ type server struct {
 
 // Do serves until ctx ends. A gateway's rules stay, closed, however it ends.
 func (c Serve) Do(ctx context.Context) (err error) {
+	defer thrift()()
 	s := &server{Serve: c, problems: map[string]error{}}
 	s.near.interfaces, s.segment.server = c.Interfaces, s
 	if err := s.planListeners(); err != nil {

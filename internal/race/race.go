@@ -13,44 +13,64 @@ import (
 func First[T comparable](ctx context.Context, n int, delay time.Duration,
 	attempt func(ctx context.Context, i int) (T, error), discard func(T),
 ) (result T, winner int, err error) {
-	type outcome struct {
-		value T
-		i     int
-		err   error
+	o := (&contest[T]{n, delay, attempt, discard}).from(ctx, 0)
+	if o.err != nil {
+		return result, -1, o.err
+	}
+	return o.value, o.i, nil
+}
+
+type contest[T comparable] struct {
+	n       int
+	delay   time.Duration
+	attempt func(context.Context, int) (T, error)
+	discard func(T)
+}
+
+type outcome[T comparable] struct {
+	value T
+	i     int
+	err   error
+}
+
+// from races attempt i against all later ones. A prompt success costs no goroutine.
+func (c *contest[T]) from(ctx context.Context, i int) outcome[T] {
+	if i+1 >= c.n {
+		value, err := c.attempt(ctx, i)
+		return outcome[T]{value, i, err}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	outcomes := make(chan outcome)
-	next := time.NewTimer(delay)
-	defer next.Stop()
-
-	started, running := 0, 0
-	start := func() {
-		if started == n || started > 0 && ctx.Err() != nil {
-			return
+	later := make(chan outcome[T], 1)
+	tryLater := func() {
+		o := outcome[T]{err: ctx.Err()}
+		if o.err == nil {
+			o = c.from(ctx, i+1)
 		}
-		go func(i int) {
-			value, err := attempt(ctx, i)
-			outcomes <- outcome{value, i, err}
-		}(started)
-		started, running = started+1, running+1
-		next.Reset(delay)
-	}
-	winner = -1
-	for start(); running > 0; start() {
-		select {
-		case <-next.C:
-		case o := <-outcomes:
-			switch running--; {
-			case o.err == nil && winner < 0:
-				result, winner, err = o.value, o.i, nil
-				cancel()
-			case o.err == nil:
-				discard(o.value)
-			case o.i == 0 && winner < 0:
-				err = o.err
-			}
+		if later <- o; o.err == nil {
+			cancel()
 		}
 	}
-	return result, winner, err
+	timer := time.AfterFunc(c.delay, tryLater)
+	value, err := c.attempt(ctx, i)
+	own, first, alone := outcome[T]{value, i, err}, len(later) == 0, timer.Stop()
+	switch {
+	case err == nil && alone:
+		return own
+	case err == nil:
+		cancel()
+	case alone:
+		tryLater()
+	}
+	other := <-later
+	switch {
+	case other.err != nil:
+		return own
+	case err == nil && first:
+		c.discard(other.value)
+		return own
+	case err == nil:
+		c.discard(value)
+	}
+	return other
 }

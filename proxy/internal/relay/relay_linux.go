@@ -1,4 +1,4 @@
-// Package relay moves bytes between sockets. It must never hold a buffer for a
+// Package relay moves bytes between sockets. It must never hold a buffer or a pipe for a
 // socket that is only waiting, nor turn an abort into a clean end.
 package relay
 
@@ -17,8 +17,11 @@ import (
 // bufferSize holds the largest datagram.
 const bufferSize = 128 << 10
 
-// Buffers lends buffers to reads. The zero value is ready.
-type Buffers struct{ pool sync.Pool }
+// Buffers lends buffers and pipes to reads. The zero value is ready.
+type Buffers struct {
+	pool  sync.Pool
+	pipes pipes
+}
 
 // Read waits for bytes or a datagram, and lends them to use. At the end of a
 // stream they are empty.
@@ -54,16 +57,18 @@ func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
 
 // Copy sends all that src yields to dst, and then half-closes dst.
 func (b *Buffers) Copy(dst, src *net.TCPConn, count *atomic.Int64) error {
-	return b.copy(dst, src, func(data []byte) error {
+	return b.copy(dst, src, count, func() bool { return true }, func(data []byte) error {
 		n, err := dst.Write(data)
 		count.Add(int64(n))
 		return err
 	})
 }
 
-func (b *Buffers) copy(dst, src *net.TCPConn, send func([]byte) error) error {
+// copy splices while the pieces are large and maySplice allows, and otherwise gives them to send.
+func (b *Buffers) copy(dst, src *net.TCPConn, count *atomic.Int64, maySplice func() bool, send func([]byte) error) error {
+	size := 0
 	write := func(data []byte) error {
-		if len(data) == 0 {
+		if size = len(data); size == 0 {
 			return io.EOF
 		}
 		if err := send(data); err != nil {
@@ -72,13 +77,45 @@ func (b *Buffers) copy(dst, src *net.TCPConn, send func([]byte) error) error {
 		return nil
 	}
 	for {
-		if err := b.Read(src, write); errors.Is(err, io.EOF) {
+		err := errNoPipe
+		if size >= bulkSize {
+			size, err = b.pipes.move(dst, src, count, maySplice)
+		}
+		if errors.Is(err, errNoPipe) {
+			err = b.Read(src, write)
+		}
+		if errors.Is(err, io.EOF) {
 			_ = dst.CloseWrite() // if dst is gone, reading from it says so
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
+}
+
+// Input is what a read would find.
+type Input int
+
+// The kinds of input.
+const (
+	Silent Input = iota
+	Pending
+	Ended
+)
+
+// Peek takes nothing from the connection, and does not wait.
+func Peek(conn *net.TCPConn) Input {
+	var n int
+	switch err := socket.Control(conn, func(fd int) (err error) {
+		n, _, err = unix.Recvfrom(fd, make([]byte, 1), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+		return err
+	}); {
+	case n > 0:
+		return Pending
+	case errors.Is(err, unix.EAGAIN):
+		return Silent
+	}
+	return Ended
 }
 
 // ErrWrite marks an error as the destination's.

@@ -1,0 +1,48 @@
+package appliance
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// heapGrowth trades memory under load for fewer collections.
+	heapGrowth = 300
+	// A supervisor that has allocated less than quiet in one restCheck is at rest. It then
+	// gives memory back if it has allocated more than worthwhile since it last did.
+	restCheck  = 2 * time.Second
+	quiet      = 512 << 10
+	worthwhile = 8 << 20
+)
+
+// thrift lets the heap grow while there is work, and hands it back afterwards.
+func thrift() (stop func()) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(heapGrowth)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	go returnMemory(ctx)
+	return stop
+}
+
+func returnMemory(ctx context.Context) {
+	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	var before, returned uint64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(restCheck):
+		}
+		metrics.Read(allocated)
+		now := allocated[0].Value.Uint64()
+		if now-before < quiet && now-returned > worthwhile {
+			debug.FreeOSMemory()
+			returned = now
+		}
+		before = now
+	}
+}
