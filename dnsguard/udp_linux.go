@@ -14,12 +14,10 @@ import (
 // ServeUDP answers on a socket, as whichever address each query was sent to.
 // The guard closes the socket.
 func (g *Guard) ServeUDP(conn *net.UDPConn) error {
-	if at, _ := conn.LocalAddr().(*net.UDPAddr); at.IP.IsUnspecified() {
-		err4 := ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
-		err6 := ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
-		if err4 != nil && err6 != nil {
-			return errors.Join(err4, err6, conn.Close())
-		}
+	err4 := ipv4.NewPacketConn(conn).SetControlMessage(ipv4.FlagDst, true)
+	err6 := ipv6.NewPacketConn(conn).SetControlMessage(ipv6.FlagDst, true)
+	if err4 != nil && err6 != nil {
+		return errors.Join(err4, err6, conn.Close())
 	}
 	buffer, control := make([]byte, maxQuerySize), make([]byte, 128)
 	g.loops.Go(conn, func() error {

@@ -230,6 +230,7 @@ func TestWebSocketIsLiveAndMasked(t *testing.T) {
 		check(t, errors.Join(websocket.Message.Send(ws, text), websocket.Message.Receive(ws, &echo)))
 		equal(t, "what follows the echo", strings.TrimPrefix(echo, text), " "+stars()+" true")
 	}
+	check(t, ws.Close())
 	in.leave().exits(0)
 }
 
