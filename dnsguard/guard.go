@@ -31,7 +31,7 @@ type Guard struct {
 
 // New makes a guard. sessions returns nil for a client that is not to be answered.
 func New(sessions func(client netip.Addr) *session.Session) *Guard {
-	g := &Guard{sessions: sessions, upstreams: newUpstreams(), queries: quota{limit: maxQueries}, streams: quota{limit: maxStreams}}
+	g := &Guard{sessions: sessions, upstreams: newUpstreams(), queries: quota{limit: maxQueries, sockets: lookupSockets}, streams: quota{limit: maxStreams, sockets: 1}}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
 }
@@ -50,6 +50,11 @@ func (g *Guard) Close(ctx context.Context) {
 // and AAAA. It returns the addresses that passed, or a refusal, or an error.
 func (g *Guard) Resolve(ctx context.Context, s *session.Session, f rules.Flow) ([]netip.Addr, rules.Decision, error) {
 	e, name := s.JudgeLookup(f), f.Name
+	if s.Reserve(2 * lookupSockets) {
+		defer s.Unreserve(2 * lookupSockets)
+	} else if e.Verdict == rules.Allow {
+		e = e.Refused(session.ReasonLimit)
+	}
 	if d := s.Record(e); d.Verdict != rules.Allow {
 		return nil, d, nil
 	}

@@ -19,6 +19,8 @@ const (
 	// Each session may have this many lookups under way, and this many TCP connections.
 	maxQueries = 512
 	maxStreams = 128
+	// lookupSockets is what a lookup holds while three upstreams are all silent.
+	lookupSockets = 3 * attempts
 
 	maxQuerySize = 4096
 	streamIdle   = 10 * time.Second
@@ -79,14 +81,17 @@ func addressOfPeer(client net.Addr) netip.Addr {
 // quota counts something that each session may have only so many of.
 type quota struct {
 	limit int
-	mu    sync.Mutex
-	used  map[*session.Session]int
+	// sockets is how many each of them can hold.
+	sockets int
+
+	mu   sync.Mutex
+	used map[*session.Session]int
 }
 
 func (q *quota) take(s *session.Session) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.used[s] >= q.limit {
+	if q.used[s] >= q.limit || !s.Reserve(q.sockets) {
 		return false
 	}
 	if q.used == nil {
@@ -97,6 +102,7 @@ func (q *quota) take(s *session.Session) bool {
 }
 
 func (q *quota) give(s *session.Session) {
+	s.Unreserve(q.sockets)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.used[s]--; q.used[s] == 0 {

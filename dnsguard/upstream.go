@@ -14,6 +14,7 @@ import (
 
 	"postern/internal/address"
 	"postern/internal/race"
+	"postern/internal/socket"
 	"postern/rules"
 )
 
@@ -53,9 +54,12 @@ func (u *upstreams) forget() {
 }
 
 // hostResolvers follows libc in asking the loopback when the host names none.
+// It returns nil if it cannot tell for now.
 func hostResolvers() []netip.AddrPort {
 	var servers []netip.AddrPort
-	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
+	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); socket.IsShortage(err) {
+		return nil
+	} else if err == nil {
 		for _, server := range config.Servers {
 			if a, err := netip.ParseAddr(server); err == nil {
 				servers = append(servers, netip.AddrPortFrom(address.Canonical(a).WithZone(a.Zone()), 53))
@@ -75,6 +79,10 @@ func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q questio
 	}
 	if servers == nil {
 		servers = u.host
+	}
+	if servers == nil {
+		u.mu.Unlock()
+		return answer{rcode: dns.RcodeServerFailure, err: errors.New("cannot read /etc/resolv.conf")}
 	}
 	start := max(0, slices.Index(servers, u.working[servers[0]]))
 	u.mu.Unlock()

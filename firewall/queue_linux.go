@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -56,7 +55,6 @@ const (
 type Queue struct {
 	file  *os.File
 	loops socket.Loops
-	drops uint32
 }
 
 // OpenQueue binds to the queue of a namespace's outgoing packets.
@@ -130,7 +128,7 @@ func (q *Queue) configure(number uint16) error {
 // the payload, and must call answer once, at any time and from any goroutine.
 // lost is told how many packets the kernel dropped because judge fell behind.
 func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), lost func(packets int)) {
-	buffer := make([]byte, 0xffff+4096)
+	buffer, drops := make([]byte, 0xffff+4096), socket.Drops{Of: q.file}
 	q.loops.Go(q.file, func() error {
 		n, err := q.file.Read(buffer)
 		if err == nil {
@@ -142,7 +140,7 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 			return err
 		}
 		// The kernel reports a flood once, when it begins, so the count is read each time.
-		if dropped := q.newDrops(); dropped > 0 {
+		if dropped := drops.New(); dropped > 0 {
 			lost(dropped)
 		}
 		return nil
@@ -153,20 +151,6 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 func (q *Queue) Close(ctx context.Context) {
 	q.loops.Stop(ctx)
 	_ = q.file.Close()
-}
-
-func (q *Queue) newDrops() int {
-	var info [unix.SK_MEMINFO_VARS]uint32
-	size := uint32(unsafe.Sizeof(info))
-	info[unix.SK_MEMINFO_DROPS] = q.drops
-	_ = socket.Control(q.file, func(fd int) error {
-		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
-			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-		return nil
-	})
-	dropped := info[unix.SK_MEMINFO_DROPS] - q.drops
-	q.drops += dropped
-	return int(dropped)
 }
 
 func (q *Queue) answer(number uint16, id uint32, fate packet.Fate) {

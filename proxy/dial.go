@@ -87,6 +87,9 @@ func connect(ctx context.Context, s *session.Session, e session.Event, open func
 	if err == nil && !flow.Attach(conn) {
 		err = context.Canceled
 	}
+	if socket.IsShortage(err) {
+		err = refusedError{s.Record(e.Refused(session.ReasonLimit))}
+	}
 	if err != nil {
 		flow.Close()
 		return nil, err
@@ -109,10 +112,16 @@ func dialAny(ctx context.Context, s *session.Session, f rules.Flow, addresses []
 	return out, err
 }
 
-// routable asks the kernel for a route, which sends nothing.
-func routable(to netip.AddrPort) bool {
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
-	return err == nil && conn.Close() == nil
+// checkRoute asks the kernel for a route, which sends nothing.
+func checkRoute(s *session.Session, e session.Event) error {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
+	switch {
+	case socket.IsShortage(err):
+		return refusedError{s.Record(e.Refused(session.ReasonLimit))}
+	case err != nil:
+		return err
+	}
+	return conn.Close()
 }
 
 // fateOf tells a client what became of its flow, as the network would have.

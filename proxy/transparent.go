@@ -69,8 +69,8 @@ func (p *Proxy) release(held *heldSYN, waits bool, answer func(packet.Fate)) *ne
 		err = st.await()
 	case st.naming != nameRequired:
 		st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow)
-	case st.session.Policy().ParentProxy(st.judged.Address) == nil && !routable(st.key.destination):
-		fate = packet.Unreachable
+	case st.session.Policy().ParentProxy(st.judged.Address) == nil:
+		err = checkRoute(st.session, st.judged)
 	}
 	if err != nil {
 		fate = fateOf(rules.TCP, err)

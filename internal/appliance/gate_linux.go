@@ -31,7 +31,7 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 		}
 		return nil
 	}
-	g := &gate{session: s, dataPath: newDataPath(sessions, namespace)}
+	g := &gate{session: s, dataPath: newDataPath(s, sessions, namespace)}
 	for _, link := range links {
 		// Port 53 of every address is the resolver's.
 		resolver := netip.AddrPortFrom(netip.PrefixFrom(link.Address, 0).Masked().Addr(), 53)
@@ -81,7 +81,7 @@ func (g *gate) close(ctx context.Context) (delivered bool) {
 	}
 	g.proxy.StopAccepting(ctx)
 	delivered = g.session.Killed() != nil || g.session.Drain(ctx)
-	g.guard.Close(ctx)
+	g.closeResolver(ctx)
 	g.session.End()
 	g.proxy.Close()
 	return delivered

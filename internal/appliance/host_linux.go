@@ -45,7 +45,7 @@ func (h *Host) Open() (err error) {
 	if h.log, err = h.Signing.openLog(h.Audit, audit.Options{}); err != nil {
 		return err
 	}
-	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), OnKill: h.OnKill})
+	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), Room: newRoom(), OnKill: h.OnKill})
 	var badAlert error
 	h.alerts, badAlert = startAlerts(h.log, h.Session, h.Notify)
 	if h.Policy.Asks() && h.Control == "" {

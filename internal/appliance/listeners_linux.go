@@ -82,7 +82,7 @@ func (s *server) openListeners() error {
 	if err != nil {
 		return fmt.Errorf("--listen-dns: %w", err)
 	}
-	return s.path.guard.ServeUDP(conn)
+	return s.path.serveLookups(conn)
 }
 
 // network keeps 0.0.0.0 from meaning IPv6 as well.

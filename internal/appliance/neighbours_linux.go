@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"postern/internal/address"
+	"postern/internal/socket"
 )
 
 const (
@@ -45,14 +46,27 @@ func (n *neighbourhood) contains(a netip.Addr) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if time.Since(n.subnetsRead) > subnetsMaxAge {
-		n.subnets, n.subnetsRead = nil, time.Now()
-		for _, name := range n.interfaces {
-			if link, err := net.InterfaceByName(name); err == nil {
-				n.subnets = append(n.subnets, subnetsOf(link.Addrs())...)
-			}
-		}
+		n.readSubnets()
 	}
 	return slices.ContainsFunc(n.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(a) })
+}
+
+// readSubnets keeps the old ones through a shortage. With none, every client would
+// pass for a forger, and a flow to a client would need no inbound block.
+func (n *neighbourhood) readSubnets() {
+	var subnets []netip.Prefix
+	for _, name := range n.interfaces {
+		var addresses []net.Addr
+		link, err := net.InterfaceByName(name)
+		if err == nil {
+			addresses, err = link.Addrs()
+		}
+		if socket.IsShortage(err) {
+			return
+		}
+		subnets = append(subnets, subnetsOf(addresses, err)...)
+	}
+	n.subnets, n.subnetsRead = subnets, time.Now()
 }
 
 // owns reports whether the kernel would send the address's packets to this

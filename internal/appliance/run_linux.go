@@ -92,7 +92,7 @@ func (r Run) Do() (Outcome, error) {
 	}
 	etc, hosts := sandbox.Etc(links[0].Address)
 	o.Audit = r.Audit
-	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Kit: kit, Log: log, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Kit: kit, Log: log, Own: gateAddresses(), Room: newRoom(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
 		if r.alerts, err = startAlerts(log, o.Session, r.Notify); err == nil {
 			err = r.supervise(&o, log, box, links, etc)

@@ -74,6 +74,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 	defer thrift()()
 	s := &server{Serve: c, problems: map[string]error{}}
 	s.near.interfaces, s.segment.server = c.Interfaces, s
+	s.near.readSubnets()
 	if err := s.planListeners(); err != nil {
 		return err
 	}
@@ -100,7 +101,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 		_ = s.self.RecordEnd(new(map[bool]int{false: sandbox.StatusFailed}[err == nil])) // Close has the error
 		err = errors.Join(err, s.log.Close())
 	}()
-	s.path = newDataPath(s.sessionAt, socket.Here)
+	s.path = newDataPath(s.self, s.sessionAt, socket.Here)
 	defer func() {
 		closeQueues()
 		s.stop(hurried)
@@ -127,6 +128,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 		c.Log.Warn("postern ctl will not work", "error", err)
 	}
 	s.attend(ctx)
+	s.report("checking the rules", s.segment.repair(context.WithoutCancel(ctx))) // this counts the last second's flood
 	return nil
 }
 
@@ -149,7 +151,7 @@ func (s *server) begin(counters *metrics.Metrics) (err error) {
 	for _, gate := range sandbox.Gates() {
 		s.own.Extra = append(s.own.Extra, gate.Address)
 	}
-	s.roster.template = session.Config{Kit: kit, Log: log, Own: &s.own, Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
+	s.roster.template = session.Config{Kit: kit, Log: log, Own: &s.own, Room: newRoom(), Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
 	s.roster.byKey, s.roster.byAddress = map[string]*client{}, map[netip.Addr]*client{}
 	s.roster.policy.Store(s.Policy)
 	config := s.roster.template
@@ -185,7 +187,7 @@ func (s *server) open() error {
 // stop resets the forwarded flows while their resets can still cross, and then closes the segment.
 func (s *server) stop(hurried context.Context) {
 	s.path.proxy.StopAccepting(hurried)
-	s.path.guard.Close(hurried)
+	s.path.closeResolver(hurried)
 	s.state.close()
 	s.roster.forget(true)
 	s.self.End()
@@ -223,6 +225,9 @@ func (s *server) attend(ctx context.Context) {
 			s.report("checking the rules", err)
 		}
 		s.report("writing the audit log", s.log.Err())
+		if s.state.stale.Load() {
+			s.report("saving state", s.state.save(s.members))
+		}
 	})
 	every(time.Minute, func() { s.roster.forget(false) })
 

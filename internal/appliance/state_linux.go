@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +41,8 @@ type storedClient struct {
 type state struct {
 	mu     sync.Mutex
 	folder *os.File
+	// stale says that the last save failed.
+	stale atomic.Bool
 }
 
 // open locks the folder, and quarantines the clients that it lists. A file that
@@ -120,7 +123,7 @@ func (s *state) save(members func() []member) error {
 	if err == nil {
 		err = errors.Join(os.Rename(path+".new", path), s.folder.Sync())
 	}
-	if err != nil {
+	if s.stale.Store(err != nil); err != nil {
 		return fmt.Errorf("quarantine would not survive a restart: %w", err)
 	}
 	return nil

@@ -39,6 +39,10 @@ func TestOneJudge(t *testing.T) {
 				trials := d.trials()
 				policy, flags := d.policy(trials)
 				c := newCourt(t, mode, policy, flags)
+				if (*seed+i)%2 == 0 {
+					c.useBackEnd("legacy")
+				}
+				c.boot()
 				for _, trial := range trials {
 					answer := c.try(trial)
 					mu.Lock()
@@ -93,7 +97,6 @@ func newCourt(t *testing.T, mode, policy string, flags []string) *court {
 		}
 	}
 	c.flags = append(flags, c.policy(policy))
-	c.boot()
 	return c
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -31,6 +32,10 @@ type lab struct {
 	base, home, work string
 	env              []string
 	asRoot           bool
+	// longer is added to the time that each program may take.
+	longer time.Duration
+	// launcher, if set, is a program that each command is handed to.
+	launcher []string
 	// before runs on the thread that starts each program, in a mount namespace of its own.
 	before func() error
 }
@@ -104,12 +109,13 @@ func (l *lab) policy(source string) string {
 
 // command prepares a program for the lab's host, to run as an ordinary user with no capability.
 func (l *lab) command(args ...string) *exec.Cmd {
-	limit := patience
+	limit := patience + l.longer
 	if _, benchmark := l.t.(*testing.B); benchmark {
 		limit *= 5
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	l.t.Cleanup(cancel)
+	args = slices.Concat(l.launcher, args)
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Dir, command.Env, command.WaitDelay = l.work, l.env, 5*time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

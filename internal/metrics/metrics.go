@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -93,6 +94,7 @@ func gauges(status func() control.Status) prometheus.CollectorFunc {
 			{"pending", "Destinations for which flows wait for an operator.", s.Pending},
 			{"policy_rules", "Rules of the policy in force.", s.Rules},
 			{"policy_stale", "1 if the last reload failed.", is[s.ReloadError != ""]},
+			{"goroutines", "Goroutines of the supervisor.", runtime.NumGoroutine()},
 			{"ready", "1 unless the audit log or the kernel's rules have failed.", is[s.Problem == ""]},
 		} {
 			into <- prometheus.MustNewConstMetric(prometheus.NewDesc("postern_"+g.name, g.help, nil, nil), prometheus.GaugeValue, float64(g.value))

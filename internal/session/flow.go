@@ -25,6 +25,7 @@ type Flow struct {
 
 	session *Session
 	number  uint64
+	sockets int
 	opened  time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -46,8 +47,12 @@ type Flow struct {
 // Open reserves room for a socket of the flow that e describes. If there is
 // none, it records the refusal and returns nil with it.
 func (s *Session) Open(e Event) (*Flow, rules.Decision) {
+	sockets := 1
+	if e.Forwarded {
+		sockets = 0
+	}
 	s.mu.Lock()
-	if s.ended || s.Killed() != nil && e.Verdict == rules.Allow || len(s.flows) >= maxSockets {
+	if s.ended || s.Killed() != nil && e.Verdict == rules.Allow || len(s.flows) >= maxSockets || !s.Reserve(sockets) {
 		ended := s.ended
 		s.mu.Unlock()
 		if ended {
@@ -59,7 +64,7 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 		return nil, s.Record(e.Refused(ReasonLimit))
 	}
 	s.lastFlow++
-	f := &Flow{session: s, number: s.lastFlow, opened: time.Now(), judged: e}
+	f := &Flow{session: s, number: s.lastFlow, sockets: sockets, opened: time.Now(), judged: e}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	s.flows[f] = struct{}{}
 	s.open.Add(1)
@@ -125,6 +130,7 @@ func (f *Flow) Close() {
 		return
 	}
 	defer s.open.Done()
+	s.Unreserve(f.sockets)
 	f.mu.Lock()
 	admitted := f.admitted
 	f.closed = true

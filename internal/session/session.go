@@ -26,6 +26,8 @@ type Config struct {
 	Own    *address.Own
 	// Kit holds what was prepared for the policy in force. A supervisor's sessions share it.
 	Kit *atomic.Pointer[inspection.Kit]
+	// Room, if set, is shared by all the sessions of a process.
+	Room *Room
 	// Hosts holds the names that the client resolves without a lookup.
 	Hosts map[rules.Name][]netip.Addr
 	// Gateway says that flows have a source: the session is one of several clients.

@@ -133,6 +133,8 @@ func CanPing() bool {
 	for _, kind := range []int{unix.SOCK_DGRAM, unix.SOCK_RAW} {
 		if file, err := Here(unix.AF_INET, kind, unix.IPPROTO_ICMP); err == nil {
 			return file.Close() == nil
+		} else if IsShortage(err) { // the ping itself will say so
+			return true
 		}
 	}
 	return false
