@@ -133,6 +133,7 @@ func TestSupervisorWithNoDescriptorRefusesRecordsAndRecovers(t *testing.T) {
 		if r.mode == "serve" {
 			contains(t, r.read(r.base+"/state/state.json"), "02:77:00:00:00:02")
 		}
+		_ = live.Close()
 		r.halt()
 		r.reached("", "10.10.0.9 10.10.0.10 203.0.113.1:443")
 	})

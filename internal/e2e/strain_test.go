@@ -18,7 +18,7 @@ import (
 
 var runsAtOnce = flag.Int("runs", 12, "how many runs TestRunsAtOnceKeepApart starts")
 
-func query(name string) []byte {
+func packedLookup(name string) []byte {
 	wire, _ := new(dns.Msg).SetQuestion(name+".", dns.TypeA).Pack()
 	return wire
 }
@@ -41,7 +41,7 @@ func TestDeadAndSlowResolversHoldUpNothingElse(t *testing.T) {
 		const lookups = 600 // more than may be under way
 		conn := &dns.Conn{Conn: in.tcp("198.51.100.1:53")}
 		for i := range lookups {
-			_, err := conn.Write(query(fmt.Sprint(i, ".dead.test")))
+			_, err := conn.Write(packedLookup(fmt.Sprint(i, ".dead.test")))
 			check(t, err)
 		}
 		in.resolves("evil.test", dns.TypeA, "NXDOMAIN")
@@ -163,16 +163,19 @@ func TestFloodIsCountedWhileOthersWork(t *testing.T) {
 			conn, err := flooder.dial(unix.SOCK_DGRAM, address)
 			check(t, err)
 			flood.Go(func() {
-				for sent, wire := 0, query("evil.test"); sent < each; {
+				for sent, wire := 0, packedLookup("evil.test"); sent < each; {
 					if _, err := conn.Write(wire); err == nil {
 						sent++
 					}
 				}
 			})
 		}
+		live = append(live, other.tcp("203.0.113.1:7"), other.tcp("10.10.11.5:7"))
 		alive(t, live...)
-		alive(t, other.tcp("203.0.113.1:7"), other.tcp("10.10.11.5:7"))
 		flood.Wait()
+		for _, conn := range live {
+			_ = conn.Close()
+		}
 
 		// Once a lookup has come through the queue and the resolver behind it, so has the flood.
 		tries := 0
