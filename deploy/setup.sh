@@ -26,6 +26,8 @@ test  python:requests   python3-requests     python3-requests
 test  ssh               openssh-client       openssh-clients
 test  sshd              openssh-server       openssh-server
 bench bwrap             bubblewrap           bubblewrap
+bench jq                jq                   jq
+bench /usr/bin/time     time                 time
 bench npm               npm                  npm
 bench rg                ripgrep              ripgrep
 bench squid             squid-openssl        squid

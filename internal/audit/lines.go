@@ -32,6 +32,9 @@ type Line struct {
 // Place names the line in a message.
 func (l Line) Place() string { return fmt.Sprintf("%s:%d", l.Path, l.Number) }
 
+// Reformatted reports whether the line begins otherwise than postern would have it.
+func (l Line) Reformatted() bool { return !opensRecord(l.Text) }
+
 // Scan yields the lines of one file that are not blank. An error is the last thing yielded.
 func Scan(file io.Reader, path string) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {

@@ -127,7 +127,7 @@ func (k Kill) timeline() *html.Node {
 	rows.AppendChild(k.row("kill", k.Time.Format(time.TimeOnly)))
 	return element("section.kill",
 		element("h2", text("Session "), leaf("bdi", k.Session), text(" was killed at "+k.Time.Format(time.DateTime))),
-		element("p", text("By "), leaf("code", k.Rule), text(": "+k.Why+".")), rows)
+		element("p", text("By "), leaf("code", k.Rule), text(": "+k.Why+".")), element("p", leaf("code", k.Subject)), rows)
 }
 
 func (e Event) row(tone, when string) *html.Node {

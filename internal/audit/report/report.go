@@ -131,6 +131,7 @@ func (r *Report) tabulate(record audit.Record, e Event, v Verdicts) {
 func verdictsOf(record audit.Record) (v Verdicts) {
 	switch count := int64(max(1, record.Count)); {
 	case record.Verdict == "allow" && record.Reason == string(session.ReasonClosed): // the flow was counted when it opened
+	case record.Verdict == "ask" && record.Kind == audit.DNS: // only the flow that follows is held
 	case record.Verdict == "allow":
 		v.Allow = count
 	case record.Verdict == "ask":

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"postern/internal/audit"
@@ -51,6 +52,9 @@ func Print(ctx context.Context, path string, to io.Writer, o Options) error {
 			return true
 		}
 	}
+	// A pipe gives no sign that it has been caught up with.
+	info, err := os.Stat(path)
+	fromPipe := err == nil && !info.Mode().IsRegular()
 	var incomplete error
 	strays := 0
 	for line, err := range audit.Lines(path, wait) {
@@ -76,6 +80,8 @@ func Print(ctx context.Context, path string, to io.Writer, o Options) error {
 			held = held[max(0, len(held)-o.Last):]
 		} else if _, err := fmt.Fprintln(out, text); err != nil {
 			return err
+		} else if fromPipe {
+			_ = out.Flush() // the next write has the error
 		}
 	}
 	return errors.Join(incomplete, caughtUp())

@@ -110,6 +110,9 @@ func (c *Checker) take(line audit.Line, record audit.Record, err error) {
 			c.stray = fmt.Errorf("%s: this line holds zero bytes, as a power cut can leave, or UTF-16 with no byte order mark", line.Place())
 		}
 		return
+	case line.Reformatted():
+		c.fail(c.result.Last+1, line.Place(), "record %d was written anew, as by a JSON tool or a log shipper: only postern's own bytes can be verified", c.result.Last+1)
+		return
 	default:
 		if c.link(line, record); c.Fault() == nil && record.Seq >= c.From {
 			c.checkSigned(line, record)

@@ -107,6 +107,7 @@ func TestWhatIsDoneToALogIsNamed(t *testing.T) {
 		"BOM, CRLF and spaces":     {"\ufeff" + strings.ReplaceAll(whole, "\n", " \r\n") + "\r\n", Options{Keys: key.Keys, Head: head.Head, Strict: true}, 0, "ok"},
 		"UTF-16":                   {wide, Options{Keys: key.Keys, Head: head.Head, Strict: true}, 0, "ok"},
 		"edited":                   {joined(edited(6, "deny", "allow")), Options{}, 6, "log:6: record 6 was changed"},
+		"reformatted":              {strings.ReplaceAll(whole, `":`, `": `), Options{}, 1, "JSON tool"},
 		"renumbered":               {joined(edited(6, `"seq":6`, `"seq":60`)), Options{}, 6, "log:6: record 6 was changed"},
 		"removed":                  {joined(without(lines, 5, 6)), Options{}, 5, "records 5 to 6 are missing"},
 		"first removed":            {joined(lines[1:]), Options{}, 1, "--from 2"},

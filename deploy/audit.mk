@@ -1,0 +1,6 @@
+.PHONY: bench-audit
+
+bench: bench-audit
+
+bench-audit:
+	go test -run '^$$' -bench . ./internal/audit
