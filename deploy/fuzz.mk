@@ -10,7 +10,7 @@ fuzz:
 	  while read -r package target; do \
 	    echo "== $$package $$target"; \
 	    [ $$status = 1 ] || status=0; \
-	    go test -vet=off -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $(FUZZFLAGS) $$package || status=1; \
+	    go test -vet=off -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x $(FUZZFLAGS) $$package || status=1; \
 	  done; \
 	  [ $$status != 2 ] || echo 'no fuzz target matches FUZZ=$(FUZZ)' >&2; \
 	  exit $$status; }

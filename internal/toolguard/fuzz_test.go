@@ -64,6 +64,7 @@ func FuzzNoDeniedFlagReachesGetopt(f *testing.F) {
 	for _, seed := range []string{"-v -p 80 --script good", "-vofile", "--out=x", "--scr bad", "-vp23", "-vp 23", "-- -o", "--script=good -v4"} {
 		f.Add(seed)
 	}
+	signatures := signature.NewSet()
 	f.Fuzz(func(t *testing.T, line string) {
 		words := strings.Split(line, " ")
 		arguments, _ := json.Marshal(map[string][]string{"flags": words})
@@ -76,7 +77,7 @@ func FuzzNoDeniedFlagReachesGetopt(f *testing.F) {
 				return isLetter && flag != "-v" && flag != "-p" && flag != "--verbose" && (flag != "--script" || value != "good")
 			},
 		} {
-			g := Guard{Tool: policy.Tooling().Tool(name), Policy: policy.ForTool(name, nil), Signatures: signature.NewSet()}
+			g := Guard{Tool: policy.Tooling().Tool(name), Policy: policy.ForTool(name, nil), Signatures: signatures}
 			call, refusal := g.Check(t.Context(), arguments)
 			if refusal != nil {
 				if line == "-v -p 80 --script good" {
