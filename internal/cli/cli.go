@@ -13,6 +13,7 @@ import (
 	"postern/rules"
 )
 
+// The exit statuses.
 const (
 	// StatusNo and StatusCannotRun are for commands that answer a question.
 	StatusNo        = 1
