@@ -137,27 +137,27 @@ func receive(conn *net.UnixConn) (r request, err error) {
 }
 
 func answer(r request, supervisor Supervisor) (reply Reply, err error) {
-	switch {
-	case r.Command == "status":
+	switch r.Command {
+	case "status":
 		reply.Status = supervisor.Status()
-	case r.Command == "sessions":
+	case "sessions":
 		reply.Sessions = supervisor.Sessions()
-	case r.Command == "flows":
+	case "flows":
 		reply.Flows = supervisor.Flows()
-	case r.Command == "reload":
+	case "reload":
 		reply.Revoked, err = supervisor.Reload()
-	case r.Command == "kill":
+	case "kill":
 		err = supervisor.Kill(r.ID)
-	case r.Command == "release":
+	case "release":
 		err = supervisor.Release(r.ID)
-	case r.Command == "pending":
+	case "pending":
 		reply.Pending = supervisor.Pending()
-	case r.Command == "approve", r.Command == "reject":
+	case "approve", "reject":
 		reply.Pending = make([]Pending, 1)
 		reply.Pending[0], err = supervisor.Answer(r.ID, r.Command == "approve")
-	case r.Command == "overview":
+	case "overview":
 		reply.Overview = supervisor.Overview()
-	case r.Command == "explain":
+	case "explain":
 		reply.Answer, err = supervisor.Explain(r.Question)
 	default:
 		err = fmt.Errorf("this supervisor does not know the command %q", r.Command)
