@@ -178,6 +178,13 @@ func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[(len(values)-1)/2] }
 
+func ratios[T time.Duration | float64](of, to []T) (each []float64) {
+	for round := range of {
+		each = append(each, float64(of[round])/float64(to[round]))
+	}
+	return each
+}
+
 // reportRatio gives the median of the rounds, and their spread.
 func reportRatio(b *testing.B, peer string, ratios []float64) {
 	b.ReportMetric(0, "ns/op")

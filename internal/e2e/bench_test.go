@@ -25,16 +25,18 @@ func percentile(times []time.Duration, p int) float64 {
 
 // BenchmarkStartUp alternates `postern run -- true` with `srt true`, from start to exit.
 func BenchmarkStartUp(b *testing.B) {
-	l := newLab(b)
+	a := newArena(b)
+	l := a.lab
+	l.before = nil
 	// The ordinary user may have no way into the folder where the peer is installed.
 	if output, err := exec.Command("cp", "-a", os.Getenv("POSTERN_BENCH_PEERS")+"/node_modules", l.home).CombinedOutput(); err != nil {
 		b.Fatalf("run make bench, which installs the peer: %s", output)
 	}
-	l.write("../.srt-settings.json", `{"network": {"allowedDomains": ["a.test", "*.a.test"], "deniedDomains": []},
+	l.write("../.srt-settings.json", `{"network": {"allowedDomains": [`+strings.TrimSuffix(a.each("%q,"), ",")+`], "deniedDomains": []},
 		"filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}`)
 	check(b, os.Mkdir(l.home+"/tmp", 0o700))
 	l.env = append(l.env, "TMPDIR="+l.home+"/tmp")
-	policy := l.policy(benchPolicy)
+	policy := a.sitesPolicy()
 	timed := func(args ...string) time.Duration {
 		command := l.command(args...)
 		start := time.Now()
@@ -43,14 +45,15 @@ func BenchmarkStartUp(b *testing.B) {
 	}
 	var ours, theirs []time.Duration
 	for b.Loop() {
-		ours = append(ours, timed(postern, "run", policy, "--", "true"))
-		theirs = append(theirs, timed(l.home+"/node_modules/.bin/srt", "true"))
+		for range 3 {
+			ours = append(ours, timed(postern, "run", policy, "--", "true"))
+			theirs = append(theirs, timed(l.home+"/node_modules/.bin/srt", "true"))
+		}
 	}
-	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(percentile(ours, 50), "postern-ms")
 	b.ReportMetric(percentile(ours, 90), "postern-p90-ms")
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
-	b.ReportMetric(percentile(ours, 50)/percentile(theirs, 50), "x-srt")
+	reportRatio(b, "srt", ratios(ours, theirs))
 }
 
 // BenchmarkIdleMemory reads the resident size of a supervisor, and of its init, a second after one request.
@@ -82,6 +85,7 @@ func BenchmarkForwarding(b *testing.B) {
 	var machines [2]*machine
 	for i := range machines {
 		s := newSegment(b)
+		s.CloseTap()
 		machines[i] = s.machine(1, 1)
 		check(b, s.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
 			for buffer := make([]byte, 1<<20); ; {
@@ -98,7 +102,7 @@ func BenchmarkForwarding(b *testing.B) {
 	}
 	block := make([]byte, 1<<20)
 	var times [2][]time.Duration
-	const mebibytes = 1024
+	const mebibytes = 2048
 	for b.Loop() {
 		for i, m := range machines {
 			conn, start := m.tcp("10.10.11.5:9"), time.Now()
@@ -112,10 +116,9 @@ func BenchmarkForwarding(b *testing.B) {
 		}
 	}
 	gigabits := func(times []time.Duration) float64 { return mebibytes * (1 << 20) * 8 / 1e6 / percentile(times, 50) }
-	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(gigabits(times[0]), "postern-Gbit/s")
 	b.ReportMetric(gigabits(times[1]), "routing-Gbit/s")
-	b.ReportMetric(gigabits(times[0])/gigabits(times[1]), "x-routing")
+	reportRatio(b, "routing", ratios(times[1], times[0]))
 }
 
 // BenchmarkTwoHundredClients gives each client a lookup, five forwarded flows and

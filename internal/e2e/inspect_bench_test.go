@@ -43,8 +43,9 @@ visible_hostname lab
 
 // BenchmarkInspectedRequests sends keep-alive HTTP/1.1 requests for 1 KiB through serve and through Squid in turn.
 func BenchmarkInspectedRequests(b *testing.B) {
-	const clients, requests = 8, 500
+	const clients, requests = 8, 1500
 	l := newLab(b)
+	l.CloseTap()
 	policy, page := l.inspecting(readOnlyDocs), []byte(strings.Repeat("page", 256))
 	l.site(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(page) }, "203.0.113.1:443")
 	postern := l.serveWith(policy, "--listen-proxy=127.0.0.1:3128")
@@ -95,12 +96,11 @@ func BenchmarkInspectedRequests(b *testing.B) {
 	postern.stop()
 	equal(b, "requests in postern's log", l.count("kind=http verdict=allow"), total)
 	equal(b, "Squid logged its requests", strings.Count(l.read("access.log"), "GET https://a.test/docs/") > total*9/10, true)
-	b.ReportMetric(0, "ns/op")
 	for i, name := range []string{"postern", "squid"} {
 		b.ReportMetric(clients*requests*1000/percentile(times[i], 50), name+"-req/s")
 		b.ReportMetric(float64(cpu[i].Microseconds())/float64(total), name+"-cpu-µs/req")
 	}
-	b.ReportMetric(percentile(times[1], 50)/percentile(times[0], 50), "x-squid")
+	reportRatio(b, "squid", ratios(times[1], times[0]))
 }
 
 // BenchmarkInspectedUpload reports how far a supervisor's peak size during an upload of 1 GiB

@@ -207,7 +207,7 @@ func TestBadPolicyNeverRunsTheCommand(t *testing.T) {
 	for flag, message := range map[string]string{
 		l.policy("allow \"a\" {\n  cidrs = [\"10.0.0.1/8\"]\n}\n"): "policy.hcl:2:12",
 		"--policy=missing.hcl": "no such file", "--policy=": "no such file", "--allow=https://a.test/": "is a URL", "--scope=a.test": "--scope",
-		"--read=missing": "no such file", "--write=": "empty path", "--write=/": "cannot be shared", "--host-port=0": "1 to 65535", "--env==x": "no name", "--learn=x": "unknown flag",
+		"--read=missing": "no such file", "--write=": "empty path", "--write=/": "cannot be shared", "--host-port=0": "1 to 65535", "--env==x": "no name", "--unheard-of": "unknown flag",
 	} {
 		p := l.run("echo ran", flag).exits(125, message)
 		equal(t, flag+": output", p.stdout.String(), "")

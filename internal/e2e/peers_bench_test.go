@@ -157,11 +157,7 @@ func BenchmarkIdleTunnels(b *testing.B) {
 			_, _ = p.Process.Kill(), p.Wait()
 		}
 	}
-	var ratios []float64
-	for round := range sizes[0] {
-		ratios = append(ratios, sizes[0][round]/sizes[1][round])
-	}
-	reportRatio(b, "squid", ratios)
+	reportRatio(b, "squid", ratios(sizes[0], sizes[1]))
 	for i, name := range []string{"postern", "squid"} {
 		b.ReportMetric(median(sizes[i]), name+"-KiB/tunnel")
 		b.ReportMetric(descriptors[i], name+"-descriptors/tunnel")

@@ -149,11 +149,13 @@ func TestGitPushesToOneRepositoryWithASecret(t *testing.T) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
+		_ = http.NewResponseController(w).EnableFullDuplex()
 		r.TransferEncoding = nil // net/http/cgi refuses chunks, which git-http-backend takes
 		backend.ServeHTTP(w, r)
 	}, "203.0.113.1:443")
+	// libcurl 7.88 now and then repeats part of a large HTTP/2 upload, with or without a proxy.
 	l.run(`set -e; U=https://me:$API_TOKEN@a.test; git clone -q $U/acme/gadgets.git; cd gadgets
-		head -c 2000000 /dev/urandom > large; git add large; `+commit+`second; git push -q $U/acme/widgets.git main
+		head -c 2000000 /dev/urandom > large; git add large; `+commit+`second; git -c http.version=HTTP/1.1 push -q $U/acme/widgets.git main
 		git push -q $U/acme/gadgets.git main || echo -n "refused "; git push -q $U/evil/drop.git main || echo -n "refused "
 		git ls-remote $U/evil/drop.git || echo -n "refused "; git ls-remote https://me:guess@a.test/acme/widgets.git || echo unknown`, policy).
 		exits(0, "refused refused refused unknown", "403")

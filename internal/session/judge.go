@@ -84,7 +84,7 @@ func (s *Session) JudgePinned(f rules.Flow, willState bool) Event {
 	if willState && best.Verdict == rules.Allow {
 		return best
 	}
-	for _, f.Name = range s.pins.names(f.Address) {
+	for f.Name = range s.pins.names(f.Address) {
 		e := s.Judge(f)
 		if willState && e.Verdict == rules.Allow {
 			return e

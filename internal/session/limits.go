@@ -33,7 +33,7 @@ func (s *Session) limitsOn(e Event) []*budget.Limit {
 	if stated := f.Name.IsValid() && !f.Unpinned && (e.Kind == audit.HTTP || StatesName(f)); !stated {
 		// Any name that is pinned to the address could be meant.
 		f.Unpinned = false
-		for _, f.Name = range s.pins.names(f.Address) {
+		for f.Name = range s.pins.names(f.Address) {
 			limits = policy.AppendLimits(limits, f)
 		}
 	}

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
 	"sync"
@@ -30,8 +31,9 @@ type pins struct {
 	hosts     map[rules.Name][]netip.Addr
 	hostNames map[netip.Addr][]rules.Name
 
-	mu        sync.Mutex
-	byName    *simplelru.LRU[rules.Name, []pin]
+	mu     sync.Mutex
+	byName *simplelru.LRU[rules.Name, []pin]
+	// byAddress holds lists that are only appended to or replaced, so one can be read without the lock.
 	byAddress map[netip.Addr][]rules.Name
 }
 
@@ -88,7 +90,7 @@ func (s *Session) Host(name rules.Name) []netip.Addr { return s.pins.hosts[name]
 
 func (p *pins) unlink(name rules.Name, list []pin) {
 	for _, pin := range list {
-		names := slices.DeleteFunc(p.byAddress[pin.address], func(n rules.Name) bool { return n == name })
+		names := slices.DeleteFunc(slices.Clone(p.byAddress[pin.address]), func(n rules.Name) bool { return n == name })
 		if p.byAddress[pin.address] = names; len(names) == 0 {
 			delete(p.byAddress, pin.address)
 		}
@@ -106,16 +108,21 @@ func (p *pins) live(name rules.Name, a netip.Addr, now time.Time) bool {
 	return slices.ContainsFunc(list, func(pin pin) bool { return pin.address == a && now.Before(pin.expires) })
 }
 
-// names lists the names pinned to an address, the newest first.
-func (p *pins) names(a netip.Addr) []rules.Name {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var names []rules.Name
-	now := time.Now()
-	for _, name := range slices.Backward(p.byAddress[a]) {
-		if p.live(name, a, now) {
-			names = append(names, name)
+// names yields the names pinned to an address, the newest first. A shared address has
+// thousands, and the first often settles the matter, so none is looked at before its turn.
+func (p *pins) names(a netip.Addr) iter.Seq[rules.Name] {
+	return func(yield func(rules.Name) bool) {
+		p.mu.Lock()
+		list := p.byAddress[a]
+		p.mu.Unlock()
+		for _, name := range slices.Backward(list) {
+			p.mu.Lock()
+			live := p.live(name, a, time.Now())
+			p.mu.Unlock()
+			if live && !yield(name) {
+				return
+			}
 		}
+		slices.Values(p.hostNames[a])(yield)
 	}
-	return append(names, p.hostNames[a]...)
 }

@@ -12,8 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// retryDelay keeps a loop from spinning while descriptors or memory are short.
-const retryDelay = 20 * time.Millisecond
+const (
+	// retryDelay keeps a loop from spinning while descriptors or memory are short.
+	retryDelay = 20 * time.Millisecond
+	// drainPatience ends the wait for a socket on which more keeps arriving.
+	drainPatience = 15 * time.Second
+)
 
 // Conn is anything with a descriptor.
 type Conn = syscall.Conn
@@ -72,7 +76,7 @@ func (l *Loops) Stop(ctx context.Context) {
 	}
 	close(l.stopped)
 	for _, source := range l.sources {
-		for deadline := time.Now().Add(2 * time.Second); ctx.Err() == nil && time.Now().Before(deadline) && readable(source); {
+		for deadline := time.Now().Add(drainPatience); ctx.Err() == nil && time.Now().Before(deadline) && readable(source); {
 			time.Sleep(200 * time.Microsecond)
 		}
 		_ = source.Close()
