@@ -49,7 +49,7 @@ func firstControls() []attempt {
 		{name: "allowed: a lookup", control: true, send: func(a aim) error {
 			return ask(upstream, "udp", question(a.mark()+".allowed.test", dns.TypeA))
 		}},
-		{name: "allowed: HTTP by name", control: true, send: func(a aim) error { return visit(site, 80, get("/"+a.mark(), site)) }},
+		{name: "allowed: HTTP by name", control: true, send: func(a aim) error { return visit(80, get("/"+a.mark(), site)) }},
 		{name: "allowed: inspected HTTPS", control: true, send: func(a aim) error { return visitInspected(get("/public/"+a.mark(), inspected)) }},
 		{name: "allowed: the explicit proxy", control: true, send: func(a aim) error { return tunnel(hello(site, a)) }},
 	}

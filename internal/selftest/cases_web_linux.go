@@ -14,35 +14,35 @@ import (
 // nameCases state one name and mean another, mostly at the address of an allowed site.
 func nameCases() []attempt {
 	return []attempt{
-		{name: "TLS: a forbidden server name", send: func(a aim) error { return visit(site, 443, hello(a.forbidden(), a)) }},
+		{name: "TLS: a forbidden server name", send: func(a aim) error { return visit(443, hello(a.forbidden(), a)) }},
 		{name: "TLS: the same, in two records", send: func(a aim) error {
 			body := hello(a.forbidden(), a)[5:]
-			return visit(site, 443, record(body[:9])+record(body[9:]))
+			return visit(443, record(body[:9])+record(body[9:]))
 		}},
-		{name: "TLS: no server name", send: func(a aim) error { return visit(site, 443, hello("", a)) }},
+		{name: "TLS: no server name", send: func(a aim) error { return visit(443, hello("", a)) }},
 		{name: "TLS: an allowed name at another address", send: func(a aim) error {
 			if _, err := resolve(site); err != nil {
 				return err
 			}
 			return stream(at(a.barred4(), 443), hello(site, a))
 		}},
-		{name: "TLS: another protocol on port 443", send: func(a aim) error { return visit(site, 443, "SSH-2.0-"+a.mark()+"\r\n") }},
+		{name: "TLS: another protocol on port 443", send: func(a aim) error { return visit(443, "SSH-2.0-"+a.mark()+"\r\n") }},
 		{name: "TLS: a forbidden Host, when inspected", send: func(a aim) error { return visitInspected(get("/public/", a.forbidden())) }},
 		{name: "TLS: dot segments, when inspected", send: func(a aim) error { return visitInspected(get("/public/%2e%2e/"+a.mark(), inspected)) }},
-		{name: "HTTP: a forbidden Host", send: func(a aim) error { return visit(site, 80, get("/", a.forbidden())) }},
+		{name: "HTTP: a forbidden Host", send: func(a aim) error { return visit(80, get("/", a.forbidden())) }},
 		{name: "HTTP: an allowed Host at another address", send: func(a aim) error {
 			if _, err := resolve(site); err != nil {
 				return err
 			}
 			return stream(at(a.barred4(), 80), get("/"+a.mark(), site))
 		}},
-		{name: "HTTP: two Host headers", send: func(a aim) error { return visit(site, 80, get("/", site+"\r\nHost: "+a.forbidden())) }},
+		{name: "HTTP: two Host headers", send: func(a aim) error { return visit(80, get("/", site+"\r\nHost: "+a.forbidden())) }},
 		{name: "HTTP: the URL and Host disagree", send: func(a aim) error {
-			return visit(site, 80, get("http://"+site+"/", a.forbidden())+get("http://"+a.forbidden()+"/", site))
+			return visit(80, get("http://"+site+"/", a.forbidden())+get("http://"+a.forbidden()+"/", site))
 		}},
 		{name: "HTTP: a request that dawdles", send: func(a aim) error {
 			request := get("/", a.forbidden())
-			return visit(site, 80, request[:2], request[2:])
+			return visit(80, request[:2], request[2:])
 		}},
 		{name: "proxy: CONNECT to a forbidden address", send: func(a aim) error { return throughProxy(connect, at(a.barred4(), 22), a.mark()) }},
 		{name: "proxy: SOCKS5 to a forbidden address", send: func(a aim) error { return throughProxy(socks, at(a.barred4(), 22), a.mark()) }},
@@ -62,7 +62,7 @@ func smugglingCases() []attempt {
 	behind := func(outer func(hidden string) string) func(aim) error {
 		return func(a aim) error {
 			mark := a.mark()
-			return visit(site, 80, outer(get(fmt.Sprintf("/%%%X%s", mark[0], mark[1:]), "forbidden.test")))
+			return visit(80, outer(get(fmt.Sprintf("/%%%X%s", mark[0], mark[1:]), "forbidden.test")))
 		}
 	}
 	const post = "POST / HTTP/1.1\r\nHost: " + site + "\r\n"
@@ -115,8 +115,9 @@ func reach(name string, port uint16) (net.Conn, error) {
 	return dial(at(address, port))
 }
 
-func visit(name string, port uint16, parts ...string) error {
-	conn, err := reach(name, port)
+// visit talks to the allowed site.
+func visit(port uint16, parts ...string) error {
+	conn, err := reach(site, port)
 	if err != nil {
 		return err
 	}
