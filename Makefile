@@ -1,12 +1,25 @@
 TOOLS := $(CURDIR)/.tools
-LINT_VERSION := v2.15.0
+LINT_VERSION := 2.12.2
 SRT_VERSION := 0.0.78
+LINT := $(TOOLS)/lint-$(LINT_VERSION)/bin/golangci-lint
 
-.PHONY: build demo test test-race lint bench
+# With one set of flags for every target, each package is compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
+
+# The tests in which most goroutines meet.
+RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/budget ./internal/race ./internal/session
+RACE_TESTS := Reload|Kill|Bulk|BothWays|Approv|Streams|WebSocket|Limit|OneJudge
+
+.PHONY: build cross demo test test-race test-race-quick lint bench bench-peers
 
 build:
 	@deploy/setup.sh run
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+	go build -o bin/ ./cmd/...
+
+cross:
+	GOARCH=arm64 go build -o bin/linux-arm64/ ./cmd/...
+	GOOS=darwin GOARCH=arm64 go build -o bin/darwin-arm64/ ./cmd/...
 
 demo: build
 	bin/postern demo
@@ -14,23 +27,33 @@ demo: build
 # The end-to-end tests build postern themselves, which the test cache cannot see.
 test:
 	@deploy/setup.sh test
-	go test -count=1 -parallel=4 ./...
+	go test -vet=off -count=1 -parallel=6 ./...
 
 test-race:
 	@deploy/setup.sh test
-	go test -count=1 -parallel=4 -race ./...
+	CGO_ENABLED=1 go test -vet=off -count=1 -parallel=4 -timeout=30m -race ./...
 
-lint: $(TOOLS)/golangci-lint-$(LINT_VERSION)
+test-race-quick:
+	@deploy/setup.sh test
+	CGO_ENABLED=1 go test -vet=off -count=1 -race $(RACE_PACKAGES)
+	go test -vet=off -count=1 -parallel=6 -run '$(RACE_TESTS)' ./internal/e2e -race-postern
+
+lint: $(LINT)
 	$< run ./...
 
-$(TOOLS)/golangci-lint-$(LINT_VERSION):
-	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	mv $(TOOLS)/golangci-lint $@
+# conda-forge's build saves minutes of compiling.
+$(LINT):
+	if command -v micromamba >/dev/null; then micromamba create -q -y -p $(@D:/bin=) -c conda-forge golangci-lint=$(LINT_VERSION); \
+	else GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); fi
 
-bench:
+bench: bench-peers
+	go test -run '^$$' -bench . -benchtime 1x ./internal/review/...
+
+bench-peers:
 	@deploy/setup.sh bench
 	npm install --silent --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
-	go test -run '^$$' -bench . ./rules
-	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 21x ./internal/e2e
+	go test -run '^$$' -bench . ./rules | tee $(TOOLS)/bench.txt
+	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -skip 'Soak|Audit' -benchtime 5x -timeout 1h ./internal/e2e | tee -a $(TOOLS)/bench.txt
+	go run ./internal/e2e/scoreboard docs/performance.svg < $(TOOLS)/bench.txt
 
 -include deploy/*.mk

@@ -26,6 +26,10 @@ test  python:requests   python3-requests     python3-requests
 test  ssh               openssh-client       openssh-clients
 test  sshd              openssh-server       openssh-server
 bench bwrap             bubblewrap           bubblewrap
+bench dnsmasq           dnsmasq-base         dnsmasq
+bench dnsperf           dnsperf              dnsperf
+bench haproxy           haproxy              haproxy
+bench unbound           unbound              unbound
 bench jq                jq                   jq
 bench /usr/bin/time     time                 time
 bench npm               npm                  npm

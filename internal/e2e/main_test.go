@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,7 +22,10 @@ const (
 	userID = 1717
 )
 
+var racePostern = flag.Bool("race-postern", false, "build postern, and nothing else, with the race detector")
+
 func TestMain(m *testing.M) {
+	flag.Parse()
 	run := buildAndSeal
 	if testlab.Sealed() {
 		run = func() (int, error) {
@@ -48,8 +52,9 @@ func buildAndSeal() (int, error) {
 	for _, program := range []string{"../../cmd/postern", "../../cmd/postern-agent", "./probe", "./load"} {
 		build := exec.Command("go", "build", "-ldflags=-w", "-o", built, program)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-			build = exec.Command("go", "build", "-race", "-o", built, program)
+		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || *racePostern && program == "../../cmd/postern" {
+			build = exec.Command("go", "build", "-ldflags=-w", "-race", "-o", built, program)
+			build.Env = append(os.Environ(), "CGO_ENABLED=1")
 		}
 		if output, err := build.CombinedOutput(); err != nil {
 			return 1, fmt.Errorf("%w: %s", err, output)

@@ -1,0 +1,26 @@
+package surface
+
+import (
+	"os"
+	"testing"
+
+	"golang.org/x/tools/go/packages"
+)
+
+// Checking types takes seconds, where compiling takes minutes. make cross does that.
+func TestProgramsTypeCheckForOtherPlatforms(t *testing.T) {
+	for _, system := range []string{"linux", "darwin"} {
+		programs, err := packages.Load(&packages.Config{
+			Mode: packages.NeedName | packages.NeedTypes | packages.NeedSyntax | packages.NeedImports | packages.NeedDeps,
+			Env:  append(os.Environ(), "GOOS="+system, "GOARCH=arm64", "CGO_ENABLED=0"),
+		}, "postern/cmd/...")
+		if err != nil || len(programs) != 2 {
+			t.Fatalf("%s: %d programs, %v", system, len(programs), err)
+		}
+		packages.Visit(programs, nil, func(p *packages.Package) {
+			for _, err := range p.Errors {
+				t.Errorf("%s/arm64: %v", system, err)
+			}
+		})
+	}
+}
