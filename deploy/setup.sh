@@ -10,6 +10,7 @@ run   ip6tables-restore iptables             iptables-nft
 run   go                golang-go            golang
 test  cc                gcc                  gcc
 test  musl-gcc          musl-tools           musl-gcc
+test  apt-get           apt                  apt
 test  chromium          chromium             chromium
 test  curl              curl                 curl
 test  dig               bind9-dnsutils       bind-utils
@@ -19,12 +20,17 @@ test  iptables-legacy   iptables             iptables-legacy
 test  javac             default-jdk-headless java-latest-openjdk-devel
 test  nmap              nmap                 nmap
 test  node              nodejs               nodejs
+test  npm               npm                  npm
 test  ping              iputils-ping         iputils
+test  initdb            postgresql           postgresql-server
+test  psql              postgresql-client    postgresql
 test  /usr/bin/python3  python3              python3
 test  /usr/bin/pip3     python3-pip          python3-pip
 test  python:requests   python3-requests     python3-requests
 test  ssh               openssh-client       openssh-clients
 test  sshd              openssh-server       openssh-server
+test  tmux              tmux                 tmux
+test  wget              wget                 wget
 bench bwrap             bubblewrap           bubblewrap
 bench dnsmasq           dnsmasq-base         dnsmasq
 bench dnsperf           dnsperf              dnsperf
@@ -32,7 +38,6 @@ bench haproxy           haproxy              haproxy
 bench unbound           unbound              unbound
 bench jq                jq                   jq
 bench /usr/bin/time     time                 time
-bench npm               npm                  npm
 bench rg                ripgrep              ripgrep
 bench squid             squid-openssl        squid
 bench socat             socat                socat
@@ -52,6 +57,7 @@ fi
 has() {
 	case $1 in
 	python:*) /usr/bin/python3 -c "import ${1#*:}" 2>/dev/null ;;
+	initdb) command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ;;
 	squid) squid -v 2>/dev/null | grep -q with-openssl ;;
 	*) command -v "$1" >/dev/null ;;
 	esac
@@ -72,6 +78,12 @@ elif has apt-get; then
 		echo "Making /etc/ssh/sshd_not_to_be_run, so that no SSH server starts"
 		as_root mkdir -p /etc/ssh
 		as_root touch /etc/ssh/sshd_not_to_be_run
+		;;
+	esac
+	case " $missing " in *" postgresql "*)
+		# The tests make a database of their own, in their lab. Debian starts a server only for a cluster that it made.
+		echo "Making /etc/postgresql-common/createcluster.d/none.conf, so that no database server starts"
+		echo 'create_main_cluster = false' | as_root install -D -m 644 /dev/stdin /etc/postgresql-common/createcluster.d/none.conf
 		;;
 	esac
 	case " $missing " in *" squid-openssl "*)

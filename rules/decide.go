@@ -122,6 +122,9 @@ func (p *Policy) decideName(f Flow) Decision {
 	case m.ask != nil:
 		return m.asked()
 	}
+	if f.Name = f.Name.serviceHost(); f.Name.IsValid() && p.decideName(f).Verdict.grants() {
+		return Decision{Reason: ReasonServiceLookup}
+	}
 	if d, decided := p.learns(&m); decided {
 		return d
 	}

@@ -201,6 +201,23 @@ func TestReverseLookupsTripNothing(t *testing.T) {
 		dns 1.0.0.10.in-addr.arpa  => deny kill_rule all`)
 }
 
+func TestServiceLookupsOfAnAllowedNameTripNothing(t *testing.T) {
+	expect(t, mustLoad(t, `
+		allow "web" { domains = ["a.example", "*.b.example"] }
+		kill "named" { domains = ["_80._https.a.example"] }
+		kill_switch { on_outbound_dns = true }`, Input{}), `
+		dns _http._tcp.a.example            => deny service_lookup
+		dns _https._tcp.a.example           => deny service_lookup
+		dns _8443._https.a.example          => deny service_lookup
+		dns _http._tcp.x.b.example          => allow allow_rule web
+		dns _80._https.a.example            => kill kill_rule named
+		dns _http._tcp.c.example            => kill no_rule kill_switch.on_outbound_dns
+		dns _data._tcp.a.example            => kill no_rule kill_switch.on_outbound_dns
+		dns _123456._https.a.example        => kill no_rule kill_switch.on_outbound_dns
+		dns _http._tcp._http._tcp.a.example => kill no_rule kill_switch.on_outbound_dns
+		dns _http._tcp                      => kill no_rule kill_switch.on_outbound_dns`)
+}
+
 func TestAllowFlag(t *testing.T) {
 	expect(t, mustLoad(t, "", Input{Allow: []string{
 		"A.example", "*.b.example:8443", "10.10.11.0/24", "10.0.0.5:22", "[2001:db8::1]:20-21", "2001:db8:1::/48",

@@ -95,6 +95,19 @@ func parent(name string) string {
 	return ""
 }
 
+// serviceHost gives the host of a name that web clients look up unasked, and do without:
+// apt's _http._tcp.HOST and _https._tcp.HOST, and a browser's _PORT._https.HOST. For any other it gives no name.
+func (n Name) serviceHost() Name {
+	first, rest, _ := strings.Cut(n.text, ".")
+	second, host, _ := strings.Cut(rest, ".")
+	port, marked := strings.CutPrefix(first, "_")
+	isPort := marked && port != "" && len(port) <= len("65535") && strings.Trim(port, "0123456789") == ""
+	if second == "_tcp" && (first == "_http" || first == "_https") || second == "_https" && isPort {
+		return Name{host}
+	}
+	return Name{}
+}
+
 // within reports whether n is the given name or lies below it.
 func (n Name) within(top string) bool {
 	rest, ok := strings.CutSuffix(n.text, top)

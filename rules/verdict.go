@@ -54,6 +54,7 @@ const (
 	ReasonNameMismatch      Reason = "name_mismatch"
 	ReasonDNSPort           Reason = "dns_port"
 	ReasonQUIC              Reason = "quic"
+	ReasonServiceLookup     Reason = "service_lookup"
 	ReasonModelServer       Reason = "model_server"
 	ReasonTokenBudget       Reason = "token_budget"
 	ReasonLinkLocal         Reason = "link_local"

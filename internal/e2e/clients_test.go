@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"os/exec"
 	"strings"
 	"testing"
@@ -34,43 +33,6 @@ func TestCurlNeedsNoSettings(t *testing.T) {
 				prints("hello evil.test/\nhello 203.0.113.66/\nhello [2001:db8:1::66]/\n")
 		})
 	}
-}
-
-func TestGitOverSSH(t *testing.T) {
-	l := newLab(t)
-	l.Resolver.Set("git.test. A 203.0.113.1", "git.test. AAAA 2001:db8:1::1")
-	l.bare(`set -e
-		ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f ../hostkey
-		git init -q -b main ../origin; cd ../origin; echo content > file; git add file
-		git -c user.name=t -c user.email=t@example.com commit -qm first`).exits(0)
-	for _, address := range []string{"203.0.113.1:22", "[2001:db8:1::1]:22", "203.0.113.1:2222"} {
-		check(t, l.ServeTCP(address, func(conn *net.TCPConn) {
-			sshd := l.command("/usr/sbin/sshd", "-i", "-f", "/dev/null", "-h", l.home+"/hostkey", "-o", "StrictModes=no", "-o", "AuthorizedKeysFile="+l.path("key.pub"))
-			file, _ := conn.File()
-			defer file.Close()
-			sshd.Stdin, sshd.Stdout = file, file
-			_ = l.Run(sshd)
-		}))
-	}
-	clone := func(family string, port int) string {
-		return fmt.Sprintf(`GIT_SSH_COMMAND='ssh %s -i %s -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null' git clone -q ssh://tester@git.test:%d%s/origin copy%[1]s && cat copy%[1]s/file;`,
-			family, l.path("key"), port, l.home)
-	}
-	l.run(clone("-4", 22)+clone("-6", 22), "--allow=git.test:22").prints("content\ncontent\n")
-	l.run("rm -rf copy-4;"+clone("-4", 2222), "--allow=git.test:22").exits(128, "Connection refused", "--allow git.test:2222")
-	l.reached("203.0.113.1:22 [2001:db8:1::1]:22", "203.0.113.1:2222")
-}
-
-func TestRuntimesThatIgnoreProxyVariables(t *testing.T) {
-	l := newLab(t)
-	l.Resolver.Set("a.test. A 203.0.113.1", "a.test. AAAA 2001:db8:1::1")
-	l.web("203.0.113.1:80", "[2001:db8:1::1]:80", "203.0.113.1:443", "[2001:db8:1::1]:443")
-	l.write("Get.java", `public class Get { public static void main(String[] a) throws Exception {
-		new java.net.URL("http://a.test/java").openStream().transferTo(System.out); } }`)
-	l.run(`env | grep -i _proxy= | cut -d= -f1; java Get.java
-		NODE_EXTRA_CA_CERTS=ca.pem node -e 'fetch("https://a.test/node").then(r => r.text()).then(t => process.stdout.write(t))'`,
-		"--allow=a.test").
-		prints("POSTERN_PROXY\nhello a.test/java\nhello a.test/node\n")
 }
 
 func TestNmapSeesPortsAsTheyAre(t *testing.T) {

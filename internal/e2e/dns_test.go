@@ -186,11 +186,8 @@ func TestLargeAnswersReachEveryLibc(t *testing.T) {
 		records = append(records, fmt.Sprintf("big.test. AAAA 2001:db8:1::%d", i+1))
 	}
 	l.Resolver.Set(records...)
-	for compiler, flag := range map[string]string{"cc": "-O", "musl-gcc": "-static"} {
-		if output, err := exec.Command(compiler, flag, "-o", l.path(compiler), "testdata/resolve.c").CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v: %s", compiler, err, output)
-		}
-	}
+	l.compile("cc", "resolve.c")
+	l.compile("musl-gcc", "resolve.c", "-static")
 	l.run(`./cc small.test; ./musl-gcc small.test; probe resolve small.test; ./cc big.test; probe resolve big.test
 		test $(./musl-gcc big.test) -gt 10 && dig +short big.test AAAA | wc -l; dig +ignore big.test AAAA | grep -c 'flags:.* tc'`, "--allow=*.test").
 		prints("2\n2\n2\n61\n61\n60\n1\n")

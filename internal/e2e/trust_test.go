@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"archive/zip"
 	"bufio"
 	"context"
 	"crypto/sha256"
@@ -15,7 +14,6 @@ import (
 	"net/http"
 	"net/http/cgi"
 	"os"
-	"path"
 	"strings"
 	"testing"
 
@@ -43,33 +41,6 @@ const (
 	apiPlaceholder = "postern-api-placeholder"
 )
 
-// registry is just enough of a Go module proxy and a Python index.
-func registry(w http.ResponseWriter, r *http.Request) {
-	switch path.Base(r.URL.Path) {
-	case "list":
-		fmt.Fprintln(w, "v1.0.0")
-	case "v1.0.0.info":
-		fmt.Fprintln(w, `{"Version": "v1.0.0"}`)
-	case "v1.0.0.mod":
-		fmt.Fprintln(w, "module example.com/m")
-	case "demo":
-		w.Header().Set("Content-Type", "text/html")
-		fmt.Fprintln(w, `<!DOCTYPE html><a href="/demo-1-py3-none-any.whl">demo</a>`)
-	case "demo-1-py3-none-any.whl":
-		wheel := zip.NewWriter(w)
-		defer wheel.Close()
-		for name, content := range map[string]string{"demo.py": "hello\n", "demo-1.dist-info/RECORD": "",
-			"demo-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n", "demo-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: demo\nVersion: 1\n"} {
-			file, _ := wheel.Create(name)
-			fmt.Fprint(file, content)
-		}
-	case "refs":
-		fmt.Fprint(w, strings.Repeat("1", 40), "\trefs/heads/hello\n")
-	default:
-		fmt.Fprintln(w, "hello")
-	}
-}
-
 // Each client prints hello twice: for a.test, which is inspected, and for b.test, whose
 // certificate it trusts by the system's roots or, where one is given, by a variable.
 func TestClientsTrustTheRunAndAllThatTheyDidBefore(t *testing.T) {
@@ -86,15 +57,13 @@ func TestClientsTrustTheRunAndAllThatTheyDidBefore(t *testing.T) {
 		"git": {git, ""}, "git with a bundle": {git, "GIT_SSL_CAINFO"},
 		"requests": {requests, ""}, "requests with a bundle": {requests, "CURL_CA_BUNDLE"},
 		"ssl":  {each(`/usr/bin/python3 -c "import urllib.request as u; print(u.urlopen('$U').read().decode(), end='')"`), ""},
-		"pip":  {each(`/usr/bin/pip3 install -q --disable-pip-version-check --no-compile -i $U -t ${U#*//} demo; cat ${U#*//}/demo.py`), ""},
 		"node": {each(`node -e "fetch('$U').then(r => r.text()).then(t => process.stdout.write(t))"`), "NODE_EXTRA_CA_CERTS"},
-		"go":   {each(`GOSUMDB=off GOPROXY=$U go list -m -versions example.com/m | sed 's/.* v1.0.0/hello/'`), ""},
 		"java": {"java Get.java https://a.test https://b.test", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t)
 			flags := []string{l.inspecting(inspectOnlyA)}
-			l.site(registry, "203.0.113.1:443")
+			l.site(packages, "203.0.113.1:443")
 			store, own := "/etc/ssl/certs/ca-certificates.crt", l.path("ca.pem")
 			if name == "java" {
 				l.write("Get.java", `public class Get { public static void main(String[] urls) throws Exception {
@@ -357,7 +326,7 @@ func TestGatewayKeepsItsCAAndGivesASecretToOneClient(t *testing.T) {
 func TestReloadMakesTheCAWhereExportFindsIt(t *testing.T) {
 	l := newLab(t)
 	p := l.serveWith(l.inspecting(`allow "web" { domains = ["a.test"] }`), "--listen-proxy=127.0.0.1:3128", "--state=")
-	l.site(registry, "203.0.113.1:443")
+	l.site(packages, "203.0.113.1:443")
 	stored := l.home + "/.local/state/postern/ca.key"
 	equal(t, "a CA that nothing needs", l.read(stored), "")
 

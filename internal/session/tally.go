@@ -40,6 +40,9 @@ type tally struct {
 }
 
 func (t *tally) add(e Event) {
+	if e.Reason == rules.ReasonServiceLookup { // the client does without, so there is nothing to mend
+		return
+	}
 	times := max(1, e.Count)
 	t.total += times
 	key := refusalKey{e.Kind == audit.DNS, e.ShownName(), e.Address, e.Protocol, e.Decision}

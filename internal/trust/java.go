@@ -2,7 +2,6 @@ package trust
 
 import (
 	"bytes"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -20,10 +19,9 @@ const (
 
 // addToJava covers the trust stores themselves. The variable that could name
 // another makes every Java program announce it on standard error.
-func (a *Additions) addToJava(certificate []byte, variables map[string]string) {
-	authority, _ := pem.Decode(certificate)
+func (a *Additions) addToJava(authority []byte, variables map[string]string) {
 	for i, path := range javaStores(variables) {
-		store, err := extendStore(path, authority.Bytes)
+		store, err := extendStore(path, authority)
 		if err != nil {
 			a.Notices = append(a.Notices, fmt.Sprintf("a Java that uses %s will not trust inspected servers: %v: have it import %s", path, err, authorityFile))
 			continue

@@ -3,6 +3,7 @@
 package trust
 
 import (
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -25,7 +26,9 @@ const (
 	bundleFile    = Folder + "/bundle.pem"
 	nodeFile      = Folder + "/node.pem"
 	nodeVariable  = "NODE_EXTRA_CA_CERTS"
-	maxStore      = 8 << 20
+	// chromiumFile sorts first, so that a site's own list of authorities takes its place.
+	chromiumFile = "/etc/chromium/policies/managed/0-postern.json"
+	maxStore     = 8 << 20
 )
 
 // Additions is what a sandbox needs to trust one more authority.
@@ -73,7 +76,11 @@ func Add(certificate []byte, env []string) Additions {
 	a.Files[nodeFile] = append(a.certificatesIn(realPaths(variables[nodeVariable])...), certificate...)
 	variables[nodeVariable] = nodeFile
 
-	a.addToJava(certificate, variables)
+	// Chromium reads no bundle, but takes further roots from its policies.
+	authority, _ := pem.Decode(certificate)
+	a.Files[chromiumFile] = fmt.Appendf(nil, `{"CACertificates": [%q]}`, base64.StdEncoding.EncodeToString(authority.Bytes))
+
+	a.addToJava(authority.Bytes, variables)
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		a.Env = append(a.Env, name+"="+variables[name])
 	}

@@ -34,6 +34,7 @@ func Why(d rules.Decision) string {
 		rules.ReasonOutsideResolvesTo:   "the name leads outside its rule's resolves_to",
 		rules.ReasonNameMismatch:        "the stated name is not the one that led to this address",
 		rules.ReasonDNSPort:             "port 53 is answered by postern's resolver",
+		rules.ReasonServiceLookup:       "the name is allowed, but not its service records",
 		rules.ReasonQUIC:                "QUIC is not allowed, though TCP is",
 		rules.ReasonModelServer:         "a tool may never reach the model's server",
 		rules.ReasonTokenBudget:         "the model generated more tokens than its budget",

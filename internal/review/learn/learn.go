@@ -131,7 +131,7 @@ func (l *Learner) Observe(e audit.Entry) {
 			l.connected[a] = true
 		}
 		return
-	case rules.ReasonHostPort, session.ReasonPublish, session.ReasonStray, rules.ReasonLocal, rules.ReasonLinkLocal:
+	case rules.ReasonHostPort, session.ReasonPublish, session.ReasonStray, rules.ReasonLocal, rules.ReasonLinkLocal, rules.ReasonServiceLookup:
 		return
 	}
 	if e.Inbound || e.Kind != audit.DNS && e.Kind != audit.Flow && e.Kind != audit.HTTP {

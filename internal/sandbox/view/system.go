@@ -71,18 +71,25 @@ func (p *planner) devices() {
 	}
 }
 
+// mirror shows each entry of a host's folder, read-only.
+func mirror(folder string) (mounts []Mount, err error) {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		path := folder + "/" + entry.Name()
+		if entry.Type()&fs.ModeSymlink == 0 {
+			mounts = append(mounts, Mount{Path: path, Kind: ReadOnly, Source: path, Optional: true})
+		} else if target, err := os.Readlink(path); err == nil {
+			mounts = append(mounts, Mount{Path: path, Kind: Link, Source: target})
+		}
+	}
+	return mounts, err
+}
+
 // etc mirrors /etc entry by entry. A file mounted over the host's resolv.conf
 // would not do: that may be missing, and the mount is lost when the host replaces it.
 func (p *planner) etc() {
-	entries, _ := os.ReadDir("/etc") // what cannot be listed is not shown
-	for _, entry := range entries {
-		path := "/etc/" + entry.Name()
-		if entry.Type()&fs.ModeSymlink == 0 {
-			p.add(Mount{Path: path, Kind: ReadOnly, Source: path, Optional: true})
-		} else if target, err := os.Readlink(path); err == nil {
-			p.add(Mount{Path: path, Kind: Link, Source: target})
-		}
-	}
+	entries, _ := mirror("/etc") // what cannot be listed is not shown
+	p.add(entries...)
 	for name, content := range p.request.Etc {
 		p.add(Mount{Path: "/etc/" + name, Kind: File, Source: content})
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -73,11 +74,31 @@ type View struct {
 // a real path of the host to one of files, and is passed over where the view lacks that path.
 func (v *View) Supply(files map[string][]byte, covers map[string]string) {
 	for path, content := range files {
-		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: File, Source: string(content)})
+		if v.makeRoom(path) {
+			v.Mounts = append(v.Mounts, Mount{Path: path, Kind: File, Source: string(content)})
+		}
 	}
 	for path, file := range covers {
 		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: Cover, Source: file})
 	}
+}
+
+// makeRoom has the read-only folders above a path shown entry by entry, so that a file can be added
+// among them. It reports false if the path is taken, or lies in a link or in a folder of another kind.
+func (v *View) makeRoom(path string) bool {
+	for i := 0; i < len(v.Mounts); i++ {
+		m := v.Mounts[i]
+		if !within(path, m.Path) {
+			continue
+		}
+		entries, err := mirror(m.Path)
+		if err != nil || m.Kind != ReadOnly || m.Source != m.Path {
+			return false
+		}
+		v.Mounts = slices.Replace(v.Mounts, i, i+1, entries...)
+		i--
+	}
+	return true
 }
 
 // within reports whether a clean path is the folder or lies below it.
