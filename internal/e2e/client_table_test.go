@@ -157,7 +157,7 @@ func (m *machine) trusting() *lab {
 	l := *m.lab
 	added := trust.Add([]byte(l.bare("sed /END/q ca.pem").stdout.String()), l.env)
 	moved := strings.NewReplacer(trust.Folder, l.base+"/trust").Replace
-	l.env = []string{"CHROMIUM_TRUST=--ignore-certificate-errors"}
+	l.env = []string{"CHROMIUM_TRUST=--ignore-certificate-errors", "EMAIL=t@example.com"}
 	for _, variable := range added.Env {
 		l.env = append(l.env, moved(variable))
 	}

@@ -46,7 +46,7 @@ func (l *lab) certificate() *tls.Config {
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(l.t, err)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"a.test", "b.test", "evil.test"}, NotAfter: time.Now().Add(time.Hour)}
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"a.test", "b.test", "evil.test", "example.com", "git.example.com"}, NotAfter: time.Now().Add(time.Hour)}
 	template.Subject.CommonName = "lab"
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	check(l.t, err)
