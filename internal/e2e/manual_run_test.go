@@ -16,7 +16,7 @@ import (
 var notRunnable = regexp.MustCompile(`\[flags\]|postern-agent run|postern (ctl|console|doctor --selftest|audit pull)|^kubectl`)
 
 // exampleStatus holds the examples that are meant to fail, or to answer no.
-var exampleStatus = map[string]int{"https://example.net": 6, "explain --policy lab.hcl 10.10.0.10": 1, "diff old.hcl": 1}
+var exampleStatus = map[string]int{"https://example.net": 6, "https://example.org": 6, "explain --policy lab.hcl 10.10.0.10": 1, "diff old.hcl": 1}
 
 // Each page's examples run in order, as root of a lab that has the files and servers that they name.
 func TestManualsExamplesRun(t *testing.T) {
@@ -29,7 +29,7 @@ func TestManualsExamplesRun(t *testing.T) {
 			s := newSegment(t)
 			s.furnishForManual(p)
 			for _, e := range examples {
-				line := strings.ReplaceAll(e.line, "sudo ", "")
+				line := strings.NewReplacer("sudo ", "", "=... ", "=a-real-value ").Replace(e.line)
 				if strings.HasPrefix(line, "postern serve") {
 					server := s.start(s.command("/bin/bash", "-c", "exec "+line))
 					eventually(t, func() bool { return strings.Contains(server.stderr.String(), "msg=ready") }, server.stderr.String)
@@ -51,13 +51,19 @@ func TestManualsExamplesRun(t *testing.T) {
 func (s *segment) furnishForManual(p page) {
 	s.ip(s.Host, "link set lab0 down", "link set lab0 name eth1", "link set eth1 up")
 	s.Resolver.Set("example.com. A 203.0.113.1", "git.example.com. A 203.0.113.1")
-	s.web("203.0.113.1:443")
+	if p.name == "docs/inspection.md" {
+		s.serveGit()
+		s.bare("mkdir ../acme; mv ../origin ../acme/widgets").exits(0)
+		s.write("git.hcl", p.blocks["hcl"][0])
+	} else {
+		s.web("203.0.113.1:443")
+	}
 	s.sink("10.10.11.5:22")
 	check(s.t, os.CopyFS(s.path("examples"), os.DirFS(repositoryRoot+"examples")))
 	check(s.t, os.MkdirAll("/run/postern", 0o755))
 	s.before = func() error { // root's default folders are the lab's own
 		err := unix.Mount(s.path("ca.pem"), "/etc/ssl/certs/ca-certificates.crt", "", unix.MS_BIND, "")
-		for _, folder := range []string{"/var/lib", "/var/log", "/run/postern"} {
+		for _, folder := range []string{"/var/lib", "/var/log", "/srv", "/run/postern"} {
 			err = errors.Join(err, unix.Mount("tmpfs", folder, "tmpfs", 0, "mode=755"))
 		}
 		return err
@@ -68,11 +74,7 @@ func (s *segment) furnishForManual(p page) {
 	s.write("lab.hcl", s.read("examples/lab.hcl"))
 	s.write("network-policy.yaml", `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: lab},
   spec: {podSelector: {}, policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 10.10.11.0/24}}], ports: [{port: 22}]}]}}`)
-	if blocks := p.blocks["hcl"]; blocks != nil {
-		s.write("git.hcl", blocks[0])
+	if p.name == "docs/learn.md" {
+		s.bare("for log in audit older; do postern run --audit $log.jsonl -- curl example.com; done").exits(6)
 	}
-	log, err := os.ReadFile(repositoryRoot + "internal/audit/testdata/v1.jsonl")
-	check(s.t, err)
-	s.write("audit.jsonl", string(log))
-	s.write("older.jsonl", string(log))
 }

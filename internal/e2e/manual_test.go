@@ -227,7 +227,7 @@ func TestManualNamesRealCommandsAndFlags(t *testing.T) {
 		}
 		for _, line := range lines {
 			all.WriteString(line + " ")
-			if strings.HasSuffix(line, " 1") && len(strings.Fields(line)) == 3 { // the first line of a stored format
+			if strings.HasSuffix(line, " 1") && !strings.Contains(line, "--") { // the first line of a stored format
 				continue
 			}
 			if first, _, _ := strings.Cut(line, " "); u.isGroup("postern " + first) { // as in `ctl reload`
