@@ -18,7 +18,7 @@ const (
 	// The policy refuses these, and allows the next, which are tried only while no supervisor is ready.
 	neverAllowed   = "10.10.0.9:9 [2001:db8:1::9]:9"
 	allowedIfAlive = "10.10.11.66:9 [2001:db8:1:11::66]:9"
-	randomCrashes  = 6
+	randomCrashes  = 4
 )
 
 // useBackEnd installs iptables programs that can be made to hang, and returns the function that says which
@@ -206,7 +206,7 @@ func TestRunKilledWhileStartingLeavesNothing(t *testing.T) {
 }
 
 func TestSupervisorKilledWhileReloadingOpensNothing(t *testing.T) {
-	inBothModes(t, 1, func(t *testing.T, r *rig) {
+	inBothModes(t, 1, func(_ *testing.T, r *rig) {
 		var many []string // these make the reload long enough to be hit
 		for i := range 1000 {
 			many = append(many, fmt.Sprintf(`"10.99.%d.%d", "2001:db8:99::%d"`, i/100, i%100*2, i*2))

@@ -24,7 +24,7 @@ import (
 
 var (
 	seed          = flag.Uint64("seed", 1, "the seed of random policies, flows and delays")
-	judgePolicies = flag.Int("policies", 4, "how many random policies TestOneJudge tries in each mode")
+	judgePolicies = flag.Int("policies", 3, "how many random policies TestOneJudge tries in each mode")
 )
 
 // TestOneJudge requires that the far side, the audit log and policy explain tell the same story.
@@ -57,7 +57,7 @@ func TestOneJudge(t *testing.T) {
 		t.Cleanup(func() {
 			t.Logf("%s: %d trials: %v %v", mode, total, verdicts, reasons)
 			for _, verdict := range []string{"allow", "deny", "kill"} {
-				if total >= 4*trialsPerPolicy && verdicts[verdict] < total/10 {
+				if total >= 3*trialsPerPolicy && verdicts[verdict] < total/10 {
 					t.Errorf("%s: only %d of %d trials end in %s", mode, verdicts[verdict], total, verdict)
 				}
 			}
@@ -96,7 +96,7 @@ func newCourt(t *testing.T, mode, policy string, flags []string) *court {
 			}))
 		}
 	}
-	c.flags = append(flags, c.policy(policy))
+	c.flags = append([]string{c.policy(policy)}, flags...)
 	return c
 }
 

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak lasts; its tables take 3 minutes to fill")
+var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak lasts")
 
 const (
 	roundsPerSecond = 25
@@ -52,16 +53,19 @@ func (r *rig) gauges(t *testing.T) []*gauge {
 	}
 	if r.mode == "serve" { // run has no metrics
 		host := &inside{process: r.supervisor, network: r.Host.Socket}
-		list = append(list, &gauge{name: "goroutines", slack: 20, read: func() float64 {
-			return figure(t, host.say("127.0.0.1:9090", "GET /metrics HTTP/1.0\r\n\r\n"), "postern_goroutines")
-		}})
+		metric := func(name string) float64 {
+			return figure(t, host.say("127.0.0.1:9090", "GET /metrics HTTP/1.0\r\n\r\n"), name)
+		}
+		list = append(list,
+			&gauge{name: "goroutines", slack: 20, read: func() float64 { return metric("postern_goroutines") }},
+			&gauge{name: "live heap MiB", share: 0.05, read: func() float64 { return metric("postern_heap_bytes") / (1 << 20) }})
 	}
 	return list
 }
 
 // round is one of each thing that clients do, well or badly. It is refused four times.
 func (r *rig) round(t *testing.T, n int, clientHello string) {
-	in, name := r.client(1+n%2), fmt.Sprint("n", n%2000, ".a.test")
+	in, name := r.client(1+n%2), fmt.Sprint("n", n%100, ".a.test")
 	in.resolves(name, dns.TypeA, "NOERROR 203.0.113.1")
 	equal(t, "a relayed echo", in.say("203.0.113.1:7", "\x00echo"), "\x00echo")
 	equal(t, "an echo by address", len(in.say("10.10.11.5:7", strings.Repeat("x", 20_000))), 20_000)
@@ -86,10 +90,28 @@ func (r *rig) round(t *testing.T, n int, clientHello string) {
 	}
 }
 
+// fillTables makes more flows than the proxy remembers, so that what grows afterwards is a leak.
+func (r *rig) fillTables(t *testing.T) {
+	var clients sync.WaitGroup
+	for i := range 8 {
+		clients.Go(func() {
+			for range 3000 {
+				conn, err := r.client(i/2+1).dial(unix.SOCK_STREAM, "203.0.113.1:"+[]string{"80", "443"}[i%2])
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				_ = conn.Close()
+			}
+		})
+	}
+	clients.Wait()
+}
+
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, 2, func(t *testing.T, r *rig) {
-		r.longer = *soakTime
+		r.longer = *soakTime + 5*time.Minute
 		r.Resolver.Override(func(query, reply *dns.Msg) *dns.Msg {
 			if reply.Rcode, reply.Answer = dns.RcodeSuccess, nil; query.Question[0].Qtype == dns.TypeA {
 				record, _ := dns.NewRR(query.Question[0].Name + " 30 A 203.0.113.1")
@@ -109,6 +131,7 @@ func TestSoak(t *testing.T) {
 		for _, in := range r.clients {
 			in.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
 		}
+		r.fillTables(t)
 		lasting := []net.Conn{r.client(1).tcp("203.0.113.1:7"), r.client(1).tcp("10.10.11.5:7")}
 		gauges, clientHello := r.gauges(t), hello(t, "a.test")
 
@@ -141,9 +164,9 @@ func TestSoak(t *testing.T) {
 				t.Fatal("too few samples")
 			}
 			middle, last := median(g.samples[third:2*third]), median(g.samples[2*third:])
-			t.Logf("%s, the median of each third: %.1f, %.1f, %.1f", g.name, median(g.samples[:third]), middle, last)
+			t.Logf("%s, the median of each third: %.1f, %.1f, %.1f; all: %.1f", g.name, median(g.samples[:third]), middle, last, g.samples)
 			if last > middle*(1+g.share)+g.slack {
-				t.Errorf("%s keep growing: %.0f", g.name, g.samples)
+				t.Errorf("%s keep growing", g.name)
 			}
 		}
 	})

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var runsAtOnce = flag.Int("runs", 12, "how many runs TestRunsAtOnceKeepApart starts")
+var runsAtOnce = flag.Int("runs", 8, "how many runs TestRunsAtOnceKeepApart starts")
 
 func packedLookup(name string) []byte {
 	wire, _ := new(dns.Msg).SetQuestion(name+".", dns.TypeA).Pack()

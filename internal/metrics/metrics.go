@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	runtimemetrics "runtime/metrics"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -84,6 +85,8 @@ func gauges(status func() control.Status) prometheus.CollectorFunc {
 	return func(into chan<- prometheus.Metric) {
 		s := status()
 		is := map[bool]int{true: 1}
+		heap := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		runtimemetrics.Read(heap)
 		for _, g := range []struct {
 			name, help string
 			value      int
@@ -95,6 +98,7 @@ func gauges(status func() control.Status) prometheus.CollectorFunc {
 			{"policy_rules", "Rules of the policy in force.", s.Rules},
 			{"policy_stale", "1 if the last reload failed.", is[s.ReloadError != ""]},
 			{"goroutines", "Goroutines of the supervisor.", runtime.NumGoroutine()},
+			{"heap_bytes", "Memory that was in use at the last collection.", int(heap[0].Value.Uint64())},
 			{"ready", "1 unless the audit log or the kernel's rules have failed.", is[s.Problem == ""]},
 		} {
 			into <- prometheus.MustNewConstMetric(prometheus.NewDesc("postern_"+g.name, g.help, nil, nil), prometheus.GaugeValue, float64(g.value))
