@@ -105,8 +105,8 @@ func TestSupervisorWithNoDescriptorRefusesRecordsAndRecovers(t *testing.T) {
 	inBothModes(t, 2, func(t *testing.T, r *rig) {
 		r.bootWithEchoes(faultPolicy)
 		in, pid := r.client(1), r.supervisor.Process.Pid
-		live := in.tcp("203.0.113.1:7")
-		alive(t, live)
+		live, byAddress := in.tcp("203.0.113.1:7"), in.tcp("10.10.11.5:7")
+		alive(t, live, byAddress)
 		var plenty unix.Rlimit
 		check(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &plenty))
 		check(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: plenty.Max}, nil))
@@ -125,15 +125,17 @@ func TestSupervisorWithNoDescriptorRefusesRecordsAndRecovers(t *testing.T) {
 		if r.mode == "serve" {
 			knock(r.client(2), "10.10.0.10:9")
 			eventually(t, func() bool { return strings.Contains(r.supervisor.stderr.String(), "saving state") }, r.supervisor.stderr.String)
+			eventually(t, func() bool { time.Sleep(100 * time.Millisecond); return !works(byAddress, 500*time.Millisecond) }, func() string { return "forwarding goes on" })
 		}
 
 		check(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &plenty, nil))
 		r.serves(in)
+		alive(t, byAddress)
 		eventually(t, func() bool { return !strings.Contains(r.ctl("status --json").exits(0).stdout.String(), `"problem"`) }, func() string { return r.ctl("status").String() })
 		if r.mode == "serve" {
 			contains(t, r.read(r.base+"/state/state.json"), "02:77:00:00:00:02")
 		}
-		_ = live.Close()
+		_, _ = live.Close(), byAddress.Close()
 		r.halt()
 		r.reached("", "10.10.0.9 10.10.0.10 203.0.113.1:443")
 	})
