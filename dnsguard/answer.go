@@ -25,9 +25,12 @@ type answer struct {
 	// refusal has a reason if the policy withheld the answer, and err is set if upstream gave none.
 	refusal rules.Decision
 	err     error
+	// partial says that some addresses were withheld, and others not.
+	partial bool
 }
 
-func (a answer) message(query *dns.Msg, stream bool) *dns.Msg {
+// pack gives nil for a reply that cannot be written.
+func (a answer) pack(query *dns.Msg, stream bool) []byte {
 	reply := new(dns.Msg).SetRcode(query, a.rcode)
 	reply.RecursionAvailable = true
 	reply.Answer, reply.Ns = a.records, a.authority
@@ -45,7 +48,8 @@ func (a answer) message(query *dns.Msg, stream bool) *dns.Msg {
 		size = dns.MaxMsgSize
 	}
 	reply.Truncate(size)
-	return reply
+	packed, _ := reply.Pack()
+	return packed
 }
 
 // addressOf is invalid for a record that is not an A or an AAAA.

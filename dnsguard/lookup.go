@@ -79,6 +79,7 @@ func lookup(s *session.Session, allowed session.Event, qtype uint16, ask source)
 	if refusal.Reason != "" && pinned == 0 || s.Killed() != nil && refusal.Verdict == rules.Kill {
 		return answer{rcode: dns.RcodeNameError, refusal: refusal}
 	}
+	a.partial = refusal.Reason != ""
 	return a
 }
 

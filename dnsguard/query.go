@@ -13,20 +13,23 @@ import (
 )
 
 // handle judges one query before it returns, and sends the reply when there is one.
-func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) {
-	query := new(dns.Msg)
+// It returns what may be repeated, if anything.
+func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) *repeat {
+	query, policy := new(dns.Msg), s.Policy()
 	err := query.Unpack(wire)
-	reply := func(a answer) {
-		if packed, err := a.message(query, stream).Pack(); err == nil {
+	reply := func(a answer) []byte {
+		packed := a.pack(query, stream)
+		if packed != nil {
 			send(packed)
 		}
+		return packed
 	}
 	if err != nil || query.Response || len(query.Question) != 1 {
 		d := s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Source: client}}.Refused(session.ReasonMalformed))
 		if query.Question = nil; !query.Response && len(wire) >= headerSize {
 			reply(answer{rcode: dns.RcodeFormatError, refusal: d})
 		}
-		return
+		return nil
 	}
 
 	question := query.Question[0]
@@ -39,7 +42,7 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 		} else {
 			reply(answer{rcode: rcode, refusal: e.Decision})
 		}
-		return
+		return nil
 	case e.Verdict != rules.Allow:
 	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype):
 		// The name exists, and NXDOMAIN would have the client's cache forget that.
@@ -47,14 +50,18 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	case !g.queries.take(s):
 		e, rcode = e.Refused(session.ReasonLimit), dns.RcodeServerFailure
 	default:
-		g.resolve(s, e, question.Qtype, pending, reply)
-		return
+		if packed := g.resolve(s, e, question.Qtype, pending, reply); packed != nil && e.Reason != session.ReasonApproved {
+			return &repeat{s, policy, e, query, packed}
+		}
+		return nil
 	}
 	reply(answer{rcode: rcode, refusal: s.Record(e)})
+	return nil
 }
 
 // resolve replies to an allowed query, at once if no upstream is needed, and then gives back its quota.
-func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer)) {
+// It returns the reply if that is sent and repeatable.
+func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer) []byte) []byte {
 	d := s.Record(e)
 	a, known := answer{rcode: dns.RcodeNameError, refusal: d}, true
 	if d.Verdict == rules.Allow {
@@ -62,8 +69,10 @@ func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pendi
 	}
 	if d.Verdict != rules.Allow || known && a.refusal.Reason == "" {
 		g.queries.give(s)
-		reply(a)
-		return
+		if packed := reply(a); d.Verdict == rules.Allow && a.repeatable() {
+			return packed
+		}
+		return nil
 	}
 	allowed, recalled, wasKnown := e, a, known // copies, so that only this path allocates
 	pending.Go(func() {
@@ -74,6 +83,7 @@ func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pendi
 		}
 		reply(soften(s, allowed, qtype, a, ask))
 	})
+	return nil
 }
 
 // wireName reads a name as the DNS library writes it, where a backslash escapes odd bytes.

@@ -17,15 +17,20 @@ const (
 
 // folder decides which entries are written now and which are only counted.
 type folder struct {
-	seen  map[Decision]int
-	held  map[Decision]*Entry
+	seen  map[Decision]*sighting
 	order []*Entry
 	// spent is how much of refusalBurst each session has used.
 	spent map[string]int
 }
 
+// sighting is what has become of one decision in a window.
+type sighting struct {
+	written int
+	held    *Entry
+}
+
 func newFolder() folder {
-	return folder{seen: map[Decision]int{}, held: map[Decision]*Entry{}, spent: map[string]int{}}
+	return folder{seen: map[Decision]*sighting{}, spent: map[string]int{}}
 }
 
 // fold reports whether it has taken the entry over.
@@ -34,28 +39,35 @@ func (f *folder) fold(entry Entry) bool {
 		return false
 	}
 	refused := entry.Verdict != "allow"
-	switch repeats := f.seen[entry.Decision]; {
-	case repeats >= maxRepeats:
+	seen := f.seen[entry.Decision]
+	switch {
+	case seen != nil && seen.written >= maxRepeats:
 	case refused && f.spent[entry.Session] >= refusalBurst:
 		// Only what the client cannot vary is left, so a flood makes few records.
 		entry.Decision = Decision{
 			Session: entry.Session, Kind: entry.Kind, Verdict: entry.Verdict,
 			Rule: entry.Rule, Reason: entry.Reason, DryRun: entry.DryRun,
 		}
+		if seen = f.seen[entry.Decision]; seen == nil {
+			seen = new(sighting)
+			f.seen[entry.Decision] = seen
+		}
 	default:
 		if refused {
 			f.spent[entry.Session]++
 		}
-		if repeats > 0 || len(f.seen) < maxTracked {
-			f.seen[entry.Decision]++
+		if seen != nil {
+			seen.written++
+		} else if len(f.seen) < maxTracked {
+			f.seen[entry.Decision] = &sighting{written: 1}
 		}
 		return false
 	}
-	total := f.held[entry.Decision]
-	if total == nil {
-		total = &Entry{Decision: entry.Decision}
-		f.held[entry.Decision], f.order = total, append(f.order, total)
+	if seen.held == nil {
+		seen.held = &Entry{Decision: entry.Decision}
+		f.order = append(f.order, seen.held)
 	}
+	total := seen.held
 	total.Count += max(1, entry.Count)
 	total.BytesOut += entry.BytesOut
 	total.BytesIn += entry.BytesIn
@@ -67,7 +79,6 @@ func (f *folder) release() []*Entry {
 	totals := f.order
 	f.order = nil
 	clear(f.seen)
-	clear(f.held)
 	for session := range f.spent {
 		if f.spent[session] -= refusalsPerWindow; f.spent[session] <= 0 {
 			delete(f.spent, session)
