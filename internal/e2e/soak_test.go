@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
@@ -74,19 +75,26 @@ func (r *rig) round(t *testing.T, n int, clientHello string) {
 	contains(t, in.say(r.proxy(), connect(name+":7")+"\x00echo"), "\x00echo")
 	aborted := in.tcp("203.0.113.1:7")
 	_, _ = aborted.SetLinger(0), aborted.Close()
-	if n%10 == 0 {
-		conn, err := in.dial(unix.SOCK_DGRAM, "10.10.11.5:7")
-		check(t, err)
-		alive(t, conn)
-		_ = conn.Close()
-		r.ping(in, conn.RemoteAddr().(*net.UDPAddr).AddrPort().Addr().Unmap())
-	}
 
 	in.resolves(fmt.Sprint("n", n, ".evil.test"), dns.TypeA, "NXDOMAIN")
 	contains(t, in.say("203.0.113.1:80", get("/", "evil.test")), "403")
 	knock(in, "10.10.0.9:9")
 	if _, err := in.dial(unix.SOCK_STREAM, "10.10.0.9:7"); err == nil {
 		t.Error("a refused address answers")
+	}
+}
+
+// datagrams goes by the clock, not by rounds: a relayed UDP flow keeps its sockets
+// for two minutes, so their number would follow the machine's speed.
+func (r *rig) datagrams(t *testing.T, due <-chan time.Time) {
+	select {
+	case <-due:
+		conn, err := r.client(1).dial(unix.SOCK_DGRAM, "10.10.11.5:7")
+		check(t, err)
+		alive(t, conn)
+		_ = conn.Close()
+		r.ping(r.client(2), netip.MustParseAddr("10.10.11.5"))
+	default:
 	}
 }
 
@@ -136,8 +144,10 @@ func TestSoak(t *testing.T) {
 		gauges, clientHello := r.gauges(t), hello(t, "a.test")
 
 		rounds, reloads, ticks := 0, 0, time.Tick(time.Second/roundsPerSecond)
+		due := time.Tick(time.Second)
 		for end := time.Now().Add(*soakTime); time.Now().Before(end) && !t.Failed(); <-ticks {
 			r.round(t, rounds, clientHello)
+			r.datagrams(t, due)
 			if rounds++; rounds%roundsPerReload != 0 {
 				continue
 			}
