@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,7 @@ type terminal struct {
 	master *os.File
 	screen output
 	read   int
+	shell  int
 }
 
 func (l *lab) terminal(t *testing.T) *terminal {
@@ -80,8 +82,7 @@ func (l *lab) terminal(t *testing.T) *terminal {
 	shell := l.command("/bin/bash", "--norc", "--noediting", "-i")
 	shell.Env = append(shell.Env, "PS1=outer> ")
 	shell.Stdin, shell.Stdout, shell.Stderr, shell.SysProcAttr.Setctty = slave, slave, slave, true
-	l.start(shell)
-	term := &terminal{t: t, master: master}
+	term := &terminal{t: t, master: master, shell: l.start(shell).Process.Pid}
 	go func() { _, _ = io.Copy(&term.screen, master) }()
 	term.send("", "outer> ")
 	return term
@@ -98,6 +99,18 @@ func (term *terminal) send(keys string, texts ...string) {
 	}
 }
 
+// suspend types Ctrl-Z. A shell knows only of its own children, and a sed below them that is yet to stop would take the next key.
+func (term *terminal) suspend(prompt string) {
+	term.t.Helper()
+	term.send("\x1a", "Stopped", prompt)
+	var reads func(pid int) bool
+	reads = func(pid int) bool {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		return strings.Contains(string(stat), "(sed) ") && !strings.Contains(string(stat), "(sed) T") || slices.ContainsFunc(children(pid), reads)
+	}
+	eventually(term.t, func() bool { return !reads(term.shell) }, func() string { return "sed did not stop" })
+}
+
 func TestTerminalAndJobControl(t *testing.T) {
 	l := newLab(t)
 	l.write("upper", "#!/bin/sh\necho READY; exec sed -u 's/.*/\\U&/'\n")
@@ -109,7 +122,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 	for _, job := range jobs {
 		term.send(job+"\n", "READY")
 		term.send("one\n", "ONE")
-		term.send("\x1a", "Stopped", "outer> ")
+		term.suspend("outer> ")
 		if !strings.Contains(job, "timeout") { // which ignores SIGTTIN
 			term.send("bg; wait %1; echo status $?\n", "status 149", "outer> ")
 		}
@@ -125,7 +138,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 	term.send("postern run -- sh -c 'tty; probe type'\n", "/dev/console", "type operation not permitted", "outer> ")
 	term.send("postern run --env 'PS1=inner> ' -- bash --norc --noediting -i\n", "\ninner> ")
 	term.send("./upper\n", "READY")
-	term.send("\x1a", "Stopped", "inner> ")
+	term.suspend("inner> ")
 	term.send("fg\n", "upper")
 	term.send("three\n", "THREE")
 	term.send("\x03", "inner> ")
