@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +13,8 @@ import (
 
 	"postern/internal/trust"
 )
+
+var everyClient = flag.Bool("every-client", false, "take the clients that are slow to start through every case too")
 
 // realClient is a row of the table in docs/clients.md.
 type realClient struct {
@@ -104,14 +108,21 @@ func TestRealClients(t *testing.T) {
 			s.Resolver.Set("a.test. A 203.0.113.1", "a.test. AAAA 2001:db8:1::1", "b.test. A 203.0.113.2", "b.test. AAAA 2001:db8:1::2", "evil.test. A 203.0.113.66")
 			c.prepare(s.lab)
 
-			flag := s.policy(fmt.Sprintf(policy, true))
-			c.try(s.lab, true, func(script string) *process { return s.run(script, flag) })
+			inspecting := s.policy(fmt.Sprintf(policy, true))
+			run := func(script string) *process { return s.run(script, inspecting) }
+			c.works(s.lab, run)
+			if !*everyClient && slices.Contains([]string{"Chromium", "Java", "npm", "pip"}, c.name) {
+				return
+			}
+			c.isRefused(s.lab, run, true)
 
 			check(t, os.Remove(s.base+"/audit.jsonl"))
 			s.asRoot = true
 			s.serve(fmt.Sprintf(policy, false))
 			s.asRoot = false
-			c.try(s.lab, false, s.machine(1, 1).trusting().bare)
+			behind := s.machine(1, 1).trusting().bare
+			c.works(s.lab, behind)
+			c.isRefused(s.lab, behind, false)
 
 			s.reached("", "203.0.113.2 2001:db8:1::2 203.0.113.66 2001:db8:1::66")
 			equal(t, "evil.test was looked up", strings.Contains(strings.Join(s.Resolver.Names(), " "), "evil"), false)
@@ -119,29 +130,34 @@ func TestRealClients(t *testing.T) {
 	}
 }
 
-func (c realClient) try(l *lab, inspected bool, sh func(string) *process) {
+func (c realClient) scriptFor(l *lab, host string) string {
+	return `set -eo pipefail; env | grep -iE '^(https?|all)_proxy=' && exit; rm -rf new
+		finds() { text=$(cat); echo "$text" >&2; [[ $text = *$1* ]] && echo hello; }
+		SERVER_HOME=` + l.home + " H=" + host + "\n" + c.script
+}
+
+func (c realClient) works(l *lab, sh func(string) *process) {
 	l.t.Helper()
-	const preamble = `set -eo pipefail; env | grep -iE '^(https?|all)_proxy=' && exit; rm -rf new
-		finds() { text=$(cat); echo "$text" >&2; [[ $text = *$1* ]] && echo hello; }; `
-	with := func(host string) *process {
-		return sh(preamble + "SERVER_HOME=" + l.home + " H=" + host + "\n" + c.script)
-	}
-	refused := func(host, message, record string) {
-		l.t.Helper()
-		// The client's own words count, and not the summary that follows them.
-		p := with(host)
-		said, _, _ := strings.Cut(p.stdout.String()+p.stderr.String(), "postern: refused")
-		if p.ProcessState.ExitCode() <= 0 || !strings.Contains(said, message) {
-			l.t.Errorf("want a failure with %q from %s", message, p)
-		}
-		l.awaitRecord("verdict=deny name=" + host + " " + record)
-	}
-	if p := with("a.test").exits(0); p.stdout.String() != "hello\n" {
+	if p := sh(c.scriptFor(l, "a.test")).exits(0); p.stdout.String() != "hello\n" {
 		l.t.Errorf("want hello from %s", p)
 	}
 	l.awaitRecord("kind=flow verdict=allow name=a.test")
 	if c.name != "Chromium" { // which calls its maker
 		equal(l.t, "refusals that could trip a kill switch", l.count("verdict=deny")-l.count("reason=service_lookup"), 0)
+	}
+}
+
+func (c realClient) isRefused(l *lab, sh func(string) *process, inspected bool) {
+	l.t.Helper()
+	refused := func(host, message, record string) {
+		l.t.Helper()
+		p := sh(c.scriptFor(l, host))
+		// The client's own words count, and not the summary that follows them.
+		said, _, _ := strings.Cut(p.stdout.String()+p.stderr.String(), "postern: refused")
+		if p.ProcessState.ExitCode() <= 0 || !strings.Contains(said, message) {
+			l.t.Errorf("want a failure with %q from %s", message, p)
+		}
+		l.awaitRecord("verdict=deny name=" + host + " " + record)
 	}
 	refused("evil.test", c.noName, "kind=dns reason=no_rule")
 	switch {

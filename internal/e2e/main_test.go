@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -72,6 +73,12 @@ func furnish() error {
 		return err
 	}
 	unix.Umask(0o022)
+	// A script's & and nohup have these ignored, and the tests' programs would inherit that.
+	for _, s := range []os.Signal{unix.SIGINT, unix.SIGHUP} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	if err := os.CopyFS(filepath.Dir(postern), os.DirFS(os.Getenv("POSTERN_TEST_BUILT"))); err != nil {
 		return err
 	}
