@@ -82,6 +82,6 @@ func TestVersionAndCompletion(t *testing.T) {
 	l := newLab(t)
 	for _, program := range []string{"postern", "postern-agent"} {
 		l.bare(program + " version | grep -c '^" + program + " .* go1'").prints("1\n")
-		l.bare("source <(" + program + " completion bash); complete -p " + program + "; " + program + " __complete ru").exits(0, "-F __start_"+program, "\nrun\t")
+		l.bare("source <("+program+" completion bash); complete -p "+program+"; "+program+" __complete ru").exits(0, "-F __start_"+program, "\nrun\t")
 	}
 }
