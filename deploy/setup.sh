@@ -86,19 +86,19 @@ elif has apt-get; then
 		echo 'create_main_cluster = false' | as_root install -D -m 644 /dev/stdin /etc/postgresql-common/createcluster.d/none.conf
 		;;
 	esac
-	case " $missing " in *" squid-openssl "*)
-		# The benchmark starts Squid by hand, in its lab. Debian asks this script before it starts a daemon.
+	for daemon in haproxy squid unbound; do
+		case " $missing" in *" $daemon"*) ;; *) continue ;; esac
+		# The benchmarks start these by hand, in their lab. Debian asks this script before it starts a daemon.
 		if [ ! -e /usr/sbin/policy-rc.d ]; then
 			trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
 			trap 'exit 1' HUP INT TERM
 			printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin /usr/sbin/policy-rc.d
 		fi
-		if has systemctl && ! command -v squid >/dev/null; then
-			echo "Masking squid.service, so that no proxy starts at the next boot"
-			as_root systemctl mask --quiet squid.service
+		if has systemctl && ! command -v $daemon >/dev/null; then
+			echo "Masking $daemon.service, so that it does not start at the next boot"
+			as_root systemctl mask --quiet $daemon.service
 		fi
-		;;
-	esac
+	done
 	as_root apt-get update -qq
 	# shellcheck disable=SC2086 # a list of words
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

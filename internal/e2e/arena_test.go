@@ -68,7 +68,7 @@ func (a *arena) subject(port int, args ...string) *process {
 
 func (a *arena) posternProxy() *process {
 	return a.subject(3128, postern, "serve", a.sitesPolicy(), "--listen-proxy=127.0.0.1:3128", "--listen-dns=127.0.0.1:5300",
-		"--audit", a.base + "/audit.jsonl", "--audit-max-size=0", "--control", a.base + "/control")
+		"--audit", a.base+"/audit.jsonl", "--audit-max-size=0", "--control", a.base+"/control")
 }
 
 // settings writes a peer's file, with WORK for the folder that it may write to.

@@ -57,7 +57,8 @@ func Init() {
 	}
 	if c.Tool != nil {
 		go func() { supervisor.send(c.guard()) }()
-		for range messages { // until the supervisor has gone
+		for open := true; open; { // until the supervisor has gone
+			_, open = <-messages
 		}
 		return
 	}
