@@ -3,7 +3,9 @@ version: "2"
 run:
   build-tags:
     - soak
+    - kubernetes
     - model
+    - soak
 
 linters:
   default: standard

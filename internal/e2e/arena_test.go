@@ -29,7 +29,7 @@ type arena struct {
 
 func newArena(b *testing.B) *arena {
 	a := &arena{lab: newLab(b), b: b}
-	a.CloseTap()
+	a.prepareToMeasure()
 	var records []string
 	for site := range sites {
 		a.names = append(a.names, fmt.Sprintf("site%04d.example.com", site))
@@ -43,6 +43,16 @@ func newArena(b *testing.B) *arena {
 	world.start(world.command("taskset", "-c", loadCore, "/run/bin/load", "origin")).await("ready")
 	a.before = func() error { return unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "") } // for Squid
 	return a
+}
+
+// prepareToMeasure takes the tap away, and fills both cores' idle time with work that any other
+// displaces. A virtual core that halts can take milliseconds to wake, which would drown the figures.
+func (l *lab) prepareToMeasure() {
+	l.CloseTap()
+	l.steady = true
+	for _, core := range []string{subjectCore, loadCore} {
+		l.start(l.command("taskset", "-c", core, "chrt", "--idle", "0", "sh", "-c", "while :; do :; done"))
+	}
 }
 
 func (a *arena) each(format string) string {
@@ -146,7 +156,7 @@ func (a *arena) wrapped(args string) contender {
 	}}
 }
 
-// compare gives each contender a turn to warm up, and then one in each round. It reports the
+// compare gives each contender a turn to warm up, and then two in each loop. It reports the
 // first one's rate as a ratio to each other's, and returns how many operations each did in all.
 func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
 	turns := make([][]turn, len(contenders))
@@ -154,8 +164,9 @@ func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
 		totals = append(totals, int(c.take().operations))
 	}
 	for a.b.Loop() {
-		for i, c := range contenders {
-			t := c.take()
+		for i := range 2 * len(contenders) { // short turns see the same machine
+			i %= len(contenders)
+			t := contenders[i].take()
 			turns[i], totals[i] = append(turns[i], t), totals[i]+int(t.operations)
 		}
 	}

@@ -45,7 +45,7 @@ visible_hostname lab
 func BenchmarkInspectedRequests(b *testing.B) {
 	const clients, requests = 8, 1500
 	l := newLab(b)
-	l.CloseTap()
+	l.prepareToMeasure()
 	policy, page := l.inspecting(readOnlyDocs), []byte(strings.Repeat("page", 256))
 	l.site(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(page) }, "203.0.113.1:443")
 	postern := l.serveWith(policy, "--listen-proxy=127.0.0.1:3128")

@@ -36,6 +36,8 @@ type lab struct {
 	longer time.Duration
 	// launcher, if set, is a program that each command is handed to.
 	launcher []string
+	// steady keeps programs in one session, since Linux shares the processor equally among sessions.
+	steady bool
 	// before runs on the thread that starts each program, in a mount namespace of its own.
 	before func() error
 }
@@ -118,7 +120,7 @@ func (l *lab) command(args ...string) *exec.Cmd {
 	args = slices.Concat(l.launcher, args)
 	command := exec.CommandContext(ctx, args[0], args[1:]...)
 	command.Dir, command.Env, command.WaitDelay = l.work, l.env, 5*time.Second
-	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: !l.steady}
 	switch attributes := command.SysProcAttr; {
 	case l.asRoot:
 	case os.Lchown(l.base, userID, userID) == nil:

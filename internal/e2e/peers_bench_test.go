@@ -101,7 +101,7 @@ func BenchmarkLookups(b *testing.B) {
 	asked := func(name string, port int, subject *process) contender {
 		return contender{name, func() (t turn) {
 			used := subject.cpuTime()
-			report := a.bare(fmt.Sprintf("taskset -c %s dnsperf -s 127.0.0.1 -p %d -d %s -l 2 -c 4 -q 64", loadCore, port, queries)).exits(0).stdout.String()
+			report := a.bare(fmt.Sprintf("taskset -c %s dnsperf -s 127.0.0.1 -p %d -d %s -l 1 -c 4 -q 64", loadCore, port, queries)).exits(0).stdout.String()
 			for label, value := range map[string]*float64{"NOERROR": &t.operations, "Run time (s):": &t.seconds} {
 				_, rest, _ := strings.Cut(report, label)
 				if _, err := fmt.Sscan(rest, value); err != nil {

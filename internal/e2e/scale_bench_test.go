@@ -102,7 +102,7 @@ func BenchmarkKill(b *testing.B) {
 	for mode, address := range map[string]string{"run": "203.0.113.1:9", "relayed": "203.0.113.1:9", "forwarded": "10.10.11.5:9"} {
 		b.Run(mode, func(b *testing.B) {
 			s := newSegment(b)
-			s.CloseTap()
+			s.prepareToMeasure()
 			s.Resolver.Set("a.test. A 203.0.113.1")
 			lastByte := make(chan time.Time, 1)
 			check(b, s.ServeTCP(address, func(conn *net.TCPConn) {

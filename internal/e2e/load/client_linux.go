@@ -90,7 +90,9 @@ func (c *client) dial(site int, port string) (net.Conn, error) {
 func readSuccess(replies *bufio.Reader) error {
 	line, err := replies.ReadSlice('\n')
 	if err == nil && !bytes.HasPrefix(line, []byte("HTTP/1.1 200")) {
-		return errors.New(string(line))
+		status := string(line)
+		rest, _ := io.ReadAll(io.LimitReader(replies, pageSize))
+		return errors.New(status + string(rest))
 	}
 	for err == nil && len(line) > len("\r\n") {
 		line, err = replies.ReadSlice('\n')

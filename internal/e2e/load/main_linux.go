@@ -23,7 +23,7 @@ func main() {
 	flag.StringVar(&c.relay, "relay", "", "the `address` of a relay that needs no CONNECT")
 	flag.IntVar(&c.names, "names", 1000, "how many names to use")
 	flag.IntVar(&c.connections, "connections", 32, "how many connections to keep")
-	flag.DurationVar(&c.duration, "duration", 2*time.Second, "how long to go on")
+	flag.DurationVar(&c.duration, "duration", time.Second, "how long to go on")
 	flag.Parse()
 	work := map[string]func() error{"origin": origin, "requests": c.requests, "tunnels": c.tunnels, "bulk": c.bulk, "idle": c.idle}[flag.Arg(0)]
 	err := errors.New("say origin, requests, tunnels, bulk or idle")

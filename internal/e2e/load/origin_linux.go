@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -79,7 +80,7 @@ func discard(conn *net.TCPConn) (total uint64) {
 		for {
 			n, _, err := unix.Recvfrom(int(fd), room, unix.MSG_TRUNC)
 			if n <= 0 {
-				return err != unix.EAGAIN //nolint:errorlint // a bare errno
+				return !errors.Is(err, unix.EAGAIN)
 			}
 			total += uint64(n)
 		}

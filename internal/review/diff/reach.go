@@ -68,7 +68,7 @@ func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 			}
 		}
 	}
-	samples := append(newRequestClasses(requests, false, b).samples, request{})
+	samples := slices.Concat(newRequestClasses(requests, false, b).samples, []request{{}})
 	for _, port := range sortedSet(ports) {
 		var worst Kind
 		var change Setting

@@ -38,7 +38,7 @@ type proposal struct {
 }
 
 func (p proposal) key() string {
-	return fmt.Sprint(p.purpose, p.protocols, p.ports, p.resolvesTo, p.sources, p.hosts, p.methods, p.paths)
+	return fmt.Sprintf("%v %d %v %v %v %v %v %v", p.purpose, p.protocols, p.ports, p.resolvesTo, p.sources, p.hosts, p.methods, p.paths)
 }
 
 // settleDialed learns by address the web flows that never stated a name. One that failed

@@ -61,7 +61,7 @@ func (a attempt) destination() attempt {
 
 // target spells the attempt as tests and policy explain take it.
 func (a attempt) target() string {
-	host := a.host.String()
+	host := a.String()
 	if a.protocol == 0 {
 		return "dns://" + host
 	}

@@ -101,11 +101,12 @@ func (p *Page) list(entries []string, more int) string {
 func (p *Page) change(c diff.Change) item {
 	list := func(l diff.List) string { return p.list(l.Entries, l.More) }
 	i := item{widens: c.Widens, text: list(c.Names)}
-	if i.text == "" {
+	switch {
+	case i.text == "":
 		i.text = list(c.Addresses)
-	} else if c.Stated {
+	case c.Stated:
 		i.add("stated at", list(c.Addresses))
-	} else {
+	default:
 		i.add("leading to", list(c.Addresses))
 	}
 	if i.text += "  on " + list(c.Services); c.Inbound {
