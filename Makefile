@@ -53,7 +53,7 @@ bench-peers:
 	@deploy/setup.sh bench
 	npm install --silent --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
 	go test -run '^$$' -bench . ./rules | tee $(TOOLS)/bench.txt
-	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 7x -timeout 1h ./internal/e2e | tee -a $(TOOLS)/bench.txt
+	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./internal/e2e | tee -a $(TOOLS)/bench.txt
 	go run ./internal/e2e/scoreboard docs/performance.svg < $(TOOLS)/bench.txt
 
 -include deploy/*.mk

@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -16,6 +18,8 @@ const (
 	restCheck  = 2 * time.Second
 	quiet      = 512 << 10
 	worthwhile = 8 << 20
+	// descriptors is room for what one session can hold open. It takes 128 KiB.
+	descriptors = 16384
 )
 
 // thrift lets the heap grow while there is work, and hands it back afterwards.
@@ -24,8 +28,19 @@ func thrift() (stop func()) {
 		debug.SetGCPercent(heapGrowth)
 	}
 	ctx, stop := context.WithCancel(context.Background())
+	go growDescriptors()
 	go returnMemory(ctx)
 	return stop
+}
+
+// growDescriptors enlarges the kernel's table of them once, while nobody waits. Each time that it
+// doubles under load, all new flows stall until every core has passed a quiescent state.
+func growDescriptors() {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	if fd, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, int(min(limit.Cur, descriptors))-1); err == nil {
+		_ = unix.Close(fd)
+	}
 }
 
 func returnMemory(ctx context.Context) {

@@ -85,7 +85,9 @@ func BenchmarkForwarding(b *testing.B) {
 	var machines [2]*machine
 	for i := range machines {
 		s := newSegment(b)
-		s.CloseTap()
+		if s.CloseTap(); i == 0 {
+			s.prepareToMeasure()
+		}
 		machines[i] = s.machine(1, 1)
 		check(b, s.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
 			for buffer := make([]byte, 1<<20); ; {

@@ -89,7 +89,7 @@ func BenchmarkTenfoldRules(b *testing.B) {
 // BenchmarkKill times from the sending of a forbidden lookup to the last byte that the far side
 // gets of a flow that sends all the while. So the way to the verdict is counted too.
 func BenchmarkKill(b *testing.B) {
-	const kills = 100
+	const killsPerLoop = 40
 	const policy = `
 		allow "name" {
 		  domains = ["a.test"]
@@ -119,7 +119,7 @@ func BenchmarkKill(b *testing.B) {
 				s.serve(policy)
 			}
 			var times []time.Duration
-			for range kills {
+			for i := 0; i%killsPerLoop > 0 || b.Loop(); i++ {
 				if mode == "run" {
 					in = s.enter(s.policy(policy))
 					in.resolver = gateResolver

@@ -63,7 +63,7 @@ func (t *Table) sweep() error {
 	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(packet.Forward.Mark()).MarkMask(packet.CarriedMask), nil)
 	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)
 	for _, entry := range revoked {
-		err = errors.Join(err, t.revoke(entry))
+		err = errors.Join(err, t.revoke(t.kernel, entry))
 	}
 	for _, entry := range finished {
 		err = errors.Join(err, gone(t.kernel.Delete(identity(entry))))
@@ -91,7 +91,7 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 			if f.Metered() && f.Context().Err() == nil && entry.Mark&packet.MarkMask == packet.Forward.Mark() { // a reload has brought a limit
 				unmetered = append(unmetered, entry)
 			}
-			f.counted[entry.ID] = [2]int64{int64(entry.CountersOrig.Bytes), int64(entry.CountersReply.Bytes)}
+			f.count(entry)
 		}
 		switch tcp := entry.ProtoInfo.TCP; {
 		case f == nil || f.Context().Err() != nil:
@@ -111,6 +111,11 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 		}
 	}
 	return revoked, finished, unmetered, over
+}
+
+func (f *flow) count(entry conntrack.Flow) {
+	known := f.counted[entry.ID]
+	f.counted[entry.ID] = [2]int64{max(known[0], int64(entry.CountersOrig.Bytes)), max(known[1], int64(entry.CountersReply.Bytes))}
 }
 
 func (f *flow) total(present map[uint32]bool) {
@@ -145,13 +150,13 @@ func remarked(entry conntrack.Flow, fate packet.Fate) conntrack.Flow {
 }
 
 // revoke has the rules reset a TCP flow from now on. Any other is forgotten, and so judged afresh.
-func (t *Table) revoke(entry conntrack.Flow) error {
+func (t *Table) revoke(kernel *conntrack.Conn, entry conntrack.Flow) error {
 	if entry.ProtoInfo.TCP == nil {
-		return gone(t.kernel.Delete(identity(entry)))
+		return gone(kernel.Delete(identity(entry)))
 	}
 	changed := remarked(entry, packet.Closed)
 	changed.Timeout = revokedSeconds
-	if err := t.kernel.Update(changed); err != nil {
+	if err := kernel.Update(changed); err != nil {
 		return gone(err)
 	}
 	t.nudger.nudge(entry.TupleOrig)

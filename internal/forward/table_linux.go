@@ -4,6 +4,7 @@ package forward
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -36,11 +37,12 @@ type flow struct {
 
 // Table is safe for concurrent use.
 type Table struct {
-	kernel  *conntrack.Conn
-	nudger  nudger
-	hurry   chan struct{}
-	stop    context.CancelFunc
-	stopped chan struct{}
+	// kernel is the sweep's, and express is for what cannot wait for one.
+	kernel, express *conntrack.Conn
+	nudger          nudger
+	hurry           chan struct{}
+	stop            context.CancelFunc
+	stopped         chan struct{}
 
 	mu    sync.Mutex
 	flows map[key]*flow
@@ -53,12 +55,15 @@ func Open(failed func(error)) (*Table, error) {
 		return nil, err
 	}
 	t := &Table{kernel: kernel, hurry: make(chan struct{}, 1), stopped: make(chan struct{}), flows: map[key]*flow{}}
+	if t.express, err = conntrack.Dial(nil); err != nil {
+		return nil, errors.Join(err, kernel.Close())
+	}
 	if t.nudger, err = openNudger(); err == nil {
 		err = t.sweep()
 	}
 	if err != nil {
 		t.nudger.close()
-		_ = kernel.Close()
+		_, _ = kernel.Close(), t.express.Close()
 		return nil, fmt.Errorf("cannot track flows: %w: a gateway needs CAP_NET_RAW and the module nf_conntrack_netlink", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -72,8 +77,11 @@ func (t *Table) Close() {
 	t.stop()
 	<-t.stopped
 	_ = t.sweep() // the last may have dropped a flow that ended while it looked, and left its entry
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	clear(t.flows)
 	t.nudger.close()
-	_ = t.kernel.Close()
+	_, _ = t.kernel.Close(), t.express.Close()
 }
 
 // Admit records an allowed packet's decision, and returns its fate.
@@ -96,7 +104,7 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		}
 		f = &flow{Flow: live, owner: s, opened: time.Now(), counted: map[uint32][2]int64{}}
 		t.flows[k] = f
-		context.AfterFunc(live.Context(), t.wake)
+		context.AfterFunc(live.Context(), func() { t.cut(k, f) })
 	}
 	if !counting {
 		if s.Record(e).Verdict != rules.Allow {
@@ -126,6 +134,22 @@ func (t *Table) Answers(p packet.Packet) bool {
 	defer t.mu.Unlock()
 	f := t.flows[key{p.Protocol, p.Destination, p.Source}]
 	return f != nil && f.Context().Err() == nil
+}
+
+// cut stops a flow's packets at once, where a sweep would first walk all of the kernel's
+// table. The sweep still follows, for the flows that have no ports or were translated.
+func (t *Table) cut(k key, f *flow) {
+	defer t.wake()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.flows[k] != f || k.protocol != rules.TCP && k.protocol != rules.UDP {
+		return
+	}
+	entry, err := t.express.Get(conntrack.NewFlow(uint8(k.protocol), 0, k.source.Addr(), k.destination.Addr(), k.source.Port(), k.destination.Port(), 0, 0))
+	if err == nil && entry.Mark&packet.CarriedMask == packet.Forward.Mark()&packet.CarriedMask {
+		f.count(entry)
+		_ = t.revoke(t.express, entry) // or else the sweep does it
+	}
 }
 
 func (t *Table) wake() {
