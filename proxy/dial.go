@@ -58,7 +58,8 @@ func dial(ctx context.Context, s *session.Session, f rules.Flow) (*outbound, err
 			if parent := s.Policy().ParentProxy(f.Address); parent != nil {
 				return dialThrough(ctx, parent, to)
 			}
-			return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, to)
+			// DialTCP would bind first, and so use up a port for all destinations at once.
+			return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 		case rules.UDP:
 			return socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_DGRAM, 0, to)
 		default:

@@ -30,18 +30,12 @@ The exit status is the command's own, or 122 if the kill switch ended it, 125 if
 postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 		Example: `  postern run --allow example.com -- curl https://example.com
   postern run --policy lab.hcl --scope 10.10.11.0/24 -- nmap 10.10.11.5`,
-		RunE: func(command *cobra.Command, args []string) (err error) {
+		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("no command to run: write it after --")
 			}
 			if r.Input.Learn = command.Flags().Changed("learn"); r.Input.Learn && learnTo == "" {
 				return errors.New("--learn needs a file to write the policy to")
-			}
-			if r.Policy, err = rules.Load(r.Input); err != nil {
-				return cli.Exit(cli.StatusFailed, err)
-			}
-			if names := r.Policy.ForAgentOnly(); len(names) > 0 {
-				r.Notify("only postern-agent sees a model and its calls, so these trip nothing here: " + strings.Join(names, ", "))
 			}
 			r.Command = args
 			return run(r, learnTo)
@@ -61,14 +55,21 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	return command
 }
 
-func run(r appliance.Run, learnTo string) (err error) {
+func run(r appliance.Run, learnTo string) error {
 	// A closed standard error must not replace the command's exit status.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	var learning *lesson
-	if r.Input.Learn {
-		if learning, err = startLesson(&r, learnTo); err != nil {
-			return cli.Exit(cli.StatusFailed, err)
+	r.Prepare = func(r *appliance.Run) (err error) {
+		if r.Policy, err = rules.Load(r.Input); err != nil {
+			return err
 		}
+		if names := r.Policy.ForAgentOnly(); len(names) > 0 {
+			r.Notify("only postern-agent sees a model and its calls, so these trip nothing here: " + strings.Join(names, ", "))
+		}
+		if r.Input.Learn {
+			learning, err = startLesson(r, learnTo)
+		}
+		return err
 	}
 	outcome, err := r.Do()
 	if outcome.Session != nil {

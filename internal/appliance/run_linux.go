@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"postern/firewall"
@@ -37,6 +38,8 @@ const unanswerable = "without --control nobody can answer for an ask rule, so it
 type Run struct {
 	Command []string
 	Policy  *rules.Policy
+	// Prepare, if set, fills in Policy and what depends on it, while the sandbox is being built.
+	Prepare func(*Run) error
 	// Input is what the policy was loaded from.
 	Input              rules.Input
 	Read, Write, Env   []string
@@ -72,18 +75,20 @@ type Outcome struct {
 func (r Run) Do() (Outcome, error) {
 	defer thrift()()
 	o := Outcome{Status: sandbox.StatusFailed}
-	links, rulesets, err := r.links()
-	if err != nil {
+	// The gate's rules are the same for any policy, so they load while that is read.
+	var box *sandbox.Sandbox
+	links, rulesets, err := gateLinks(r.Notify)
+	if err == nil {
+		box, err = sandbox.Launch(r.Command, rulesets, r.Rehearsal)
+	}
+	kit, unfit := r.prepare()
+	if err = cmp.Or(unfit, err); err != nil {
+		if box != nil {
+			box.Close()
+		}
 		return o, err
 	}
-	kit, err := firstKit(r.Policy, inspection.NewAuthority)
-	if err != nil {
-		return o, err
-	}
-	box, err := sandbox.Launch(kit.Load().Withhold(r.Command), rulesets, r.Rehearsal)
-	if err != nil {
-		return o, err
-	}
+	box.Amend(kit.Load().Withhold(r.Command))
 	id := session.NewID()
 	log, err := r.openLog(id)
 	if err != nil {
@@ -114,13 +119,19 @@ func (r Run) Do() (Outcome, error) {
 	return o, err
 }
 
-func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err error) {
+// prepare checks that the policy fits the run, and makes what its rules need.
+func (r *Run) prepare() (*atomic.Pointer[inspection.Kit], error) {
+	if r.Prepare != nil {
+		if err := r.Prepare(r); err != nil {
+			return nil, err
+		}
+	}
 	for port := range r.hostPorts() {
 		if slices.Contains(r.Publish, port) {
-			return nil, nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
+			return nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
 		}
 		if slices.Contains(r.HostPorts, port) && slices.Contains(r.Policy.Sandbox().HostPorts, rules.HostPort{Port: port, Limited: true}) {
-			return nil, nil, fmt.Errorf("--host-port %d would lift the limits of the policy's host_port block, which opens that port already: remove the flag", port)
+			return nil, fmt.Errorf("--host-port %d would lift the limits of the policy's host_port block, which opens that port already: remove the flag", port)
 		}
 	}
 	if names := r.Policy.LimitedToSources(); names != nil {
@@ -129,7 +140,7 @@ func (r *Run) links() (links []firewall.Gate, rulesets []firewall.Ruleset, err e
 	if r.Policy.Asks() && r.Control == "" {
 		r.Notify(unanswerable)
 	}
-	return gateLinks(r.Notify)
+	return firstKit(r.Policy, inspection.NewAuthority)
 }
 
 // gateLinks leaves IPv6 out where it cannot be filtered.

@@ -104,9 +104,10 @@ func BenchmarkForwarding(b *testing.B) {
 	}
 	block := make([]byte, 1<<20)
 	var times [2][]time.Duration
-	const mebibytes = 2048
+	const mebibytes = 512
 	for b.Loop() {
-		for i, m := range machines {
+		for turn := range 8 { // short turns see the same machine
+			i, m := turn%2, machines[turn%2]
 			conn, start := m.tcp("10.10.11.5:9"), time.Now()
 			for range mebibytes {
 				_, err := conn.Write(block)

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+
+	"postern/internal/netns"
 )
 
 // post is a request that moves its connection from the proxy's express path to its general one.
@@ -158,4 +160,15 @@ func TestBulkFlowsKeepTheirBytesApart(t *testing.T) {
 		counted += record.BytesIn
 	}
 	equal(t, "the log counts the bytes of the whole flows, and no more than were sent", counted > flows*size && counted <= 2*flows*size, true)
+}
+
+func TestFlowsToDifferentServersShareTheHostsPorts(t *testing.T) {
+	l := newLab(t)
+	check(t, l.Host.Do(func() error { return netns.Set("ipv4/ip_local_port_range=40000 40003") }))
+	in := l.enter("--allow=10.10.11.0/24")
+	for i := range 20 {
+		address := fmt.Sprintf("10.10.11.%d:7", i+1)
+		l.echoes(address)
+		alive(t, in.tcp(address))
+	}
 }

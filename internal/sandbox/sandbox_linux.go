@@ -120,6 +120,9 @@ func Probe() error {
 	return s.Furnish(&view.View{}, nil)
 }
 
+// Amend replaces the command line, of which init learns nothing before Furnish.
+func (s *Sandbox) Amend(args []string) { s.args = args }
+
 // Furnish gives the sandbox its files and variables, and waits until it is whole.
 func (s *Sandbox) Furnish(v *view.View, env []string) error {
 	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
