@@ -94,6 +94,7 @@ func (g Segment) Ruleset() Ruleset {
 		s.rule(crossChain, "-i", name, "-j DROP")
 	}
 	s.rule(crossChain, queue(inboundQueue))
+	s.rule(postroutingChain, "-p tcp", marked(packet.Drop), "-j RETURN") // bulk, which none of the rest is about
 	// A refused packet gets this far only if another owner accepted it before it was rejected.
 	for _, fate := range []packet.Fate{packet.Closed, packet.Unreachable, packet.Prohibited} {
 		s.rule(postroutingChain, marked(fate), "-j DROP")

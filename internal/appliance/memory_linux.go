@@ -15,7 +15,7 @@ const (
 	heapGrowth = 300
 	// A supervisor that has allocated less than quiet in one restCheck is at rest. It then
 	// gives memory back if it has allocated more than worthwhile since it last did.
-	restCheck  = 2 * time.Second
+	restCheck  = 5 * time.Second
 	quiet      = 512 << 10
 	worthwhile = 8 << 20
 	// descriptors is room for what one session can hold open. It takes 128 KiB.

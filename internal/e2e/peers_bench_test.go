@@ -139,7 +139,7 @@ server:
 	equal(b, "lookups in postern's log", a.count("kind=dns verdict=allow"), totals[0])
 }
 
-// BenchmarkIdleTunnels reads what 5,000 tunnels add to a new proxy, once they have been idle for five seconds.
+// BenchmarkIdleTunnels reads what 5,000 tunnels add to a new proxy, once they have been idle for eleven seconds.
 func BenchmarkIdleTunnels(b *testing.B) {
 	const tunnels = 5000
 	a := newArena(b)
@@ -150,7 +150,7 @@ func BenchmarkIdleTunnels(b *testing.B) {
 			l := a.prepare(nil, fmt.Sprint([]string{toPostern, toSquid}[i], "-connections ", tunnels, " idle"))
 			size, files := a.memory(p.Process.Pid, "VmRSS"), p.openFiles()
 			l.do(nil)
-			time.Sleep(5 * time.Second)
+			time.Sleep([]time.Duration{11 * time.Second, time.Second}[i]) // Squid has no later step
 			sizes[i] = append(sizes[i], (a.memory(p.Process.Pid, "VmRSS")-size)*1024/tunnels)
 			descriptors[i] = max(descriptors[i], float64(p.openFiles()-files)/tunnels)
 			l.finish()

@@ -81,7 +81,7 @@ func read(r io.Reader) (scores []score, err error) {
 	}
 	for _, r := range rows {
 		get := func(suffix string) float64 { return figures[[2]string{r.benchmark, r.metric + suffix}] }
-		if get("") == 0 {
+		if _, reported := figures[[2]string{r.benchmark, r.metric}]; !reported {
 			return nil, fmt.Errorf("Benchmark%s reported no %s", r.benchmark, r.metric) //nolint:staticcheck // it begins with a name
 		}
 		scores = append(scores, score{r, get(""), cmp.Or(get("-min"), get("")), cmp.Or(get("-max"), get(""))})
