@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
 # The tests in which most goroutines meet.
-RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/budget ./internal/race ./internal/session
+RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/lang/budget ./internal/net/stagger ./internal/session
 RACE_TESTS := Reload|Kill|Bulk|BothWays|Approv|Streams|WebSocket|Limit|OneJudge
 
 .PHONY: build cross demo test test-race test-race-quick lint bench bench-peers
@@ -36,7 +36,7 @@ test-race:
 test-race-quick:
 	@deploy/setup.sh test
 	CGO_ENABLED=1 go test -vet=off -count=1 -race $(RACE_PACKAGES)
-	go test -vet=off -count=1 -parallel=6 -run '$(RACE_TESTS)' ./internal/e2e -race-postern
+	go test -vet=off -count=1 -parallel=6 -run '$(RACE_TESTS)' ./internal/test/e2e -race-postern
 
 lint: $(LINT)
 	$< run ./...
@@ -53,7 +53,7 @@ bench-peers:
 	@deploy/setup.sh bench
 	npm install --silent --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
 	go test -run '^$$' -bench . ./rules | tee $(TOOLS)/bench.txt
-	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./internal/e2e | tee -a $(TOOLS)/bench.txt
-	go run ./internal/e2e/scoreboard docs/performance.svg < $(TOOLS)/bench.txt
+	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./internal/test/e2e | tee -a $(TOOLS)/bench.txt
+	go run ./internal/test/e2e/scoreboard docs/performance.svg < $(TOOLS)/bench.txt
 
 -include deploy/*.mk

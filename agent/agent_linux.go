@@ -14,8 +14,8 @@ import (
 
 	"postern/agent/internal/executor"
 	"postern/agent/internal/loop"
-	"postern/internal/knowledge"
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
+	"postern/internal/tool/knowledge"
 	"postern/internal/wording"
 	"postern/rules"
 )

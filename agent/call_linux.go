@@ -10,11 +10,11 @@ import (
 
 	"postern/agent/internal/executor"
 	"postern/internal/audit"
-	"postern/internal/knowledge"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/tooling"
 	"postern/internal/session"
-	"postern/internal/signature"
-	"postern/internal/toolguard"
-	"postern/internal/tooling"
+	"postern/internal/tool/knowledge"
+	"postern/internal/tool/toolguard"
 	"postern/rules"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
 )
 
 // ServeMCP offers the tools to an MCP client, which writes to in and reads Stdout, until it hangs up.

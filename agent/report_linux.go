@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"postern/agent/internal/executor"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/tooling"
 	"postern/internal/plain"
-	"postern/internal/signature"
-	"postern/internal/toolguard"
-	"postern/internal/tooling"
+	"postern/internal/tool/toolguard"
 	"postern/internal/wording"
 )
 

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"postern/agent/internal/loop"
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
 )
 
 // Task is what a model is to do. Model and MaxSteps, unless zero, take the place of the policy's.

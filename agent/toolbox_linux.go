@@ -19,24 +19,24 @@ import (
 
 	"postern/agent/internal/executor"
 	"postern/dnsguard"
-	"postern/internal/address"
-	"postern/internal/appliance"
 	"postern/internal/audit"
-	"postern/internal/inspection"
-	"postern/internal/knowledge"
+	"postern/internal/inspect"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/tooling"
+	"postern/internal/net/address"
 	"postern/internal/plain"
 	"postern/internal/sandbox"
 	"postern/internal/session"
-	"postern/internal/signature"
-	"postern/internal/toolguard"
-	"postern/internal/tooling"
+	"postern/internal/supervisor"
+	"postern/internal/tool/knowledge"
+	"postern/internal/tool/toolguard"
 	"postern/rules"
 )
 
 // toolbox is the guarded tools of one session. It makes one call at a time.
 type toolbox struct {
-	host      *appliance.Host
-	authority func() (*inspection.Authority, error)
+	host      *supervisor.Host
+	authority func() (*inspect.Authority, error)
 	barred    []netip.AddrPort
 	private   []string
 	resolver  *dnsguard.Guard
@@ -60,7 +60,7 @@ type toolbox struct {
 // setup is what follows from one policy.
 type setup struct {
 	policy     *rules.Policy
-	inspection *inspection.Kit
+	inspection *inspect.Kit
 	signatures signature.Set
 	guards     map[string]toolguard.Guard
 	offers     []tooling.Offer
@@ -74,7 +74,7 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if err != nil {
 		return nil, err
 	}
-	b := &toolbox{authority: sync.OnceValues(inspection.NewAuthority), private: private, turn: make(chan struct{}, 1), calls: map[string]int64{}}
+	b := &toolbox{authority: sync.OnceValues(inspect.NewAuthority), private: private, turn: make(chan struct{}, 1), calls: map[string]int64{}}
 	if b.barred, err = locate(ctx, s.Ollama); err != nil {
 		return nil, err
 	}
@@ -87,8 +87,8 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if names := policy.LimitedToSources(); names != nil {
 		notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
-	b.host = &appliance.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
-	b.host.Signing = appliance.Signing{Key: s.AuditKey, Spool: s.AuditSpool}
+	b.host = &supervisor.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
+	b.host.Signing = supervisor.Signing{Key: s.AuditKey, Spool: s.AuditSpool}
 	if err := b.host.Open(); err != nil {
 		return nil, err
 	}
@@ -134,7 +134,7 @@ func (b *toolbox) assemble(policy *rules.Policy) (*setup, error) {
 	if len(config.Tools) == 0 {
 		return nil, errors.New(`the policy declares no tool: add a block such as tool "date" { command = ["date"] }`)
 	}
-	prepared, err := inspection.Prepare(policy, b.authority)
+	prepared, err := inspect.Prepare(policy, b.authority)
 	if err != nil {
 		return nil, err
 	}

@@ -3,4 +3,4 @@
 bench: bench-knowledge
 
 bench-knowledge:
-	go test -run '^$$' -bench . -benchtime 101x ./internal/knowledge
+	go test -run '^$$' -bench . -benchtime 101x ./internal/tool/knowledge

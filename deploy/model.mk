@@ -14,7 +14,7 @@ MODEL_FILES := $(addprefix $(MODELS)/$(CHAT_MODEL)/,$(MODEL_PARTS) generation_co
 test-model: $(OLLAMA)/installed $(MODEL_FILES)
 	@deploy/setup.sh test
 	POSTERN_OLLAMA=$(OLLAMA)/bin/ollama POSTERN_CHAT_MODEL=$(MODELS)/$(CHAT_MODEL) POSTERN_EMBED_MODEL=$(MODELS)/$(EMBED_MODEL) \
-		go test -count=1 -v -timeout 60m -tags model -run TestRealModel ./internal/e2e
+		go test -count=1 -v -timeout 60m -tags model -run TestRealModel ./internal/test/e2e
 
 $(OLLAMA)/installed:
 	@command -v micromamba >/dev/null || \

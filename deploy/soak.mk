@@ -4,8 +4,8 @@ SEED ?= 1
 
 soak:
 	@deploy/setup.sh test
-	go test -count=1 -v -timeout 20m -parallel 4 -tags soak -run 'TestSoak|TestUnfinishedOpenings' ./internal/e2e
+	go test -count=1 -v -timeout 20m -parallel 4 -tags soak -run 'TestSoak|TestUnfinishedOpenings' ./internal/test/e2e
 
 test-strain:
 	@deploy/setup.sh test
-	go test -count=1 -v -timeout 20m -run 'TestOneJudge|TestRunsAtOnce|KilledWhile' ./internal/e2e -seed $(SEED) -policies 100 -runs 100
+	go test -count=1 -v -timeout 20m -run 'TestOneJudge|TestRunsAtOnce|KilledWhile' ./internal/test/e2e -seed $(SEED) -policies 100 -runs 100

@@ -6,7 +6,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 	"postern/internal/wording"
 	"postern/rules"
 )

@@ -11,8 +11,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
 	"postern/rules"
 )
 

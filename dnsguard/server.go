@@ -9,8 +9,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/net/address"
 	"postern/internal/session"
 	"postern/rules"
 )

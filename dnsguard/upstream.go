@@ -12,9 +12,9 @@ import (
 
 	"github.com/miekg/dns"
 
-	"postern/internal/address"
-	"postern/internal/race"
-	"postern/internal/socket"
+	"postern/internal/net/address"
+	"postern/internal/net/socket"
+	"postern/internal/net/stagger"
 	"postern/rules"
 )
 
@@ -90,7 +90,7 @@ func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q questio
 
 	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
 	defer cancel()
-	reply, winner, err := race.First(ctx, attempts*len(servers), failoverDelay,
+	reply, winner, err := stagger.First(ctx, attempts*len(servers), failoverDelay,
 		func(ctx context.Context, attempt int) (*dns.Msg, error) { return exchange(ctx, server(attempt), q) },
 		func(*dns.Msg) {})
 	if err != nil {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 )
 
 // Gate describes one address family of the link between a wrapped command and its gate.

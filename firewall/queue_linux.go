@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/packet"
-	"postern/internal/socket"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 )
 
 // Numbers from linux/netfilter/nfnetlink_queue.h and linux/netfilter.h.

@@ -8,8 +8,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"postern/internal/netns"
-	"postern/internal/packet"
+	"postern/internal/net/netns"
+	"postern/internal/net/packet"
 )
 
 const (

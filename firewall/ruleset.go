@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 )
 
 const (

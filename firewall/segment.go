@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -63,7 +63,7 @@ func judgePacket(s *session.Session, f rules.Flow, willState bool) (e session.Ev
 // withFlow calls send with the flow that a datagram or a ping is part of. If that has to
 // wait, only the flow's first packet is kept. The packet's fate is send's, once it is called.
 func (p *Proxy) withFlow(s *session.Session, key tuple, pkt packet.Packet, answer func(packet.Fate), send func(session.Event, packet.Packet)) {
-	e, held := judgePacket(s, pkt.Flow(), false)
+	e, held := judgePacket(s, session.FlowOf(pkt), false)
 	if !held && e.Verdict == rules.Allow {
 		send(e, pkt)
 		return

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/packet"
-	"postern/internal/race"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
+	"postern/internal/net/stagger"
 	"postern/internal/session"
-	"postern/internal/socket"
 	"postern/internal/wording"
 	"postern/rules"
 )
@@ -103,7 +103,7 @@ func connect(ctx context.Context, s *session.Session, e session.Event, open func
 // already told it that it was connected.
 func dialAny(ctx context.Context, s *session.Session, f rules.Flow, addresses []netip.Addr) (*outbound, error) {
 	addresses = addresses[:min(len(addresses), maxFallbacks)]
-	out, _, err := race.First(ctx, len(addresses), fallbackDelay,
+	out, _, err := stagger.First(ctx, len(addresses), fallbackDelay,
 		func(ctx context.Context, i int) (*outbound, error) {
 			attempt := f
 			attempt.Address = addresses[i]
@@ -126,7 +126,7 @@ func checkRoute(s *session.Session, e session.Event) error {
 }
 
 // fateOf tells a client what became of its flow, as the network would have.
-func fateOf(protocol rules.Protocol, err error) packet.Fate {
+func fateOf(protocol packet.Protocol, err error) packet.Fate {
 	var refused refusedError
 	switch {
 	case errors.As(err, &refused):

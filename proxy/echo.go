@@ -14,10 +14,9 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
-	"postern/rules"
 )
 
 const (
@@ -35,7 +34,7 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 	}
 	out, err := dial(context.Background(), s, e.Flow)
 	if err != nil {
-		answer(fateOf(rules.ICMP, err))
+		answer(fateOf(packet.ICMP, err))
 		return
 	}
 	request := &icmp.Echo{
@@ -57,7 +56,7 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 			err = p.awaitEcho(out, message.Type.Protocol(), request)
 		}
 		if err != nil {
-			answer(fateOf(rules.ICMP, err))
+			answer(fateOf(packet.ICMP, err))
 			return
 		}
 		out.flow.In.Add(int64(len(request.Data)))

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"postern/internal/socket"
+	"postern/internal/net/socket"
 	"postern/proxy/internal/opening"
 	"postern/proxy/internal/relay"
 )

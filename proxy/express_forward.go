@@ -10,7 +10,7 @@ import (
 	"net/http/httputil"
 	"time"
 
-	"postern/internal/socket"
+	"postern/internal/net/socket"
 	"postern/proxy/internal/relay"
 )
 

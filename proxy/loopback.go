@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/internal/audit"
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
 	"postern/rules"
 )
 

@@ -1,8 +1,8 @@
 package proxy
 
 import (
-	"postern/internal/address"
-	"postern/internal/packet"
+	"postern/internal/net/address"
+	"postern/internal/net/packet"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -16,7 +16,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(
 	// What the policy allows and the relay cannot carry gets no answer, since any
 	// would tell a scanner something about the far side that nobody knows.
 	refuse := func(reason rules.Reason) {
-		e, fate := s.JudgePinned(pkt.Flow(), false), packet.Prohibited
+		e, fate := s.JudgePinned(session.FlowOf(pkt), false), packet.Prohibited
 		if e.Verdict == rules.Allow || e.Verdict == rules.Ask || reason == session.ReasonSpoofed {
 			e, fate = e.Refused(reason), packet.Drop
 		}
@@ -34,11 +34,11 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(
 		answer(packet.Closed)
 	case pkt.Kind == packet.Stray:
 		refuse(session.ReasonStray)
-	case pkt.Destination.Port() == dnsPort && s.Judge(pkt.Flow()).Reason == rules.ReasonDNSPort:
+	case pkt.Destination.Port() == dnsPort && s.Judge(session.FlowOf(pkt)).Reason == rules.ReasonDNSPort:
 		answer(packet.Deliver)
-	case pkt.Protocol == rules.TCP:
-		p.holdSYN(s, key, pkt.Flow(), answer)
-	case pkt.Protocol == rules.UDP:
+	case pkt.Protocol == packet.TCP:
+		p.holdSYN(s, key, session.FlowOf(pkt), answer)
+	case pkt.Protocol == packet.UDP:
 		p.sendDatagram(s, key, pkt, answer)
 	default:
 		p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) { p.echo(s, e, pkt, answer) })

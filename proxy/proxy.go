@@ -13,9 +13,10 @@ import (
 	"github.com/elazarl/goproxy"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
 	"postern/proxy/internal/relay"
 	"postern/rules"
 )
@@ -53,7 +54,7 @@ type Proxy struct {
 
 // tuple identifies a flow as its client sees it.
 type tuple struct {
-	protocol            rules.Protocol
+	protocol            packet.Protocol
 	source, destination netip.AddrPort
 }
 

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"strings"
 
-	"postern/internal/inspection"
+	"postern/internal/inspect"
 )
 
 var errEncoding = errors.New("the reply is compressed in a way that hides what it says")
@@ -17,7 +17,7 @@ var errEncoding = errors.New("the reply is compressed in a way that hides what i
 // maskedReply passes an inspected reply on as it comes, without the secrets of its server.
 type maskedReply struct {
 	http.ResponseWriter
-	mask     inspection.Mask
+	mask     inspect.Mask
 	hijacked bool
 }
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"postern/internal/audit"
-	"postern/internal/route"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/urlpath"
 	"postern/internal/session"
-	"postern/internal/signature"
 	"postern/rules"
 )
 
@@ -24,7 +24,7 @@ func judgeRequest(r *http.Request, e session.Event, judge func(rules.Flow) sessi
 	case e.Inspect != rules.InspectAll:
 		return e
 	}
-	path, err := route.Normalize(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()))
+	path, err := urlpath.Normalize(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()))
 	if err != nil {
 		return e.Refused(session.ReasonAmbiguousPath)
 	}
@@ -35,7 +35,7 @@ func judgeRequest(r *http.Request, e session.Event, judge func(rules.Flow) sessi
 	r.Header.Del("X-Original-Url")
 	r.Header.Del("X-Rewrite-Url")
 	f := e.Flow
-	f.Path, f.Push = path, route.AsksToPush(r.URL.RawQuery)
+	f.Path, f.Push = path, urlpath.AsksToPush(r.URL.RawQuery)
 	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		for _, method := range r.Header[name] {
 			f.Method = cmp.Or(strings.ToUpper(method), r.Method)

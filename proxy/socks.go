@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -70,7 +70,7 @@ func (st *stream) serveSOCKS(read []byte) {
 		st.serve(early.Bytes())
 		return
 	case errors.As(err, new(refusedError)):
-	case fateOf(rules.TCP, err) == packet.Closed:
+	case fateOf(packet.TCP, err) == packet.Closed:
 		code = socksRefused
 	default:
 		code = socksUnreachable

@@ -6,8 +6,9 @@ import (
 	"net"
 	"time"
 
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
 	"postern/proxy/internal/opening"
 	"postern/proxy/internal/relay"
 	"postern/rules"
@@ -60,7 +61,7 @@ func (st *stream) close() {
 		st.out.flow.Close()
 	}
 	st.flow.Close()
-	if st.key.protocol == rules.TCP && st.client != nil {
+	if st.key.protocol == packet.TCP && st.client != nil {
 		st.proxy.recent.Add(st.key, struct{}{})
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"net"
 	"time"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -73,7 +73,7 @@ func (p *Proxy) release(held *heldSYN, waits bool, answer func(packet.Fate)) *ne
 		err = checkRoute(st.session, st.judged)
 	}
 	if err != nil {
-		fate = fateOf(rules.TCP, err)
+		fate = fateOf(packet.TCP, err)
 	}
 	if fate != packet.Relay {
 		p.forget(held)
@@ -113,7 +113,7 @@ func (p *Proxy) forget(held *heldSYN) {
 // The proxy closes the listener.
 func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 	p.loops.Accept(listener, func(conn *net.TCPConn) {
-		key := tuple{rules.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
+		key := tuple{packet.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		held := p.held[key]

@@ -6,10 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"postern/internal/packet"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 	"postern/internal/session"
-	"postern/internal/socket"
-	"postern/rules"
 )
 
 const (
@@ -50,7 +49,7 @@ func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, a
 	p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) {
 		out, err := dial(context.Background(), s, e.Flow)
 		if err != nil {
-			answer(fateOf(rules.UDP, err))
+			answer(fateOf(packet.UDP, err))
 			return
 		}
 		d := &datagramFlow{out: out}
@@ -67,7 +66,7 @@ func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, a
 func (d *datagramFlow) send(payload []byte) {
 	_ = d.out.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
 	if err := d.out.sendPacket(payload, len(payload)); err != nil {
-		d.release(fateOf(rules.UDP, err))
+		d.release(fateOf(packet.UDP, err))
 	}
 }
 
@@ -105,7 +104,7 @@ func (d *datagramFlow) step(err error) bool {
 		d.active = time.Now()
 	case !socket.IsTimeout(err):
 		d.over = true
-		d.answer(fateOf(rules.UDP, err))
+		d.answer(fateOf(packet.UDP, err))
 	case quiet >= errorWait:
 		d.over = quiet >= datagramIdle
 		d.answer(packet.Drop)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 )
 
 // compile builds the indexes that make a decision's cost independent of the

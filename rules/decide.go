@@ -3,7 +3,7 @@ package rules
 import (
 	"slices"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 )
 
 // Decide judges a flow, or one request of it. It allocates nothing for a flow.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/signature"
-	"postern/internal/tooling"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 

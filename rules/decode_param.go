@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 

@@ -2,7 +2,8 @@ package rules
 
 import (
 	"net/netip"
-	"strconv"
+
+	"postern/internal/net/packet"
 )
 
 // Protocol is an IP protocol number. ICMP stands for ICMPv6 too.
@@ -16,18 +17,7 @@ const (
 )
 
 // String gives the protocol's name in a policy, or else its number.
-func (p Protocol) String() string {
-	switch p {
-	case ICMP:
-		return "icmp"
-	case TCP:
-		return "tcp"
-	case UDP:
-		return "udp"
-	default:
-		return strconv.Itoa(int(p))
-	}
-}
+func (p Protocol) String() string { return packet.Protocol(p).String() }
 
 // Flow is the question that a policy answers.
 type Flow struct {

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/address"
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
+	"postern/internal/net/address"
 )
 
 // ReasonLimitExceeded is the reason for a refusal by a limits block.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
 	"postern/rules/internal/syntax"
 )
 

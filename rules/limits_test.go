@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
 )
 
 func limitsFixture(t *testing.T) *Policy {

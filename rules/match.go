@@ -3,7 +3,7 @@ package rules
 import (
 	"net/netip"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 )
 
 // match collects the rules that bear on one flow or lookup.

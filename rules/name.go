@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/net/idna"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
 )
 

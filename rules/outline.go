@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
 )
 

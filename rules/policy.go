@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 )
 

@@ -8,19 +8,19 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/route"
+	"postern/internal/lang/urlpath"
 	"postern/rules/internal/syntax"
 )
 
 // request is one kind of request that a rule is about. A nil list is no limit.
 type request struct {
 	methods []string
-	paths   []*route.Glob
+	paths   []*urlpath.Glob
 }
 
 func (r request) matches(method, path string) bool {
 	return (r.methods == nil || slices.Contains(r.methods, method)) &&
-		(r.paths == nil || slices.ContainsFunc(r.paths, func(g *route.Glob) bool { return g.Match(path) }))
+		(r.paths == nil || slices.ContainsFunc(r.paths, func(g *urlpath.Glob) bool { return g.Match(path) }))
 }
 
 func anyMatches(requests []request, method, path string) bool {
@@ -36,7 +36,7 @@ func (m *match) takesRequest(r *rule) bool {
 	case r.verdict == Allow:
 		return anyMatches(r.requests, m.Method, m.Path)
 	}
-	return anyMatches(r.requests, m.Method, m.Path) || anyMatches(r.requests, strings.ToUpper(m.Method), route.Loose(m.Path))
+	return anyMatches(r.requests, m.Method, m.Path) || anyMatches(r.requests, strings.ToUpper(m.Method), urlpath.Loose(m.Path))
 }
 
 // judgePush refuses git's first request of a push, which differs from a fetch's
@@ -72,8 +72,8 @@ func parseMethod(text string) (string, error) {
 	return method, nil
 }
 
-func parseRoute(text string) (*route.Glob, error) {
-	g, err := route.ParseGlob(text)
+func parseRoute(text string) (*urlpath.Glob, error) {
+	g, err := urlpath.ParseGlob(text)
 	if err != nil {
 		return nil, syntax.Wrong(text, err.Error(), `write a path alone, such as "/acme/*/issues" or "/docs/**"`)
 	}
@@ -94,8 +94,8 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 		opening, exchange := request{methods: []string{http.MethodGet}}, request{methods: []string{http.MethodPost}}
 		for _, repository := range syntax.Some(d.Reader, v.Items[i], parseRepository) {
 			for _, base := range []string{repository, repository + ".git"} {
-				refs, _ := route.ParseGlob("/" + base + "/info/refs") // parseRepository has tried the longest
-				service, _ := route.ParseGlob("/" + base + map[string]string{"fetch": "/git-upload-pack", "push": "/git-receive-pack"}[verb])
+				refs, _ := urlpath.ParseGlob("/" + base + "/info/refs") // parseRepository has tried the longest
+				service, _ := urlpath.ParseGlob("/" + base + map[string]string{"fetch": "/git-upload-pack", "push": "/git-receive-pack"}[verb])
 				opening.paths, exchange.paths = append(opening.paths, refs), append(exchange.paths, service)
 			}
 		}
@@ -107,7 +107,7 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 
 func parseRepository(text string) (string, error) {
 	name := strings.TrimSuffix(strings.Trim(text, "/"), ".git")
-	if _, err := route.ParseGlob("/" + name + ".git/git-receive-pack"); err != nil || name == "" || regexp.MustCompile(`:|//|(^|/)\.\.?$`).MatchString(name) {
+	if _, err := urlpath.ParseGlob("/" + name + ".git/git-receive-pack"); err != nil || name == "" || regexp.MustCompile(`:|//|(^|/)\.\.?$`).MatchString(name) {
 		return "", syntax.Wrong(text, "is not the path of a repository", `write one such as "acme/widgets" or "acme/*", with the host in domains`)
 	}
 	return name, nil

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/outline"
-	"postern/internal/tooling"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 

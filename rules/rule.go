@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // draft is a rule as it was written, in a file or as a flag. What was left out is nil.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/route"
+	"postern/internal/lang/urlpath"
 	"postern/rules/internal/syntax"
 )
 
@@ -61,9 +61,9 @@ func ParseTarget(text string) (f Flow, err error) {
 			return wrong("does not begin with a method")
 		}
 	}
-	if f.Path, err = route.Normalize(cmp.Or(u.RawPath, u.EscapedPath())); err != nil {
+	if f.Path, err = urlpath.Normalize(cmp.Or(u.RawPath, u.EscapedPath())); err != nil {
 		return f, syntax.Wrong(text, "has a path that "+err.Error(), "write a plain path; no rule can allow this one where requests are judged")
 	}
-	f.Push = route.AsksToPush(u.RawQuery)
+	f.Push = urlpath.AsksToPush(u.RawQuery)
 	return f, nil
 }

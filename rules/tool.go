@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/address"
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
+	"postern/internal/net/address"
 )
 
 // tools is what a policy says to the agent runner.

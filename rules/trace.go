@@ -3,8 +3,8 @@ package rules
 import (
 	"net/netip"
 
-	"postern/internal/address"
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
+	"postern/internal/net/address"
 )
 
 // Trace puts a flow, or with no protocol a lookup, to each rule that lists its name or address or

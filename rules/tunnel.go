@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"golang.org/x/net/publicsuffix"
 
-	"postern/internal/address"
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
+	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
 )
 

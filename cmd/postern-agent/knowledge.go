@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/keys"
-	"postern/internal/knowledge"
-	"postern/internal/tooling"
+	"postern/cmd/internal/cli"
+	"postern/internal/audit/keys"
+	"postern/internal/lang/tooling"
+	"postern/internal/tool/knowledge"
 	"postern/rules"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"postern/internal/cli"
-	"postern/internal/keys"
-	"postern/internal/knowledge"
+	"postern/cmd/internal/cli"
+	"postern/internal/audit/keys"
+	"postern/internal/tool/knowledge"
 )
 
 const keyPasswordVariable = "POSTERN_KEY_PASSWORD"

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 )
 
 func main() {

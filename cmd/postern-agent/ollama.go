@@ -8,7 +8,7 @@ import (
 	"github.com/ollama/ollama/envconfig"
 	"github.com/spf13/cobra"
 
-	"postern/internal/knowledge"
+	"postern/internal/tool/knowledge"
 )
 
 func ollamaFlag(command *cobra.Command) {

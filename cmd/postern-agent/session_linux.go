@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/agent"
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
+	"postern/internal/lang/tooling"
 	"postern/internal/plain"
-	"postern/internal/tooling"
 )
 
 func runHelper() bool { return agent.RunHelper() }

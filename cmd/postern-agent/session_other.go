@@ -5,7 +5,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"postern/internal/knowledge"
+	"postern/internal/tool/knowledge"
 )
 
 func runHelper() bool { return knowledge.RunHelper() }

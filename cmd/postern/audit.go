@@ -12,11 +12,11 @@ import (
 	"aead.dev/minisign"
 	"github.com/spf13/cobra"
 
+	"postern/cmd/internal/cli"
+	"postern/internal/audit/keys"
 	"postern/internal/audit/report"
 	"postern/internal/audit/show"
 	"postern/internal/audit/verify"
-	"postern/internal/cli"
-	"postern/internal/keys"
 	"postern/internal/plain"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/cmd/internal/cli"
+	"postern/internal/audit/keys"
 	"postern/internal/audit/pull"
-	"postern/internal/cli"
-	"postern/internal/keys"
 	"postern/internal/plain"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/appliance"
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
+	"postern/internal/supervisor"
 )
 
 func caCommand() *cobra.Command {
@@ -20,7 +20,7 @@ If there is no CA yet, this makes the one that serve will use. The key is never 
 		Example: "  sudo postern ca export > postern.crt",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			authority, err := appliance.StoredAuthority(state)
+			authority, err := supervisor.StoredAuthority(state)
 			if err == nil {
 				_, err = os.Stdout.Write(authority.Certificate())
 			}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/console"
-	"postern/internal/control"
+	"postern/cmd/internal/cli"
+	"postern/internal/operator/console"
+	"postern/internal/operator/control"
 	"postern/internal/plain"
 )
 

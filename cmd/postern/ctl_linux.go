@@ -16,8 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/control"
+	"postern/cmd/internal/cli"
+	"postern/internal/operator/control"
 	"postern/internal/plain"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/doctor"
-	"postern/internal/selftest"
+	"postern/cmd/internal/cli"
+	"postern/internal/lab/doctor"
+	"postern/internal/lab/selftest"
 	"postern/rules"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/demo"
+	"postern/cmd/internal/cli"
+	"postern/internal/lab/demo"
 	"postern/internal/sandbox"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 	"postern/rules"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 	"postern/internal/review/lint"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/convert"
+	"postern/cmd/internal/cli"
+	"postern/internal/review/convert"
 	"postern/rules"
 )
 

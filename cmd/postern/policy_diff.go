@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 	"postern/internal/review/diff"
 	"postern/internal/review/diff/show"
 	"postern/internal/review/replay"

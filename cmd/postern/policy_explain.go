@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
-	"postern/internal/explain"
+	"postern/cmd/internal/cli"
+	"postern/internal/review/explain"
 	"postern/rules"
 )
 

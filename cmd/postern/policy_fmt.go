@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 	"postern/internal/plain"
 	"postern/internal/review/format"
 )

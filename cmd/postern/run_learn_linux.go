@@ -6,9 +6,9 @@ import (
 	"os"
 	"slices"
 
-	"postern/internal/appliance"
 	"postern/internal/plain"
 	"postern/internal/review/learn"
+	"postern/internal/supervisor"
 	"postern/rules"
 )
 
@@ -20,7 +20,7 @@ type lesson struct {
 }
 
 // startLesson has the run seal the file and report its decisions.
-func startLesson(r *appliance.Run, path string) (*lesson, error) {
+func startLesson(r *supervisor.Run, path string) (*lesson, error) {
 	for _, policy := range r.Input.Paths {
 		if info, err := os.Stat(policy); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s is not a file, and --learn must read it twice: save the policy to a file", policy)
@@ -48,7 +48,7 @@ func startLesson(r *appliance.Run, path string) (*lesson, error) {
 }
 
 // finish saves what was learned, if the run got as far as a session.
-func (l *lesson) finish(outcome appliance.Outcome) error {
+func (l *lesson) finish(outcome supervisor.Outcome) error {
 	defer l.file.Close()
 	if outcome.Session == nil {
 		return nil

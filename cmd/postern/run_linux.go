@@ -11,15 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/appliance"
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
 	"postern/internal/sandbox"
+	"postern/internal/supervisor"
 	"postern/internal/wording"
 	"postern/rules"
 )
 
 func runCommand() *cobra.Command {
-	r := appliance.Run{Notify: remark}
+	r := supervisor.Run{Notify: remark}
 	var learnTo string
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
@@ -55,11 +55,11 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	return command
 }
 
-func run(r appliance.Run, learnTo string) error {
+func run(r supervisor.Run, learnTo string) error {
 	// A closed standard error must not replace the command's exit status.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	var learning *lesson
-	r.Prepare = func(r *appliance.Run) (err error) {
+	r.Prepare = func(r *supervisor.Run) (err error) {
 		if r.Policy, err = rules.Load(r.Input); err != nil {
 			return err
 		}

@@ -11,13 +11,13 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"postern/internal/appliance"
-	"postern/internal/cli"
+	"postern/cmd/internal/cli"
+	"postern/internal/supervisor"
 	"postern/rules"
 )
 
 func serveCommand() *cobra.Command {
-	s := appliance.Serve{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	s := supervisor.Serve{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	var maxSize string
 	command := &cobra.Command{
 		Use:   "serve --policy PATH [flags]",
@@ -81,7 +81,7 @@ func firewallCommand() *cobra.Command {
 			if interfaces == nil {
 				return errors.New("no segment to close: add --interface")
 			}
-			return cli.Failure(cli.StatusNo, appliance.CloseSegment(interfaces))
+			return cli.Failure(cli.StatusNo, supervisor.CloseSegment(interfaces))
 		},
 	}
 	closeSegment.Flags().StringArrayVar(&interfaces, "interface", nil, "the `name` of the segment's interface, which need not exist yet")
@@ -90,7 +90,7 @@ func firewallCommand() *cobra.Command {
 		Short: "Remove all of postern's rules, which leaves the segment unfiltered",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			err := appliance.RemoveRules()
+			err := supervisor.RemoveRules()
 			if err == nil {
 				fmt.Fprintln(os.Stderr, "postern: the rules are gone. Forwarding is as it was: sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0 turns it off")
 			}

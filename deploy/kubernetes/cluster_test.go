@@ -16,8 +16,8 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/netns"
-	"postern/internal/testlab"
+	"postern/internal/lab/testlab"
+	"postern/internal/net/netns"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/netns"
-	"postern/internal/testlab"
+	"postern/internal/lab/testlab"
+	"postern/internal/net/netns"
 )
 
 // patience only keeps a broken test from hanging. No test passes because of it.

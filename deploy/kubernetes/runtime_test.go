@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/netns"
-	"postern/internal/testlab"
+	"postern/internal/lab/testlab"
+	"postern/internal/net/netns"
 )
 
 // This file stands in for the container runtime and the pod network.

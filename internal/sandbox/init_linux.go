@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/netns"
+	"postern/internal/net/netns"
+	"postern/internal/net/socket"
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
-	"postern/internal/socket"
 )
 
 // initName leaves "postern" out, so that pkill postern signals the supervisor alone.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/firewall"
-	"postern/internal/netns"
-	"postern/internal/packet"
+	"postern/internal/net/netns"
+	"postern/internal/net/packet"
 )
 
 // Gates describes the link between the command and its gate: IPv4, then IPv6.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/firewall"
+	"postern/internal/net/socket"
 	"postern/internal/sandbox/view"
-	"postern/internal/socket"
 )
 
 // The descriptors that init is started with. Pipes for the command follow them.

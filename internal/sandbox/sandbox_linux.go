@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/firewall"
+	"postern/internal/net/socket"
 	"postern/internal/sandbox/view"
-	"postern/internal/socket"
 )
 
 // StartError says that the command did not run.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
 	"postern/rules"
 )
 

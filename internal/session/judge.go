@@ -4,7 +4,8 @@ import (
 	"net/netip"
 
 	"postern/internal/audit"
-	"postern/internal/inspection"
+	"postern/internal/inspect"
+	"postern/internal/net/packet"
 	"postern/rules"
 )
 
@@ -48,10 +49,10 @@ func (s *Session) about(kind audit.Kind, f rules.Flow) Event {
 }
 
 // Kit is what the session's requests are inspected with.
-func (s *Session) Kit() *inspection.Kit { return s.config.Kit.Load() }
+func (s *Session) Kit() *inspect.Kit { return s.config.Kit.Load() }
 
 // SetKit must come before SetPolicy, so that no rule is in force without its means.
-func (s *Session) SetKit(kit *inspection.Kit) { s.config.Kit.Store(kit) }
+func (s *Session) SetKit(kit *inspect.Kit) { s.config.Kit.Store(kit) }
 
 // StatesName reports whether a flow is of the kind that names its destination at the start.
 func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port == 80 || f.Port == 443) }
@@ -111,4 +112,9 @@ func weight(e Event) int {
 		return 1
 	}
 	return 0
+}
+
+// FlowOf is the question that a packet puts to a policy.
+func FlowOf(p packet.Packet) rules.Flow {
+	return rules.Flow{Source: p.Source.Addr(), Address: p.Destination.Addr(), Port: p.Destination.Port(), Protocol: rules.Protocol(p.Protocol)}
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
 	"postern/rules"
 )
 

@@ -11,10 +11,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"postern/internal/address"
 	"postern/internal/audit"
-	"postern/internal/budget"
-	"postern/internal/inspection"
+	"postern/internal/inspect"
+	"postern/internal/lang/budget"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 
@@ -25,7 +25,7 @@ type Config struct {
 	Log    *audit.Log
 	Own    *address.Own
 	// Kit holds what was prepared for the policy in force. A supervisor's sessions share it.
-	Kit *atomic.Pointer[inspection.Kit]
+	Kit *atomic.Pointer[inspect.Kit]
 	// Room, if set, is shared by all the sessions of a process.
 	Room *Room
 	// Hosts holds the names that the client resolves without a lookup.

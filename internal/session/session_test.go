@@ -9,8 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 

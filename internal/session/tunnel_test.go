@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/budget"
+	"postern/internal/lang/budget"
 	"postern/rules"
 )
 

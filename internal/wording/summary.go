@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/net/address"
 	"postern/internal/plain"
 	"postern/internal/session"
 	"postern/rules"

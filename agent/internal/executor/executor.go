@@ -6,8 +6,8 @@ package executor
 import (
 	"net/http"
 
+	"postern/internal/lang/tooling"
 	"postern/internal/session"
-	"postern/internal/tooling"
 	"postern/rules"
 )
 

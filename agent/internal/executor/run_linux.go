@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/agent/internal/executor/profile"
-	"postern/internal/appliance"
+	"postern/internal/lang/tooling"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
 	"postern/internal/session"
-	"postern/internal/tooling"
+	"postern/internal/supervisor"
 )
 
 // RunHelper does the work of a process that was started from our own binary, and
@@ -64,7 +64,7 @@ func Run(ctx context.Context, job Job) (Outcome, error) {
 	}
 
 	stdout, stderr := &head{limit: job.MaxOutput}, &head{limit: job.MaxOutput}
-	ended, err := appliance.Call{
+	ended, err := supervisor.Call{
 		Tool: tool, MaxRuntime: job.MaxRuntime, Policy: job.Policy, Parent: job.Session,
 		Seal: slices.Concat(job.Seal, job.everyToolsPrograms()), Mask: job.Mask,
 		Files: view.Tool{

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
 )
 
 var errPlatform = errors.New("tools are confined with Linux's namespaces: use a Linux machine or VM")

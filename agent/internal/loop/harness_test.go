@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/testlab"
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
+	"postern/internal/test/fakemodel"
 )
 
 const secret = `s3cr"et-value`
@@ -18,7 +18,7 @@ const secret = `s3cr"et-value`
 type trial struct {
 	Config
 	*testing.T
-	ollama    *testlab.Model
+	ollama    *fakemodel.Model
 	transport http.RoundTripper
 	ctx       context.Context
 	stop      context.CancelCauseFunc
@@ -29,15 +29,15 @@ type trial struct {
 	budget, spent int
 }
 
-func newTrial(t *testing.T, replies ...testlab.Reply) *trial {
-	r := &trial{T: t, ollama: testlab.NewModel(replies...)}
+func newTrial(t *testing.T, replies ...fakemodel.Reply) *trial {
+	r := &trial{T: t, ollama: fakemodel.NewModel(replies...)}
 	r.transport = r.ollama.Transport()
 	r.ctx, r.stop = context.WithCancelCause(t.Context())
 	r.Config = Config{Ollama: &url.URL{Scheme: "http", Host: "ollama.test"}, Task: "Is the host up?", Tools: r, Progress: &r.progress, Transcript: &r.transcript}
 	return r
 }
 
-func inBothModes(t *testing.T, replies []testlab.Reply, test func(*trial)) {
+func inBothModes(t *testing.T, replies []fakemodel.Reply, test func(*trial)) {
 	for _, mode := range []string{"schema", "native"} {
 		t.Run(mode, func(t *testing.T) {
 			r := newTrial(t, replies...)
@@ -82,7 +82,7 @@ func (r *trial) made(chats, calls int) {
 }
 
 // offered lists the tools that a request let the model call.
-func offered(chat testlab.Chat) string {
+func offered(chat fakemodel.Chat) string {
 	var names []string
 	for _, tool := range chat.Tools {
 		names = append(names, tool.Function.Name)

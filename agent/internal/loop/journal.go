@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"time"
 
+	"postern/internal/lang/tooling"
 	"postern/internal/plain"
-	"postern/internal/tooling"
 )
 
 const (

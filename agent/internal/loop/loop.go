@@ -17,8 +17,8 @@ import (
 
 	"github.com/ollama/ollama/api"
 
+	"postern/internal/lang/tooling"
 	"postern/internal/plain"
-	"postern/internal/tooling"
 )
 
 const (

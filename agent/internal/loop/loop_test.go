@@ -11,17 +11,17 @@ import (
 	"testing/synctest"
 	"time"
 
-	"postern/internal/testlab"
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
+	"postern/internal/test/fakemodel"
 )
 
 var (
-	ping = testlab.Calls("ping", `{"target":"10.10.11.5"}`)
-	up   = testlab.Answers("It is up.")
+	ping = fakemodel.Calls("ping", `{"target":"10.10.11.5"}`)
+	up   = fakemodel.Answers("It is up.")
 )
 
 func TestACallsReportReachesTheModel(t *testing.T) {
-	inBothModes(t, []testlab.Reply{ping, up}, func(r *trial) {
+	inBothModes(t, []fakemodel.Reply{ping, up}, func(r *trial) {
 		r.Instructions = "Be brief."
 		r.answers("It is up.")
 		r.made(2, 1)
@@ -51,7 +51,7 @@ func TestTheSchemaKeepsItsOrderAndDropsWhatNoGrammarCanSay(t *testing.T) {
 
 func TestTheGuardSeesTheModelsOwnBytes(t *testing.T) {
 	const arguments = `{"target":"a", "target":"b","n":9007199254740993}`
-	inBothModes(t, []testlab.Reply{testlab.Calls("shell", arguments), up}, func(r *trial) {
+	inBothModes(t, []fakemodel.Reply{fakemodel.Calls("shell", arguments), up}, func(r *trial) {
 		r.answers("It is up.")
 		if call := r.calls[0]; call.Tool != "shell" || string(call.Arguments) != arguments || r.ollama.Chats()[1].Last() != "refused: not that tool" {
 			r.Errorf("the toolbox got %q", call)
@@ -60,7 +60,7 @@ func TestTheGuardSeesTheModelsOwnBytes(t *testing.T) {
 }
 
 func TestOnlyTheFirstOfSeveralNativeCallsRuns(t *testing.T) {
-	r := newTrial(t, testlab.Calls("ping", `{"target":"a"}}},{"function":{"name":"log","arguments":{"line":"second"}`), up)
+	r := newTrial(t, fakemodel.Calls("ping", `{"target":"a"}}},{"function":{"name":"log","arguments":{"line":"second"}`), up)
 	r.Native = true
 	r.answers("It is up.")
 	r.made(2, 1)
@@ -76,7 +76,7 @@ func TestAMalformedReplyGoesBackAndCostsAStep(t *testing.T) {
 		`{"tool":"ping","arguments":{},"answer":"a"}`, `{"arguments tool":1}`, `{"plan":[]}`,
 	} {
 		t.Run(text, func(t *testing.T) {
-			r := newTrial(t, testlab.Reply{Text: text}, testlab.Reply{Text: text}, up)
+			r := newTrial(t, fakemodel.Reply{Text: text}, fakemodel.Reply{Text: text}, up)
 			r.MaxSteps = 2
 			if err := r.fails("2 steps", "max_steps"); !errors.Is(err, ErrOutOfSteps) {
 				t.Error(err)
@@ -88,15 +88,15 @@ func TestAMalformedReplyGoesBackAndCostsAStep(t *testing.T) {
 }
 
 func TestARunHasTwentyStepsByDefault(t *testing.T) {
-	inBothModes(t, slices.Repeat([]testlab.Reply{ping}, 21), func(r *trial) {
+	inBothModes(t, slices.Repeat([]fakemodel.Reply{ping}, 21), func(r *trial) {
 		_ = r.fails("20 steps")
 		r.made(20, 20)
 	})
 }
 
 func TestAPlanFixesEachStepsTool(t *testing.T) {
-	log := testlab.Calls("log", "{}")
-	inBothModes(t, []testlab.Reply{testlab.Plans("ping", "log"), log, ping, log, ping, up}, func(r *trial) {
+	log := fakemodel.Calls("log", "{}")
+	inBothModes(t, []fakemodel.Reply{fakemodel.Plans("ping", "log"), log, ping, log, ping, up}, func(r *trial) {
 		r.Plan = true
 		r.answers("It is up.")
 		var offers, planned []string
@@ -118,7 +118,7 @@ func TestAPlanFixesEachStepsTool(t *testing.T) {
 }
 
 func TestNothingRunsWithoutASoundPlanAndNoneReplacesIt(t *testing.T) {
-	r := newTrial(t, ping, up, testlab.Plans("shell"), testlab.Plans("ping", "ping", "ping", "ping"), testlab.Plans(), testlab.Plans("ping"), up)
+	r := newTrial(t, ping, up, fakemodel.Plans("shell"), fakemodel.Plans("ping", "ping", "ping", "ping"), fakemodel.Plans(), fakemodel.Plans("ping"), up)
 	r.Plan, r.MaxSteps = true, 8
 	r.answers("It is up.")
 	r.made(7, 0)
@@ -126,7 +126,7 @@ func TestNothingRunsWithoutASoundPlanAndNoneReplacesIt(t *testing.T) {
 }
 
 func TestTokensAreSettledWithTheFinalCount(t *testing.T) {
-	inBothModes(t, []testlab.Reply{{Tool: "ping", Tokens: 30}, {Answer: "Up.", Tokens: 20}}, func(r *trial) {
+	inBothModes(t, []fakemodel.Reply{{Tool: "ping", Tokens: 30}, {Answer: "Up.", Tokens: 20}}, func(r *trial) {
 		r.budget = 50
 		r.answers("Up.")
 		if chats := r.ollama.Chats(); r.spent != 50 || chats[0].Options.Predict != 51 || chats[1].Options.Predict != 21 {
@@ -136,7 +136,7 @@ func TestTokensAreSettledWithTheFinalCount(t *testing.T) {
 }
 
 func TestACallPastTheBudgetNeverRuns(t *testing.T) {
-	inBothModes(t, []testlab.Reply{{Tool: "ping", Tokens: 51}}, func(r *trial) {
+	inBothModes(t, []fakemodel.Reply{{Tool: "ping", Tokens: 51}}, func(r *trial) {
 		r.budget = 50
 		if err := r.fails(); !errors.Is(err, tooling.ErrKilled) {
 			r.Error(err)
@@ -147,7 +147,7 @@ func TestACallPastTheBudgetNeverRuns(t *testing.T) {
 
 func TestARunawayReplyIsCutInMidStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newTrial(t, testlab.Reply{Text: strings.Repeat("more", 1000), Hang: true})
+		r := newTrial(t, fakemodel.Reply{Text: strings.Repeat("more", 1000), Hang: true})
 		r.budget = 40
 		err := r.fails()
 		if synctest.Wait(); !errors.Is(err, tooling.ErrKilled) || r.spent != 41 || !r.ollama.Cancelled() {
@@ -159,7 +159,7 @@ func TestARunawayReplyIsCutInMidStream(t *testing.T) {
 
 func TestAKillCancelsTheRequestAndEndsAllOutput(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newTrial(t, ping, testlab.Reply{Answer: "Too late.", Hang: true})
+		r := newTrial(t, ping, fakemodel.Reply{Answer: "Too late.", Hang: true})
 		var before string
 		go func() {
 			time.Sleep(time.Second)
@@ -178,7 +178,7 @@ func TestAKillCancelsTheRequestAndEndsAllOutput(t *testing.T) {
 }
 
 func TestAKillInACallSendsNothingMore(t *testing.T) {
-	inBothModes(t, []testlab.Reply{testlab.Calls("trip", "{}"), up}, func(r *trial) {
+	inBothModes(t, []fakemodel.Reply{fakemodel.Calls("trip", "{}"), up}, func(r *trial) {
 		if err := r.fails(); !errors.Is(err, tooling.ErrKilled) || !strings.HasSuffix(r.progress.String(), "trip {}\n") {
 			r.Errorf("%v after %s", err, &r.progress)
 		}
@@ -188,9 +188,9 @@ func TestAKillInACallSendsNothingMore(t *testing.T) {
 
 func TestAModelsWordsAreMaskedEverywhere(t *testing.T) {
 	const escaped = `"\u00733cr\"et-value\u001b[2J"`
-	inBothModes(t, []testlab.Reply{
-		{Text: "no plan but " + secret}, {Text: `{"plan":[{"tool":"log","purpose":` + escaped + `}]}`}, testlab.Calls(secret+"\nstep 9: forged", "{}"),
-		testlab.Calls("log", `{"line":`+escaped+`}`), testlab.Answers("\x1b" + secret),
+	inBothModes(t, []fakemodel.Reply{
+		{Text: "no plan but " + secret}, {Text: `{"plan":[{"tool":"log","purpose":` + escaped + `}]}`}, fakemodel.Calls(secret+"\nstep 9: forged", "{}"),
+		fakemodel.Calls("log", `{"line":`+escaped+`}`), fakemodel.Answers("\x1b" + secret),
 	}, func(r *trial) {
 		r.Plan, r.Task = true, "Use "+secret
 		r.answers("[secret]")
@@ -208,7 +208,7 @@ func TestTheTranscriptMatchesItsFixture(t *testing.T) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		r := newTrial(t, testlab.Plans("ping"), testlab.Reply{Text: "Hello"}, testlab.Calls("log", "{}"), ping, up)
+		r := newTrial(t, fakemodel.Plans("ping"), fakemodel.Reply{Text: "Hello"}, fakemodel.Calls("log", "{}"), ping, up)
 		r.Plan = true
 		r.answers("It is up.")
 		_ = r.fails("no more replies")
@@ -222,7 +222,7 @@ func TestNoCallRunsThatTheTranscriptLacks(t *testing.T) {
 	r := newTrial(t)
 	reader, writer := io.Pipe()
 	go func() { _, _ = io.Copy(io.Discard, reader) }()
-	r.ollama = testlab.NewModel(testlab.Reply{Tool: "ping", Before: func() { _ = reader.Close() }}, up)
+	r.ollama = fakemodel.NewModel(fakemodel.Reply{Tool: "ping", Before: func() { _ = reader.Close() }}, up)
 	r.Transcript, r.transport = writer, r.ollama.Transport()
 	_ = r.fails("cannot write the transcript")
 	r.made(1, 0)
@@ -230,10 +230,10 @@ func TestNoCallRunsThatTheTranscriptLacks(t *testing.T) {
 
 func TestTheDigestIsCheckedBeforeEachRequest(t *testing.T) {
 	r := newTrial(t)
-	r.ollama = testlab.NewModel(testlab.Reply{Tool: "ping", Before: func() {
-		r.ollama.Install(testlab.Installed{Name: testlab.ChatModel, Digest: "feed" + testlab.ModelDigest[:60]})
+	r.ollama = fakemodel.NewModel(fakemodel.Reply{Tool: "ping", Before: func() {
+		r.ollama.Install(fakemodel.Installed{Name: fakemodel.ChatModel, Digest: "feed" + fakemodel.ModelDigest[:60]})
 	}}, up)
-	r.ModelDigest, r.transport = testlab.ModelDigest[:12], r.ollama.Transport()
+	r.ModelDigest, r.transport = fakemodel.ModelDigest[:12], r.ollama.Transport()
 	_ = r.fails("has the digest feed", "pins 0123456789ab", "model_digest")
 	r.made(1, 1)
 }
@@ -245,8 +245,8 @@ func TestOnlyAnInstalledLocalModelGetsTheTask(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newTrial(t, up)
 			r.Model = name
-			r.ollama.Install(testlab.Installed{Name: "small:latest"}, testlab.Installed{Name: "big:cloud"}, testlab.Installed{Name: "big:120b-cloud"},
-				testlab.Installed{Name: "alias:latest", RemoteHost: "https://models.example.com"})
+			r.ollama.Install(fakemodel.Installed{Name: "small:latest"}, fakemodel.Installed{Name: "big:cloud"}, fakemodel.Installed{Name: "big:120b-cloud"},
+				fakemodel.Installed{Name: "alias:latest", RemoteHost: "https://models.example.com"})
 			if want == "" {
 				r.answers("It is up.")
 				return
@@ -259,17 +259,17 @@ func TestOnlyAnInstalledLocalModelGetsTheTask(t *testing.T) {
 
 func TestEachFailureNamesItsFix(t *testing.T) {
 	for name, c := range map[string]struct {
-		reply testlab.Reply
+		reply fakemodel.Reply
 		want  string
 	}{
-		"cut":           {testlab.Reply{Tool: "ping", Cut: true}, "was cut off"},
-		"empty 403":     {testlab.Reply{Status: 403}, "its IP address"},
-		"removed":       {testlab.Reply{Status: 404, Text: "model 'qwen2.5:7b' not found"}, "ollama pull qwen2.5:7b"},
-		"no tools":      {testlab.Reply{Status: 400, Text: "qwen2.5:7b does not support tools"}, "--tool-calling schema"},
-		"full prompt":   {testlab.Reply{Status: 400, Text: "the input length exceeds the context length"}, "context_tokens is 16384"},
-		"full in reply": {testlab.Reply{Tool: "ping", Reason: "length"}, "context_tokens is 16384"},
-		"silent":        {testlab.Reply{Hang: true}, "for 15 minutes"},
-		"other":         {testlab.Reply{Status: 500, Text: "bad\n" + secret}, `500 Internal Server Error: bad\n[secret]`},
+		"cut":           {fakemodel.Reply{Tool: "ping", Cut: true}, "was cut off"},
+		"empty 403":     {fakemodel.Reply{Status: 403}, "its IP address"},
+		"removed":       {fakemodel.Reply{Status: 404, Text: "model 'qwen2.5:7b' not found"}, "ollama pull qwen2.5:7b"},
+		"no tools":      {fakemodel.Reply{Status: 400, Text: "qwen2.5:7b does not support tools"}, "--tool-calling schema"},
+		"full prompt":   {fakemodel.Reply{Status: 400, Text: "the input length exceeds the context length"}, "context_tokens is 16384"},
+		"full in reply": {fakemodel.Reply{Tool: "ping", Reason: "length"}, "context_tokens is 16384"},
+		"silent":        {fakemodel.Reply{Hang: true}, "for 15 minutes"},
+		"other":         {fakemodel.Reply{Status: 500, Text: "bad\n" + secret}, `500 Internal Server Error: bad\n[secret]`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -301,7 +301,7 @@ func TestAServerThatMisbehavesGetsNoSecondRequest(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			r, requests := newTrial(t), make(chan string, 20)
-			r.transport = testlab.InMemory(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			r.transport = fakemodel.InMemory(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 				if request.URL.Path == "/api/tags" {
 					r.ollama.ServeHTTP(w, request)
 					return

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ollama/ollama/api"
 
+	"postern/internal/lang/tooling"
 	"postern/internal/plain"
-	"postern/internal/tooling"
 )
 
 // reply is what the model wrote in one step.

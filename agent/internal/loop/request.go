@@ -7,7 +7,7 @@ import (
 
 	"github.com/ollama/ollama/api"
 
-	"postern/internal/tooling"
+	"postern/internal/lang/tooling"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"aead.dev/minisign"
 
 	"postern/internal/audit"
-	"postern/internal/keys"
+	"postern/internal/audit/keys"
 )
 
 func must[T any](value T, err error) T {

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/signature"
 	"postern/internal/plain"
-	"postern/internal/signature"
-	"postern/internal/toolguard"
+	"postern/internal/tool/toolguard"
 	"postern/rules"
 )
 

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"strings"
 
-	"postern/internal/explain"
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
+	"postern/internal/review/explain"
 	"postern/internal/wording"
 	"postern/rules"
 )

@@ -10,7 +10,7 @@ import (
 
 	"go4.org/netipx"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 )
 
 // landmarks are the ranges at whose edges the address package changes its mind.

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/outline"
-	"postern/internal/signature"
-	"postern/internal/tooling"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/tooling"
 	"postern/rules"
 )
 

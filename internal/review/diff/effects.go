@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // trait is what a rule does to a flow that it matches.

@@ -5,7 +5,7 @@ import (
 
 	"go4.org/netipx"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 )
 
 // isTeredo reports whether a holds its IPv4 address inverted, after bits that are free.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 

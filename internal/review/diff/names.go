@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 

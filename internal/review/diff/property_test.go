@@ -11,8 +11,8 @@ import (
 
 	"go4.org/netipx"
 
-	"postern/internal/address"
-	"postern/internal/route"
+	"postern/internal/lang/urlpath"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 
@@ -142,7 +142,7 @@ func (r *region) hasService(f rules.Flow) bool {
 
 func (r *region) hasRequest(f rules.Flow) bool {
 	fits := func(text string) bool {
-		glob, _ := route.ParseGlob(text)
+		glob, _ := urlpath.ParseGlob(text)
 		return glob.Match(f.Path)
 	}
 	return r.Requests == nil || f.Method == "" || slices.ContainsFunc(r.Requests, func(q Requests) bool {

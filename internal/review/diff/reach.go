@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
-	"postern/internal/route"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/urlpath"
 	"postern/rules"
 )
 
@@ -62,7 +62,7 @@ func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 				case "host_port.methods":
 					requests = append(requests, outline.Request{Methods: []string{strings.ToUpper(trim(text))}})
 				case "host_port.paths":
-					glob, _ := route.ParseGlob(trim(text))
+					glob, _ := urlpath.ParseGlob(trim(text))
 					requests = append(requests, outline.Request{Paths: []string{glob.String()}})
 				}
 			}

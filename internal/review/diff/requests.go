@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
-	"postern/internal/route"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/urlpath"
 )
 
 const (
@@ -78,7 +78,7 @@ func (r *requestLists) disguisable(limits []listedTrait) bool {
 				switch start, _, wild := strings.Cut(glob, "*"); {
 				case t.side == 1 && grants(t.verdict) && wild:
 					// An unfinished escape, or what follows a semicolon, may be read as anything.
-					opened = append(opened, route.Loose(start[:strings.IndexAny(start+"%", "%;")]))
+					opened = append(opened, urlpath.Loose(start[:strings.IndexAny(start+"%", "%;")]))
 				case t.side == 0 && !grants(t.verdict) && t.alone:
 					lifted = append(lifted, start)
 				}
@@ -121,15 +121,15 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 	}
 	c.methods, c.globs = slices.Compact(slices.Sorted(slices.Values(c.methods))), slices.Compact(slices.Sorted(slices.Values(c.globs)))
 	dividing := slices.Clone(c.globs)
-	var parsed []*route.Glob
+	var parsed []*urlpath.Glob
 	for _, text := range c.globs {
 		if repository, isPush := strings.CutSuffix(text, receivePack); isPush && pushes {
 			dividing = append(dividing, repository+advertisement)
 		}
-		glob, _ := route.ParseGlob(text)
+		glob, _ := urlpath.ParseGlob(text)
 		parsed = append(parsed, glob)
 	}
-	paths, err := route.Classes(dividing)
+	paths, err := urlpath.Classes(dividing)
 	if err != nil {
 		b.left, b.err = -1, fmt.Errorf("%w: give a name fewer patterns with several stars", err)
 	}

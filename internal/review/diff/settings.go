@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // Effect is what a change to a setting does to access.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // lines lets a policy be written on one line, with | for each line break.

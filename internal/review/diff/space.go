@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"postern/internal/address"
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 

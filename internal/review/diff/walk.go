@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/address"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 

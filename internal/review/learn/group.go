@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 

@@ -10,8 +10,8 @@ import (
 	"net/netip"
 	"strings"
 
-	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/net/address"
 	"postern/internal/session"
 	"postern/rules"
 )

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"postern/internal/route"
+	"postern/internal/lang/urlpath"
 	"postern/rules"
 )
 
@@ -16,7 +16,7 @@ func (l *Learner) wantRequest(a attempt) {
 	if len(l.limited) < maxAttempts {
 		l.limited[a.name.String()] = true
 	}
-	normal, err := route.Normalize(a.path)
+	normal, err := urlpath.Normalize(a.path)
 	switch {
 	case !a.name.IsValid() || a.protocol != rules.TCP || a.method == "" || a.method == http.MethodConnect || strings.Trim(a.method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-") != "":
 		l.refuse(a.target(), "no rule can name this request")

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"postern/internal/compose"
 	"postern/internal/plain"
+	"postern/internal/review/compose"
 	"postern/rules"
 )
 

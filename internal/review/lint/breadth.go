@@ -9,8 +9,8 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/net/publicsuffix"
 
-	"postern/internal/address"
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
+	"postern/internal/net/address"
 )
 
 // A CIDR with public addresses is wide if it is shorter than this.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gaissmai/bart"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // destination is an entry of domains or, if cidr is valid, of cidrs.

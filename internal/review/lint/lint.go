@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"slices"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 	"postern/rules"
 )

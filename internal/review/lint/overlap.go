@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 const httpsPort = 443

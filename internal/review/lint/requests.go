@@ -3,8 +3,8 @@ package lint
 import (
 	"slices"
 
-	"postern/internal/outline"
-	"postern/internal/route"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/urlpath"
 )
 
 // maxGlobs bounds the patterns of one comparison.
@@ -54,16 +54,16 @@ func spansPaths(offered, wanted []string) bool {
 	if !all(wanted, isOffered) {
 		return false
 	}
-	samples, err := route.Classes(slices.Concat(offered, wanted))
+	samples, err := urlpath.Classes(slices.Concat(offered, wanted))
 	return err == nil && all(samples, func(path string) bool { return isOffered(path) || !isWanted(path) })
 }
 
 func matcher(patterns []string) func(path string) bool {
-	globs := make([]*route.Glob, len(patterns))
+	globs := make([]*urlpath.Glob, len(patterns))
 	for i, pattern := range patterns {
-		globs[i], _ = route.ParseGlob(pattern) // the policy has loaded
+		globs[i], _ = urlpath.ParseGlob(pattern) // the policy has loaded
 	}
 	return func(path string) bool {
-		return slices.ContainsFunc(globs, func(g *route.Glob) bool { return g.Match(path) })
+		return slices.ContainsFunc(globs, func(g *urlpath.Glob) bool { return g.Match(path) })
 	}
 }

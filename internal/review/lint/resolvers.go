@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 

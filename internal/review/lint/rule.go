@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sort"
 
-	"postern/internal/address"
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
+	"postern/internal/net/address"
 	"postern/rules"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 )
 

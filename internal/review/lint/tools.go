@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/outline"
-	"postern/internal/tooling"
+	"postern/internal/lang/outline"
+	"postern/internal/lang/tooling"
 )
 
 func (l *linter) checkTools() {

@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/address"
 	"postern/internal/audit"
+	"postern/internal/lang/urlpath"
+	"postern/internal/net/address"
 	"postern/internal/review/diff"
-	"postern/internal/route"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -152,7 +152,7 @@ func questionOf(record audit.Record) (q question, ok bool) {
 	q.Unpinned = rules.Reason(record.Reason) == rules.ReasonNameMismatch
 	q.hostPort = q.hostPort || strings.HasPrefix(record.Rule, "host_port.")
 	if q.Method != "" {
-		if q.Path, err = route.Normalize(q.Path); err != nil {
+		if q.Path, err = urlpath.Normalize(q.Path); err != nil {
 			return q, false
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/socket"
+	"postern/internal/net/socket"
 )
 
 // bufferSize holds the largest datagram.

@@ -11,7 +11,7 @@ import (
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"postern/internal/outline"
+	"postern/internal/lang/outline"
 )
 
 // Silences lists the comments that silence findings, in the order written.

@@ -1,0 +1,147 @@
+package inspect
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"postern/internal/lang/signature"
+	"postern/rules"
+)
+
+const value = "s3cret/value+1234"
+
+func prepare(t testing.TB, content string) (*Kit, error) {
+	path := filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	policy, err := rules.Load(rules.Input{Texts: map[string][]byte{"p.hcl": []byte(`secret "api" {
+		file    = "` + path + `"
+		domains = ["api.test"]
+	}`)}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Prepare(policy, NewAuthority)
+}
+
+func flowTo(name string) rules.Flow {
+	parsed, _ := rules.ParseName(name)
+	return rules.Flow{Name: parsed}
+}
+
+func TestSecretFilesAsPeopleSaveThem(t *testing.T) {
+	for content, want := range map[string]string{
+		value: "", value + "\n": "", "\ufeff " + value + "\r\n\r\n": "", "\xff\xfe" + strings.Join(strings.Split(value, ""), "\x00") + "\x00": "",
+		"": "must hold from", value + "\nsecond line": "line break", strings.Repeat("x", 1<<20): "larger than",
+	} {
+		switch kit, err := prepare(t, content); {
+		case want == "" && (err != nil || kit.secrets[0].value != value):
+			t.Errorf("%.40q: %v", content, err)
+		case want != "" && (err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), value)):
+			t.Errorf("%.40q: got %v, want %q", content, err, want)
+		}
+	}
+}
+
+// pieces yields text in reads of random sizes.
+type pieces struct {
+	text   []byte
+	most   int
+	random *rand.Rand
+}
+
+func (p *pieces) Read(buffer []byte) (int, error) {
+	if len(p.text) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(buffer, p.text[:min(len(p.text), 1+p.random.IntN(p.most))])
+	p.text = p.text[n:]
+	return n, nil
+}
+
+func TestRepliesAreMaskedHoweverTheyAreSplit(t *testing.T) {
+	kit, _ := prepare(t, value)
+	mask, random := kit.Mask(flowTo("api.test")), rand.New(rand.NewPCG(1, 2))
+	if kit.Mask(flowTo("other.test")) != nil {
+		t.Error("another server's replies are masked")
+	}
+	for round := range 300 {
+		basic := base64.StdEncoding.EncodeToString([]byte("user"[:round%5] + ":" + value))
+		filler := strings.Repeat("s3c.", random.IntN(40_000)*(round%2))
+		text := filler + value + value + " " + basic + ` s3cret\/value+1234 s3cret%2Fvalue%2B1234 s3cret/val`
+		size := []int64{-1, int64(len(text))}[round/2%2]
+		got, err := io.ReadAll(mask.Reader(&pieces{[]byte(text), []int{9, 100_000}[round%2], random}, size))
+		rest := strings.TrimPrefix(string(got), filler)
+		if err != nil || len(got) != len(text) || strings.Count(rest, "ret") != 1 || strings.Contains(rest, basic[11:19]) || !strings.HasSuffix(rest, "* s3cret/val") {
+			t.Fatalf("round %d: got %.300q, %v", round, rest, err)
+		}
+	}
+}
+
+func TestNoPartOfASignatureLeavesInABodyOfKnownLength(t *testing.T) {
+	kit, _ := prepare(t, value)
+	random, refused := rand.New(rand.NewPCG(3, 4)), errors.New("refused")
+	for round := range 60 {
+		before, leak := strings.Repeat("ordinary. ", []int{1, 6552, 13_000}[round%3]+random.IntN(3)), []string{"", value}[round%2]
+		text := before + leak + strings.Repeat(" words.", random.IntN(300))
+		r := httptest.NewRequest(http.MethodPost, "/", &pieces{[]byte(text), []int{3000, 100_000}[round/6%2], random})
+		r.ContentLength = int64(len(text))
+		early := kit.ScreenBody(r, func(*signature.Signature) error { return refused })
+		got, err := io.ReadAll(r.Body)
+		if leak == "" && (err != nil || string(got) != text) || leak != "" && (!errors.Is(err, refused) || !strings.HasPrefix(before, string(got))) {
+			t.Fatalf("round %d: %d of %d bytes, %v", round, len(got), len(text), err)
+		}
+		if leak != "" && len(text) <= pieceSize && early == nil {
+			t.Fatalf("round %d: a small body was not refused at once", round)
+		}
+	}
+}
+
+func TestCredentialsInTheirPlaceAreNoLeak(t *testing.T) {
+	kit, _ := prepare(t, value)
+	token, keyID := "ghp"+"_"+strings.Repeat("a1B2", 9), "AKIA"+"ABCDEFGH234567AB"
+	for c, want := range map[[3]string]string{
+		{"/", "Authorization", "Bearer " + token}:           "",
+		{"/?X-Amz-Credential=" + keyID + "%2F2026", "", ""}: "",
+		{"/", "X-Note", token}:                              "github_token",
+		{"/?k=" + keyID, "", ""}:                            "aws_key",
+		{"/", "Authorization", "Bearer " + value}:           "secret.api",
+	} {
+		r := httptest.NewRequest(http.MethodGet, c[0], nil)
+		r.Header.Set(c[1], c[2])
+		if found := kit.ScreenHead(r); (found == nil) != (want == "") || found != nil && found.Name != want {
+			t.Errorf("%q: got %v, want %q", c, found, want)
+		}
+	}
+}
+
+func BenchmarkScreenBody(b *testing.B) {
+	kit, _ := prepare(b, value)
+	random := make([]byte, 4<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	source, _ := os.ReadFile("inspection_test.go")
+	for name, body := range map[string][]byte{
+		"binary": random, "base64": []byte(base64.StdEncoding.EncodeToString(random)), "source": bytes.Repeat(bytes.ReplaceAll(source, []byte("s3c"), nil), 1000),
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(body)))
+			for b.Loop() {
+				r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
+				_ = kit.ScreenBody(r, func(s *signature.Signature) error { return errors.New(s.Name) })
+				if _, err := io.Copy(io.Discard, r.Body); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,44 @@
+package packet
+
+// Metered is forwarded by the kernel, like the replies to it, but the next packet
+// of its flow is held again. It differs from Forward in one bit.
+const Metered = Forward | 8
+
+// CarriedMask covers the bits of a mark that Forward and Metered share.
+const CarriedMask = MarkMask &^ (8 << 24)
+
+const maxTCPHeader = 60
+
+// SegmentData returns the data of a TCP segment, or nil for any other packet.
+func SegmentData(data []byte) []byte {
+	p, body := parseIP(data)
+	if p.Protocol != TCP || len(body) < tcpHeader {
+		return nil
+	}
+	return body[min(max(int(body[12]>>4)*4, tcpHeader), len(body)):]
+}
+
+// Truncated describes a packet of that size, of which p was only the start. A TCP
+// header is then counted as data, so that no data can be missed.
+func (p Packet) Truncated(size int) Packet {
+	if p.Size = size; p.Protocol == TCP {
+		p.Size += maxTCPHeader
+	}
+	return p
+}
+
+// Load is how many of a packet's bytes are its sender's own. What is in IP options
+// or past the stated end of a datagram reaches the far side too, and so counts.
+func (p Packet) Load() int {
+	load := p.Size - 20
+	if p.Source.Addr().Is6() {
+		load = p.Size - 40
+	}
+	switch p.Protocol {
+	case TCP:
+		return max(len(p.Payload), load-maxTCPHeader)
+	case UDP, ICMP:
+		return max(0, load-shortHeader)
+	}
+	return max(0, load)
+}

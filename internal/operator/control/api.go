@@ -1,0 +1,127 @@
+// Package control lets an operator query and steer a supervisor over a Unix
+// socket. It must never answer anyone but root and the supervisor's own user.
+package control
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+
+	"postern/internal/review/explain"
+)
+
+// Supervisor is what the socket steers.
+type Supervisor interface {
+	Status() Status
+	Sessions() []Session
+	Flows() []Flow
+	// Reload returns how many flows the new policy revoked.
+	Reload() (revoked int, err error)
+	Kill(id string) error
+	Release(id string) error
+	Pending() []Pending
+	// Answer approves or rejects what waits.
+	Answer(id string, approve bool) (Pending, error)
+	Overview() *Overview
+	// Explain asks the policy that is in force.
+	Explain(explain.Question) (explain.Answer, error)
+}
+
+// Status is a supervisor's summary.
+type Status struct {
+	ID           string    `json:"id"`
+	Mode         string    `json:"mode"`
+	PID          int       `json:"pid"`
+	Started      time.Time `json:"started"`
+	Interfaces   []string  `json:"interfaces,omitempty"`
+	PolicyFiles  []string  `json:"policy_files"`
+	PolicyLoaded time.Time `json:"policy_loaded"`
+	Rules        int       `json:"rules"`
+	Sessions     int       `json:"sessions"`
+	Quarantined  int       `json:"quarantined"`
+	Flows        int       `json:"flows"`
+	Pending      int       `json:"pending"`
+	Audit        string    `json:"audit"`
+	// AuditHead is the hash of the log's last line, which is the record AuditSeq.
+	AuditHead string `json:"audit_head"`
+	AuditSeq  uint64 `json:"audit_seq"`
+	// Problem is why the supervisor is not ready, and ReloadError why the last reload failed.
+	Problem     string `json:"problem,omitempty"`
+	ReloadError string `json:"reload_error,omitempty"`
+}
+
+// Session is one client, or one wrapped command.
+type Session struct {
+	ID        string       `json:"id"`
+	Name      string       `json:"name,omitempty"`
+	MAC       string       `json:"mac,omitempty"`
+	Addresses []netip.Addr `json:"addresses"`
+	Flows     int          `json:"flows"`
+	// State is "active" or "quarantined". Rule, Reason and Why say what killed it.
+	State  string `json:"state"`
+	Rule   string `json:"rule,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	Why    string `json:"why,omitempty"`
+}
+
+// Flow is a live flow.
+type Flow struct {
+	ID        string     `json:"id"`
+	Session   string     `json:"session"`
+	Source    netip.Addr `json:"source,omitzero"`
+	Name      string     `json:"name,omitempty"`
+	Address   netip.Addr `json:"address"`
+	Port      uint16     `json:"port,omitempty"`
+	Protocol  string     `json:"protocol"`
+	Rule      string     `json:"rule"`
+	Inbound   bool       `json:"inbound,omitempty"`
+	Forwarded bool       `json:"forwarded,omitempty"`
+	Opened    time.Time  `json:"opened"`
+	BytesOut  int64      `json:"bytes_out"`
+	BytesIn   int64      `json:"bytes_in"`
+}
+
+// Pending is the flows to one destination that wait for an operator.
+type Pending struct {
+	ID       string     `json:"id"`
+	Session  string     `json:"session"`
+	Source   netip.Addr `json:"source,omitzero"`
+	Name     string     `json:"name,omitempty"`
+	Address  netip.Addr `json:"address,omitzero"`
+	Port     uint16     `json:"port,omitempty"`
+	Protocol string     `json:"protocol"`
+	// Rule is the ask rule, and AsRule the HCL that would allow this from now on.
+	Rule    string    `json:"rule"`
+	AsRule  string    `json:"as_rule"`
+	Count   int       `json:"count"`
+	Since   time.Time `json:"since"`
+	Expires time.Time `json:"expires"`
+}
+
+// request is all that a connection carries, and Reply its answer.
+type request struct {
+	Command, ID string
+	Question    explain.Question `json:",omitzero"`
+}
+
+// Reply has the part that was asked for, or a Refusal.
+type Reply struct {
+	Status   Status
+	Sessions []Session
+	Flows    []Flow
+	// Pending holds what waits, or what was just answered.
+	Pending  []Pending
+	Revoked  int
+	Overview *Overview      `json:",omitempty"`
+	Answer   explain.Answer `json:",omitzero"`
+	Refusal  string
+}
+
+// DefaultSocket is where serve listens, and ctl calls, unless told otherwise.
+func DefaultSocket() string {
+	if runtime := os.Getenv("XDG_RUNTIME_DIR"); os.Geteuid() != 0 && filepath.IsAbs(runtime) {
+		return filepath.Join(runtime, "postern", "control.sock")
+	}
+	return "/run/postern/control.sock"
+}

@@ -1,0 +1,120 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"postern/internal/audit"
+	"postern/internal/lang/outline"
+	"postern/internal/plain"
+	"postern/internal/session"
+	"postern/internal/wording"
+	"postern/rules"
+)
+
+// Rule is a rule that matches the target, or nearly does.
+type Rule struct {
+	Rule     string `json:"rule"`
+	Verdict  string `json:"verdict"`
+	Position string `json:"position,omitempty"`
+	Entry    string `json:"entry"`
+	Won      bool   `json:"won,omitempty"`
+	// Miss is a stable code for what keeps a rule from matching.
+	Miss outline.Miss `json:"miss,omitempty"`
+	Why  string       `json:"why"`
+}
+
+func (r Rule) String() string {
+	if r.Position != "" {
+		r.Position = " at " + r.Position
+	}
+	return fmt.Sprintf("%s %q%s, by %s: %s", r.Verdict, r.Rule, r.Position, r.Entry, r.Why)
+}
+
+// Trace lists the rules that bear on the step at which Judge stopped.
+func Trace(policy *rules.Policy, e session.Event) []outline.Match {
+	if e.Kind == audit.DNS {
+		e.Protocol = 0
+	}
+	return policy.Trace(e.Flow)
+}
+
+func weigh(policy *rules.Policy, e session.Event) (matches, misses []Rule) {
+	traced := Trace(policy, e)
+	rank := func(m outline.Match) int { return slices.Index([]string{"kill", "deny", "allow", "ask"}, m.Verdict) }
+	slices.SortFunc(traced, func(a, b outline.Match) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Rule, b.Rule)) })
+	written := policy.Outline().Rules
+	for _, m := range traced {
+		r := Rule{Rule: m.Rule, Verdict: m.Verdict, Position: policy.Position(m.Rule), Entry: m.Entry, Miss: m.Miss}
+		if m.Miss != "" {
+			i, _ := slices.BinarySearchFunc(written, m.Rule, func(r outline.Rule, name string) int { return strings.Compare(r.Name, name) })
+			r.Why = plain.Text(whyNot(m, written[i], e.Flow))
+			misses = append(misses, r)
+			continue
+		}
+		byRule := string(e.Reason) == e.Verdict.String()+"_rule"
+		switch r.Won = byRule && m.Rule == e.Rule; {
+		case r.Won:
+			r.Why = "wins"
+		case !byRule:
+			r.Why = "does not decide, since " + wording.Why(e.Decision)
+		case m.Verdict == e.Verdict.String():
+			r.Why = "agrees, and the first by name is reported"
+		default:
+			r.Why = fmt.Sprintf("loses, since %s beats %s", e.Verdict, m.Verdict)
+		}
+		matches = append(matches, r)
+	}
+	return matches, misses
+}
+
+func whyNot(m outline.Match, r outline.Rule, f rules.Flow) string {
+	switch m.Miss {
+	case outline.MissName:
+		if strings.HasPrefix(m.Entry, "*.") {
+			return "a wildcard covers only the names below it"
+		}
+		return "a name without *. does not cover those below it"
+	case outline.MissExcept:
+		return "except takes it out"
+	case outline.MissSource:
+		return "only for the sources " + few(r.Sources, netip.Prefix.String) + " (--source asks as a client)"
+	case outline.MissLookup:
+		return "a rule limited to ports, protocols or requests does not stop a lookup"
+	case outline.MissProtocol:
+		return "not for " + f.Protocol.String()
+	case outline.MissPort:
+		return "only for the ports " + few(r.Ports, ports)
+	case outline.MissRequest:
+		return "only for " + few(r.Requests, requests)
+	}
+	return wording.Why(rules.Decision{Reason: rules.Reason(m.Miss)})
+}
+
+func ports(p outline.PortRange) string {
+	if p.Low == p.High {
+		return strconv.Itoa(int(p.Low))
+	}
+	return fmt.Sprintf("%d-%d", p.Low, p.High)
+}
+
+func requests(r outline.Request) string {
+	return cmp.Or(strings.Join(r.Methods, " or "), "any method") + " on " + cmp.Or(few(r.Paths, plain.Text), "any path")
+}
+
+// few lists the first entries of what may be a long list.
+func few[T any](list []T, show func(T) string) string {
+	const most = 4
+	var words []string
+	for _, item := range list[:min(len(list), most)] {
+		words = append(words, show(item))
+	}
+	if len(list) > most {
+		words = append(words, fmt.Sprintf("and %d more", len(list)-most))
+	}
+	return strings.Join(words, ", ")
+}

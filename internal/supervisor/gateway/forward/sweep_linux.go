@@ -1,0 +1,171 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/ti-mo/conntrack"
+	"golang.org/x/sys/unix"
+
+	"postern/internal/net/packet"
+)
+
+const (
+	sweepInterval = 500 * time.Millisecond
+	// absence is how long a flow may have no entry in the kernel before it counts as over.
+	absence = 900 * time.Millisecond
+	// unanswered is how long a SYN keeps its place. If its client tries again, it is judged again.
+	unanswered = 10 * time.Second
+	// revokedSeconds is how long the kernel goes on resetting a flow that was cut.
+	revokedSeconds = 60
+)
+
+// States of enum tcp_conntrack.
+const (
+	tcpSynSent  = 1
+	tcpTimeWait = 7
+	tcpClose    = 8
+)
+
+func (t *Table) run(ctx context.Context, failed func(error)) {
+	defer close(t.stopped)
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	// A verdict that was on its way during one sweep makes its entry in time for the next.
+	for idle := 0; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.hurry:
+		case <-ticker.C:
+		}
+		t.mu.Lock()
+		if idle++; len(t.flows) > 0 {
+			idle = 0
+		}
+		t.mu.Unlock()
+		if idle > 2 {
+			continue
+		}
+		if err := t.sweep(); err != nil {
+			failed(err)
+			time.Sleep(sweepInterval)
+		}
+	}
+}
+
+// sweep brings the table and the kernel's entries into line with each other.
+func (t *Table) sweep() error {
+	began := time.Now()
+	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(packet.Forward.Mark()).MarkMask(packet.CarriedMask), nil)
+	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)
+	for _, entry := range revoked {
+		err = errors.Join(err, t.revoke(t.kernel, entry))
+	}
+	for _, entry := range finished {
+		err = errors.Join(err, gone(t.kernel.Delete(identity(entry))))
+	}
+	for _, entry := range unmetered {
+		err = errors.Join(err, gone(t.kernel.Update(remarked(entry, packet.Metered))))
+	}
+	for _, f := range over {
+		f.Close()
+	}
+	return err
+}
+
+func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bool) (revoked, finished, unmetered []conntrack.Flow, over []*flow) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	present := make(map[uint32]bool, len(entries))
+	for _, entry := range entries {
+		f := t.flows[keyOf(entry.TupleOrig, entry.TupleOrig.IP.DestinationAddress, entry.TupleOrig.Proto.DestinationPort)]
+		if f == nil { // an inbound flow is judged after any translation of its destination
+			f = t.flows[keyOf(entry.TupleOrig, entry.TupleReply.IP.SourceAddress, entry.TupleReply.Proto.SourcePort)]
+		}
+		if f != nil {
+			present[entry.ID] = true
+			if f.Metered() && f.Context().Err() == nil && entry.Mark&packet.MarkMask == packet.Forward.Mark() { // a reload has brought a limit
+				unmetered = append(unmetered, entry)
+			}
+			f.count(entry)
+		}
+		switch tcp := entry.ProtoInfo.TCP; {
+		case f == nil || f.Context().Err() != nil:
+			revoked = append(revoked, entry)
+		case tcp == nil || tcp.State < tcpTimeWait && (tcp.State != tcpSynSent || began.Sub(f.opened) < unanswered) || tcp.State > tcpClose:
+			f.seen = began
+		case began.Sub(f.seen) > absence:
+			// A client could feign the end and go on sending, so the entry goes with the flow.
+			finished = append(finished, entry)
+		}
+	}
+	for k, f := range t.flows {
+		f.total(present)
+		if f.Context().Err() != nil || complete && began.Sub(f.seen) > absence {
+			delete(t.flows, k)
+			over = append(over, f)
+		}
+	}
+	return revoked, finished, unmetered, over
+}
+
+func (f *flow) count(entry conntrack.Flow) {
+	known := f.counted[entry.ID]
+	f.counted[entry.ID] = [2]int64{max(known[0], int64(entry.CountersOrig.Bytes)), max(known[1], int64(entry.CountersReply.Bytes))}
+}
+
+func (f *flow) total(present map[uint32]bool) {
+	out, in := f.past[0], f.past[1]
+	for id, bytes := range f.counted {
+		out, in = out+bytes[0], in+bytes[1]
+		if !present[id] {
+			f.past[0], f.past[1] = f.past[0]+bytes[0], f.past[1]+bytes[1]
+			delete(f.counted, id)
+		}
+	}
+	f.Out.Store(max(out, f.judged))
+	f.In.Store(in)
+}
+
+func keyOf(original conntrack.Tuple, destination netip.Addr, port uint16) key {
+	k := key{packet.Protocol(original.Proto.Protocol), netip.AddrPortFrom(original.IP.SourceAddress, original.Proto.SourcePort), netip.AddrPortFrom(destination, port)}
+	if k.protocol == unix.IPPROTO_ICMPV6 {
+		k.protocol = packet.ICMP
+	}
+	return k
+}
+
+func identity(entry conntrack.Flow) conntrack.Flow {
+	return conntrack.Flow{TupleOrig: entry.TupleOrig, TupleReply: entry.TupleReply, Zone: entry.Zone}
+}
+
+func remarked(entry conntrack.Flow, fate packet.Fate) conntrack.Flow {
+	changed := identity(entry)
+	changed.Mark = entry.Mark&^packet.MarkMask | fate.Mark()
+	return changed
+}
+
+// revoke has the rules reset a TCP flow from now on. Any other is forgotten, and so judged afresh.
+func (t *Table) revoke(kernel *conntrack.Conn, entry conntrack.Flow) error {
+	if entry.ProtoInfo.TCP == nil {
+		return gone(kernel.Delete(identity(entry)))
+	}
+	changed := remarked(entry, packet.Closed)
+	changed.Timeout = revokedSeconds
+	if err := kernel.Update(changed); err != nil {
+		return gone(err)
+	}
+	t.nudger.nudge(entry.TupleOrig)
+	t.nudger.nudge(entry.TupleReply)
+	return nil
+}
+
+func gone(err error) error {
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}

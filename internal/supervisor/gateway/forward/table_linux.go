@@ -1,0 +1,160 @@
+// Package forward accounts for the flows that a gateway's kernel carries. It
+// must never leave the kernel forwarding a flow that no session holds.
+package forward
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/ti-mo/conntrack"
+
+	"postern/internal/net/packet"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// key identifies a flow. All of one pair's traffic in a protocol without ports is one flow.
+type key struct {
+	protocol            packet.Protocol
+	source, destination netip.AddrPort
+}
+
+type flow struct {
+	*session.Flow
+	owner *session.Session
+	// seen is when the judge or the kernel last showed the flow to be alive, and opened when it began.
+	seen, opened time.Time
+	// judged is the bytes that came past the judge, and counted those of each of the kernel's entries.
+	judged  int64
+	counted map[uint32][2]int64
+	// past holds the totals of the entries that have gone.
+	past [2]int64
+}
+
+// Table is safe for concurrent use.
+type Table struct {
+	// kernel is the sweep's, and express is for what cannot wait for one.
+	kernel, express *conntrack.Conn
+	nudger          nudger
+	hurry           chan struct{}
+	stop            context.CancelFunc
+	stopped         chan struct{}
+
+	mu    sync.Mutex
+	flows map[key]*flow
+}
+
+// Open resets whatever an earlier supervisor was forwarding, since nobody would audit it.
+func Open(failed func(error)) (*Table, error) {
+	kernel, err := conntrack.Dial(nil)
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{kernel: kernel, hurry: make(chan struct{}, 1), stopped: make(chan struct{}), flows: map[key]*flow{}}
+	if t.express, err = conntrack.Dial(nil); err != nil {
+		return nil, errors.Join(err, kernel.Close())
+	}
+	if t.nudger, err = openNudger(); err == nil {
+		err = t.sweep()
+	}
+	if err != nil {
+		t.nudger.close()
+		_, _ = kernel.Close(), t.express.Close()
+		return nil, fmt.Errorf("cannot track flows: %w: a gateway needs CAP_NET_RAW and the module nf_conntrack_netlink", err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	t.stop = stop
+	go t.run(ctx, failed)
+	return t, nil
+}
+
+// Close stops the table. The sessions must have ended, and with them its flows.
+func (t *Table) Close() {
+	t.stop()
+	<-t.stopped
+	_ = t.sweep() // the last may have dropped a flow that ended while it looked, and left its entry
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	clear(t.flows)
+	t.nudger.close()
+	_, _ = t.kernel.Close(), t.express.Close()
+}
+
+// Admit records an allowed packet's decision, and returns its fate.
+func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) packet.Fate {
+	e.Forwarded = true
+	k := key{p.Protocol, p.Source, p.Destination}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.flows[k]
+	if f != nil && (f.owner != s || f.Context().Err() != nil) {
+		t.wake()
+		return packet.Drop // the sweep is about to end the old flow, and the client will try again
+	}
+	// The later packets of a metered flow come here only to be counted.
+	counting := f != nil && f.Metered()
+	if f == nil {
+		live, _ := s.Open(e)
+		if live == nil {
+			return packet.Refusal(p.Protocol)
+		}
+		f = &flow{Flow: live, owner: s, opened: time.Now(), counted: map[uint32][2]int64{}}
+		t.flows[k] = f
+		context.AfterFunc(live.Context(), func() { t.cut(k, f) })
+	}
+	if !counting {
+		if s.Record(e).Verdict != rules.Allow {
+			f.Cut()
+			return packet.Refusal(p.Protocol)
+		}
+		f.Admitted(e)
+	}
+	if _, ok := f.TakeWhole(p.Load()); !ok {
+		if p.Protocol == packet.TCP {
+			f.Cut()
+		}
+		return packet.Refusal(p.Protocol)
+	}
+	f.seen, f.judged = time.Now(), f.judged+int64(p.Size)
+	f.Out.Store(max(f.Out.Load(), f.judged))
+	if f.Metered() {
+		return packet.Metered
+	}
+	return packet.Forward
+}
+
+// Answers reports whether a packet from outside answers a flow of the table. The
+// kernel does not know that for the odd packets of some scans.
+func (t *Table) Answers(p packet.Packet) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.flows[key{p.Protocol, p.Destination, p.Source}]
+	return f != nil && f.Context().Err() == nil
+}
+
+// cut stops a flow's packets at once, where a sweep would first walk all of the kernel's
+// table. The sweep still follows, for the flows that have no ports or were translated.
+func (t *Table) cut(k key, f *flow) {
+	defer t.wake()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.flows[k] != f || k.protocol != packet.TCP && k.protocol != packet.UDP {
+		return
+	}
+	entry, err := t.express.Get(conntrack.NewFlow(uint8(k.protocol), 0, k.source.Addr(), k.destination.Addr(), k.source.Port(), k.destination.Port(), 0, 0))
+	if err == nil && entry.Mark&packet.CarriedMask == packet.Forward.Mark()&packet.CarriedMask {
+		f.count(entry)
+		_ = t.revoke(t.express, entry) // or else the sweep does it
+	}
+}
+
+func (t *Table) wake() {
+	select {
+	case t.hurry <- struct{}{}:
+	default:
+	}
+}
