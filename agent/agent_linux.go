@@ -63,7 +63,8 @@ func (s Session) do(ctx context.Context, private []string, work func(context.Con
 		fmt.Fprint(s.Stderr, wording.LogPlace(box.host.Audit))
 	}
 	if closeErr := box.close(status); closeErr != nil {
-		if err = errors.Join(err, closeErr); status != tooling.StatusKilled {
+		err = errors.Join(err, closeErr)
+		if status != tooling.StatusKilled {
 			status = tooling.StatusFailed
 		}
 	}

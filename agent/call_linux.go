@@ -88,7 +88,8 @@ func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (toolin
 	defer b.host.Session.RecordCallEnd(call.Tool, outcome.Status)
 	for _, m := range r.take(outcome, k.signatures) {
 		e.Decision = g.Policy.DecideSignature(m.Name, m.Action == signature.Kill, netip.Addr{})
-		if e.Reason, e.Detail = reasonOutputSignature, "its output matches the signature "+m.Name; e.Verdict != rules.Kill {
+		e.Reason, e.Detail = reasonOutputSignature, "its output matches the signature "+m.Name
+		if e.Verdict != rules.Kill {
 			e.Verdict = rules.Allow
 		}
 		b.host.Session.Record(e)

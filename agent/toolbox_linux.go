@@ -60,7 +60,7 @@ type toolbox struct {
 // setup is what follows from one policy.
 type setup struct {
 	policy     *rules.Policy
-	inspection *inspect.Kit
+	inspection *inspect.Inspector
 	signatures signature.Set
 	guards     map[string]toolguard.Guard
 	offers     []tooling.Offer
@@ -87,7 +87,7 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if names := policy.LimitedToSources(); names != nil {
 		notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
-	b.host = &supervisor.Host{Policy: policy, Kit: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
+	b.host = &supervisor.Host{Policy: policy, Inspector: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
 	b.host.Signing = supervisor.Signing{Key: s.AuditKey, Spool: s.AuditSpool}
 	if err := b.host.Open(); err != nil {
 		return nil, err
@@ -121,7 +121,8 @@ func locate(ctx context.Context, server *url.URL) ([]netip.AddrPort, error) {
 	}
 	barred, own := []netip.AddrPort{netip.AddrPortFrom(loopback, usualPort)}, new(address.Own)
 	for _, a := range addresses {
-		if a = address.Canonical(a); a.IsUnspecified() || own.Contains(a) {
+		a = address.Canonical(a)
+		if a.IsUnspecified() || own.Contains(a) {
 			a = loopback
 		}
 		barred = append(barred, netip.AddrPortFrom(a, uint16(port)))
@@ -185,7 +186,7 @@ func (b *toolbox) adopt(policy *rules.Policy) (revoked int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.setup.Store(k)
-	b.host.Session.SetKit(k.inspection)
+	b.host.Session.SetInspector(k.inspection)
 	b.host.Session.SetPolicy(policy)
 	b.resolver.Forget()
 	for _, call := range b.host.Session.Children() {

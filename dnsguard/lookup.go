@@ -71,7 +71,8 @@ func lookup(s *session.Session, allowed session.Event, qtype uint16, ask source)
 			}
 			return true
 		}
-		if pinned++; pinned <= maxAddresses {
+		pinned++
+		if pinned <= maxAddresses {
 			s.Pin(allowed.Name, found, time.Duration(record.Header().Ttl)*time.Second)
 		}
 		return pinned > maxAddresses
@@ -91,7 +92,8 @@ func follow(s *session.Session, allowed session.Event, qtype uint16, ask source)
 	stale := true
 	for range maxAliases {
 		if stale {
-			if from = ask(policy, name, qtype); from.err != nil {
+			from = ask(policy, name, qtype)
+			if from.err != nil {
 				return from, nil
 			}
 		}

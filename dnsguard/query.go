@@ -26,7 +26,8 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	}
 	if err != nil || query.Response || len(query.Question) != 1 {
 		d := s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Source: client}}.Refused(session.ReasonMalformed))
-		if query.Question = nil; !query.Response && len(wire) >= headerSize {
+		query.Question = nil
+		if !query.Response && len(wire) >= headerSize {
 			reply(answer{rcode: dns.RcodeFormatError, refusal: d})
 		}
 		return nil
@@ -37,7 +38,8 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	e.Type = dns.Type(question.Qtype).String()
 	switch {
 	case e.Verdict == rules.Ask:
-		if e.Decision = s.Record(e); e.Verdict == rules.Ask {
+		e.Decision = s.Record(e)
+		if e.Verdict == rules.Ask {
 			reply(standIn(s, e.Name, question.Qtype))
 		} else {
 			reply(answer{rcode: rcode, refusal: e.Decision})

@@ -105,7 +105,8 @@ func (q *quota) give(s *session.Session) {
 	s.Unreserve(q.sockets)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.used[s]--; q.used[s] == 0 {
+	q.used[s]--
+	if q.used[s] == 0 {
 		delete(q.used, s)
 	}
 }

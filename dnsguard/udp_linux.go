@@ -83,7 +83,8 @@ func (d *datagrams) answer(query ipv4.Message, reply *ipv4.Message) (filled bool
 func replyFrom(control []byte) (source []byte) {
 	for len(control) > 0 {
 		header, data, rest, err := unix.ParseOneSocketControlMessage(control)
-		switch control = rest; {
+		control = rest
+		switch {
 		case err != nil:
 			return source
 		case header.Level == unix.SOL_IP && header.Type == unix.IP_PKTINFO && len(data) >= unix.SizeofInet4Pktinfo:

@@ -206,7 +206,8 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 		case kind == attributeHeader && len(value) >= 4:
 			id, ok = binary.BigEndian.Uint32(value), true
 		case kind == attributePayload:
-			if p = packet.Parse(value); p.Payload == nil {
+			p = packet.Parse(value)
+			if p.Payload == nil {
 				p.Payload = packet.SegmentData(value)
 			}
 		case kind == attributeLength && len(value) >= 4: // only the start of it was copied
@@ -216,7 +217,8 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 		}
 		rest = rest[min(align(length), len(rest)):]
 	}
-	if p.MAC = mac; size > 0 {
+	p.MAC = mac
+	if size > 0 {
 		p = p.Truncated(size)
 	}
 	return id, p, ok

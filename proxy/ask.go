@@ -15,7 +15,8 @@ import (
 func (p *Proxy) locate(ctx context.Context, s *session.Session, f rules.Flow) (session.Event, []netip.Addr, error) {
 	e := s.Judge(f)
 	if e.Verdict == rules.Ask {
-		if e = s.Settle(ctx, e); e.Verdict != rules.Allow {
+		e = s.Settle(ctx, e)
+		if e.Verdict != rules.Allow {
 			return e, nil, nil
 		}
 	}

@@ -141,7 +141,8 @@ func (st *stream) becomeTunnel(out *outbound, host, greeting string) {
 // bind ties a stream to a dialed destination. If that has a name, no other may be stated.
 func (st *stream) bind(out *outbound, host string) {
 	st.out, st.judged, st.naming = out, out.judged, st.namingFor(out.judged.Flow)
-	if st.target, _, _ = rules.ParseHost(host); st.target.IsValid() {
+	st.target, _, _ = rules.ParseHost(host)
+	if st.target.IsValid() {
 		st.naming = nameOptional
 	}
 	st.flow.Judged(out.judged)

@@ -90,7 +90,8 @@ func (x *express) awaitRequest() bool {
 			return len(x.read) > 0
 		}
 		var deadline time.Time
-		if x.checkServer(); x.server != nil {
+		x.checkServer()
+		if x.server != nil {
 			deadline = time.Now().Add(idleCheck)
 		}
 		_ = client.SetReadDeadline(deadline)
@@ -103,7 +104,8 @@ func (x *express) serveOne() bool {
 	x.workbench = benches.get()
 	r := x.takeRequest()
 	if r != nil {
-		if x.handle(x, r); x.status != 0 {
+		x.handle(x, r)
+		if x.status != 0 {
 			x.sendAnswer(r)
 		}
 	}
@@ -147,7 +149,8 @@ func hasOneHost(head []byte) bool {
 // handOver gives net/http the server too, which may have tied a login to the connection.
 func (x *express) handOver() {
 	_ = x.stream.client.SetReadDeadline(time.Time{})
-	if x.checkServer(); x.server != nil {
+	x.checkServer()
+	if x.server != nil {
 		_ = x.server.conn.SetReadDeadline(time.Time{})
 		x.dialedFor = x.serverKey
 		x.dialed.Store(x.server)

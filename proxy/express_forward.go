@@ -57,7 +57,8 @@ func (x *express) forward(r *http.Request, to way) error {
 			return nil
 		}
 		// A server may close a connection that has waited, and these methods are safe to repeat.
-		if x.dropServer(); !stale || source.room < maxReplyHead || errors.As(err, new(refusedError)) || errors.Is(err, errClientGone) {
+		x.dropServer()
+		if !stale || source.room < maxReplyHead || errors.As(err, new(refusedError)) || errors.Is(err, errClientGone) {
 			return err
 		}
 	}
@@ -108,7 +109,8 @@ func (x *express) passOn(reply *http.Response, source *replySource) {
 	buffers := &x.stream.proxy.buffers
 	buffer := buffers.Get()
 	_, err := io.CopyBuffer(struct{ io.Writer }{body}, struct{ io.Reader }{reply.Body}, buffer)
-	if buffers.Put(buffer); err == nil && chunked {
+	buffers.Put(buffer)
+	if err == nil && chunked {
 		_, _ = x.writer.WriteString("0\r\n")
 		_ = reply.Trailer.Write(x.writer)
 		_, _ = x.writer.WriteString("\r\n")
@@ -116,7 +118,8 @@ func (x *express) passOn(reply *http.Response, source *replySource) {
 	if errors.Join(err, x.writer.Flush()) != nil {
 		x.abort()
 	}
-	if x.lastReply = time.Now(); reply.Close || source.halfClosed || x.reader.Buffered() > 0 {
+	x.lastReply = time.Now()
+	if reply.Close || source.halfClosed || x.reader.Buffered() > 0 {
 		x.dropServer()
 	}
 }
@@ -138,7 +141,8 @@ func (s *replySource) Read(buffer []byte) (int, error) {
 	}
 	for {
 		n, err := s.server.conn.Read(buffer)
-		if s.room -= int64(n); !socket.IsTimeout(err) {
+		s.room -= int64(n)
+		if !socket.IsTimeout(err) {
 			s.server.flow.In.Add(int64(n))
 			return n, err
 		}

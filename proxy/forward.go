@@ -112,7 +112,8 @@ func keepToWebSocket(r *http.Request) {
 func dropHopHeaders(header http.Header, more ...string) {
 	for _, named := range header["Connection"] {
 		for name := range strings.SplitSeq(named, ",") {
-			if name = strings.TrimSpace(name); !strings.EqualFold(name, "Content-Length") { // that says where the message ends
+			name = strings.TrimSpace(name)
+			if !strings.EqualFold(name, "Content-Length") { // that says where the message ends
 				header.Del(name)
 			}
 		}
@@ -141,7 +142,8 @@ func (x *exchange) watchClient(ctx context.Context, cancel func()) {
 			x.conn.stream.flow.SetBusy(false)
 		}
 		if relay.Dead(x.conn.stream.client) {
-			if cancel(); told {
+			cancel()
+			if told {
 				_ = x.upstream.Load().Close() // cancelling does not reach an upgraded connection
 			}
 		}
@@ -201,7 +203,8 @@ func (x *exchange) Write(data []byte) (int, error) {
 
 func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(x.ResponseWriter).Hijack()
-	if x.hijacked = err == nil; x.hijacked {
+	x.hijacked = err == nil
+	if x.hijacked {
 		x.conn.stopped = x.stopped
 	}
 	return conn, buffered, err

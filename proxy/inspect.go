@@ -34,7 +34,7 @@ func (st *stream) inspect(e session.Event, hello []byte) {
 	client := tls.Server(c, &tls.Config{
 		NextProtos: []string{protocolHTTP2, protocolHTTP1}, SessionTicketsDisabled: true,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if authority := st.session.Kit().Authority; authority != nil {
+			if authority := st.session.Inspector().Authority; authority != nil {
 				return authority.Leaf(e.Name)
 			}
 			return nil, errors.New("there is no certificate authority") // for a moment in a reload
@@ -53,7 +53,8 @@ func (st *stream) inspect(e session.Event, hello []byte) {
 
 	// The server is offered HTTP/2 only if the client speaks it, since no upgrade works there.
 	protocols := []string{protocolHTTP1}
-	if c.multiplexed = client.ConnectionState().NegotiatedProtocol == protocolHTTP2; c.multiplexed {
+	c.multiplexed = client.ConnectionState().NegotiatedProtocol == protocolHTTP2
+	if c.multiplexed {
 		protocols = []string{protocolHTTP2, protocolHTTP1}
 		c.transport.ForceAttemptHTTP2, c.transport.MaxIdleConns, c.transport.MaxIdleConnsPerHost = true, 0, maxStreams
 	}
@@ -71,10 +72,11 @@ func (c *webConn) dialVerified(ctx context.Context, protocols []string) (net.Con
 		if err != nil {
 			return nil, err
 		}
-		server := tls.Client(conn, &tls.Config{ServerName: st.target.String(), RootCAs: st.session.Kit().Roots(), NextProtos: protocols})
+		server := tls.Client(conn, &tls.Config{ServerName: st.target.String(), RootCAs: st.session.Inspector().Roots(), NextProtos: protocols})
 		limited, cancel := context.WithTimeout(st.flow.Context(), openingTimeout)
 		err = server.HandshakeContext(limited)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return server, nil
 		}
 		_ = conn.Close()
@@ -96,7 +98,8 @@ func (c *webConn) handleInspected(w http.ResponseWriter, r *http.Request) {
 	if e.Verdict == rules.Allow && e.Name != st.target {
 		e = e.Refused(rules.ReasonNameMismatch)
 	}
-	if e = judgeRequest(r, e, st.judge); !c.screen(w, r, e) {
+	e = judgeRequest(r, e, st.judge)
+	if !c.screen(w, r, e) {
 		return
 	}
 	// The request is a flow of its own, so that a reload can revoke it alone.
@@ -106,8 +109,8 @@ func (c *webConn) handleInspected(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer flow.Close()
-	kit := s.Kit()
-	if used := kit.Fill(r.Header, e.Flow); used != nil {
+	inspector := s.Inspector()
+	if used := inspector.Fill(r.Header, e.Flow); used != nil {
 		e.Detail = "with the secret " + strings.Join(used, ", ")
 	}
 	if !c.record(w, r, e) {
@@ -129,7 +132,7 @@ func (c *webConn) handleInspected(w http.ResponseWriter, r *http.Request) {
 	ctx = httptrace.WithClientTrace(context.WithValue(ctx, http.ServerContextKey, &st.proxy.web.server),
 		&httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { wrote() }})
 
-	reply := &maskedReply{ResponseWriter: w, mask: kit.Mask(e.Flow)}
+	reply := &maskedReply{ResponseWriter: w, mask: inspector.Mask(e.Flow)}
 	keepToWebSocket(r)
 	reply.ask(r.Header)
 	_ = http.NewResponseController(w).EnableFullDuplex()

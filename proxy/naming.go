@@ -24,10 +24,12 @@ const (
 
 // judgeAddress judges a stream of which only the destination is known. It reports whether that must wait.
 func (st *stream) judgeAddress(f rules.Flow) (held bool) {
-	if st.judged, held = judgePacket(st.session, f, session.StatesName(f)); held {
+	st.judged, held = judgePacket(st.session, f, session.StatesName(f))
+	if held {
 		return true
 	}
-	if st.naming = st.namingFor(f); st.judged.Name.IsValid() && st.naming == nameOptional && session.StatesName(f) {
+	st.naming = st.namingFor(f)
+	if st.judged.Name.IsValid() && st.naming == nameOptional && session.StatesName(f) {
 		st.naming = nameRequired
 	}
 	return false

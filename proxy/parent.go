@@ -25,7 +25,8 @@ func dialThrough(ctx context.Context, parent *url.URL, to netip.AddrPort) (net.C
 		return nil, errors.New("the upstream proxy cannot be reached: " + err.Error())
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if err = askParent(conn, parent, to); !stop() {
+	err = askParent(conn, parent, to)
+	if !stop() {
 		return nil, ctx.Err()
 	}
 	if err != nil {

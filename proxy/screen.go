@@ -39,7 +39,8 @@ func judgeRequest(r *http.Request, e session.Event, judge func(rules.Flow) sessi
 	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		for _, method := range r.Header[name] {
 			f.Method = cmp.Or(strings.ToUpper(method), r.Method)
-			if e = judge(f); e.Verdict != rules.Allow {
+			e = judge(f)
+			if e.Verdict != rules.Allow {
 				return e
 			}
 		}
@@ -50,8 +51,9 @@ func judgeRequest(r *http.Request, e session.Event, judge func(rules.Flow) sessi
 
 // ofRequest is e as the log shows a request, with no secret in its path.
 func (c *webConn) ofRequest(r *http.Request, e session.Event, mask bool) session.Event {
-	if e.Kind, e.Method, e.Path = audit.HTTP, r.Method, r.URL.EscapedPath(); mask {
-		set := c.stream.session.Kit().Signatures()
+	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, r.URL.EscapedPath()
+	if mask {
+		set := c.stream.session.Inspector().Signatures()
 		e.Method, e.Path = signature.Mask(e.Method, set.Find([]byte(e.Method))), signature.Mask(e.Path, set.Find([]byte(e.Path)))
 	}
 	return e
@@ -78,10 +80,10 @@ func (c *webConn) screen(w http.ResponseWriter, r *http.Request, e session.Event
 		return refusedError{s.Record(c.ofRequest(r, e, true))}
 	}
 	var err error
-	if found := s.Kit().ScreenHead(r); found != nil {
+	if found := s.Inspector().ScreenHead(r); found != nil {
 		err = refuse(found)
 	} else {
-		err = s.Kit().ScreenBody(r, refuse)
+		err = s.Inspector().ScreenBody(r, refuse)
 	}
 	if err != nil {
 		answerError(w, err)

@@ -93,7 +93,8 @@ func (st *stream) serve(first []byte) {
 			st.inspect(e, rest)
 			return
 		}
-		if first = rest; err != nil || !st.admit(kind, e) {
+		first = rest
+		if err != nil || !st.admit(kind, e) {
 			st.abort()
 			st.finish()
 			return
@@ -146,7 +147,8 @@ func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string
 		}
 		_ = st.client.SetReadDeadline(deadline)
 		err := st.proxy.buffers.Read(st.client, func(more []byte) error {
-			if data = append(data, more...); len(more) == 0 {
+			data = append(data, more...)
+			if len(more) == 0 {
 				return io.EOF
 			}
 			return nil

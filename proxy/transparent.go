@@ -42,7 +42,8 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 		answer(packet.Closed)
 		return
 	}
-	if st.flow, _ = s.Open(st.judged); st.flow == nil {
+	st.flow, _ = s.Open(st.judged)
+	if st.flow == nil {
 		answer(packet.Closed)
 		return
 	}

@@ -117,10 +117,12 @@ func (p *Proxy) relayReplies(s *session.Session, key tuple, d *datagramFlow) {
 	var insideFlow *session.Flow
 	reply := func(data []byte) (err error) {
 		if inside == nil {
-			if insideFlow, _ = s.Open(d.out.judged); insideFlow == nil {
+			insideFlow, _ = s.Open(d.out.judged)
+			if insideFlow == nil {
 				return net.ErrClosed
 			}
-			if inside, err = p.config.Gate.ListenUDP(key.destination, true); err != nil || !insideFlow.Attach(inside) {
+			inside, err = p.config.Gate.ListenUDP(key.destination, true)
+			if err != nil || !insideFlow.Attach(inside) {
 				return net.ErrClosed
 			}
 		}

@@ -69,7 +69,8 @@ func (c *webConn) Read(buffer []byte) (int, error) {
 		return n, err
 	}
 	n := copy(buffer, c.read)
-	if c.read = c.read[n:]; len(c.read) == 0 {
+	c.read = c.read[n:]
+	if len(c.read) == 0 {
 		c.read = nil
 	}
 	return n, nil

@@ -44,7 +44,8 @@ func (d *decoder) alert(block *hclsyntax.Block) {
 			receivers++
 		},
 		"command": func(v syntax.Value) {
-			if a.Command = syntax.Some(d.Reader, v, asIs); len(a.Command) > 0 && a.Command[0] == "" {
+			a.Command = syntax.Some(d.Reader, v, asIs)
+			if len(a.Command) > 0 && a.Command[0] == "" {
 				d.Report(v.Range, "a command must begin with the name of its program", `write one such as ["logger", "-t", "postern"]`)
 			}
 			receivers++

@@ -47,7 +47,8 @@ func parseAllow(target string) (*draft, error) {
 // splitPorts separates ":ports". An IPv6 address needs brackets to have any.
 func splitPorts(text string) (destination, ports string, found bool) {
 	if inner, rest, closed := strings.Cut(text, "]"); closed && strings.HasPrefix(inner, "[") && strings.Contains(inner, ":") {
-		if ports, found = strings.CutPrefix(rest, ":"); found || rest == "" {
+		ports, found = strings.CutPrefix(rest, ":")
+		if found || rest == "" {
 			return inner[1:], ports, found
 		}
 	}

@@ -122,7 +122,8 @@ func (p *Policy) decideName(f Flow) Decision {
 	case m.ask != nil:
 		return m.asked()
 	}
-	if f.Name = f.Name.serviceHost(); f.Name.IsValid() && p.decideName(f).Verdict.grants() {
+	f.Name = f.Name.serviceHost()
+	if f.Name.IsValid() && p.decideName(f).Verdict.grants() {
 		return Decision{Reason: ReasonServiceLookup}
 	}
 	if d, decided := p.learns(&m); decided {
@@ -148,7 +149,8 @@ func (p *Policy) harmless(f Flow) Reason {
 		return ReasonLinkLocal
 	}
 	if f.Protocol == UDP && f.Port == httpsPort {
-		if f.Protocol = TCP; p.Decide(f).Verdict.grants() {
+		f.Protocol = TCP
+		if p.Decide(f).Verdict.grants() {
 			return ReasonQUIC
 		}
 	}

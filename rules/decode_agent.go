@@ -70,7 +70,8 @@ func (d *decoder) signature(block *hclsyntax.Block) {
 	s := signature.Signature{Name: name}
 	d.body(block.Body, schema{attributes: attributes{
 		"pattern": func(v syntax.Value) {
-			if s.Pattern = d.pattern(v, "", ""); s.Pattern != nil && s.Pattern.MatchString("") {
+			s.Pattern = d.pattern(v, "", "")
+			if s.Pattern != nil && s.Pattern.MatchString("") {
 				d.Report(v.Range, "this pattern matches any text", "make it need at least one character")
 			}
 		},

@@ -44,7 +44,8 @@ func (d *decoder) url(t *tooling.Tool, v syntax.Value) tooling.Text {
 	for _, part := range text {
 		if p := t.Param(part.Param); p != nil {
 			_, afterScheme, _ := strings.Cut(sample, "://")
-			if part.Literal = "1"; !strings.ContainsAny(afterScheme, "/?") {
+			part.Literal = "1"
+			if !strings.ContainsAny(afterScheme, "/?") {
 				isHost, isPort := strings.HasSuffix(sample, "://") && p.Type == tooling.Address, strings.HasSuffix(sample, ":") && p.Type == tooling.Integer
 				steered = steered || !isHost && !isPort
 			}

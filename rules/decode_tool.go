@@ -75,7 +75,8 @@ func (d *decoder) tool(block *hclsyntax.Block) {
 			"param":       func(*hclsyntax.Block) {},
 			"kill_switch": func(inner *hclsyntax.Block) { switches = d.killSwitch(switches, inner, "tool."+name+".") },
 			"http": func(inner *hclsyntax.Block) {
-				if requests++; requests > 1 || len(inner.Labels) > 0 {
+				requests++
+				if requests > 1 || len(inner.Labels) > 0 {
 					d.Report(inner.DefRange(), "a tool has one http block, with no label", "make one tool for each request")
 				}
 				t.HTTP = d.request(t, inner)

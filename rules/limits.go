@@ -37,7 +37,8 @@ func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
 			}
 		}
 	}
-	if add(p.limits.session); !p.limits.inRules {
+	add(p.limits.session)
+	if !p.limits.inRules {
 		return list
 	}
 	blank := match{Flow: f, lookup: f.Protocol == 0}
@@ -49,7 +50,8 @@ func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
 		for i, r := range listed {
 			if r.limits != nil {
 				m := blank
-				if test(&m, listed[i:i+1]); m.allow != nil {
+				test(&m, listed[i:i+1])
+				if m.allow != nil {
 					add(r.limits)
 				}
 			}

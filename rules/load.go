@@ -51,13 +51,15 @@ func Load(in Input) (*Policy, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the policy: %w", err)
 		}
-		if room -= len(source); room < 0 {
+		room -= len(source)
+		if room < 0 {
 			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", file, maxBytes>>20)
 		}
 		bodies = append(bodies, d.Parse(file, source))
 	}
 	for _, name := range slices.Sorted(maps.Keys(in.Texts)) {
-		if room -= len(in.Texts[name]); room < 0 {
+		room -= len(in.Texts[name])
+		if room < 0 {
 			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", name, maxBytes>>20)
 		}
 		bodies = append(bodies, d.Parse(name, in.Texts[name]))

@@ -75,7 +75,8 @@ func (m *match) byName(listed []*rule) {
 			m.miss(r, reason)
 			continue
 		}
-		switch m.inspect = m.inspect || r.inspect; {
+		m.inspect = m.inspect || r.inspect
+		switch {
 		case r.requests == nil || m.takesRequest(r):
 			m.take(r)
 		case r.verdict == Allow:

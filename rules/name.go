@@ -37,7 +37,8 @@ func ParseName(text string) (Name, error) {
 		// Real hosts use underscores and labels like r3---sn-x, which idna.Lookup refuses.
 		profile := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false))
 		var err error
-		if name, err = profile.ToASCII(name); err != nil || !utf8.ValidString(text) {
+		name, err = profile.ToASCII(name)
+		if err != nil || !utf8.ValidString(text) {
 			return Name{}, syntax.Wrong(text, "is not a valid international name", "write it in punycode (xn--...)")
 		}
 	}

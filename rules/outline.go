@@ -65,7 +65,8 @@ func (d *decoder) enter(block *hclsyntax.Block) (leave func()) {
 		d.note("", block.DefRange(), syntax.Value{})
 	}
 	return func() {
-		if d.within = outer; outer == nil {
+		d.within = outer
+		if outer == nil {
 			d.draft = nil
 		}
 	}

@@ -85,7 +85,8 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 	if !d.Expect(v, syntax.Map) {
 		return
 	}
-	if r.git = true; len(v.Keys) == 0 {
+	r.git = true
+	if len(v.Keys) == 0 {
 		d.Report(v.Range, "this map is empty", `write git = { fetch = ["owner/name"] }`)
 	}
 	for i, key := range v.Keys {
@@ -99,7 +100,8 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 				opening.paths, exchange.paths = append(opening.paths, refs), append(exchange.paths, service)
 			}
 		}
-		if r.requests = append(r.requests, exchange); r.verdict == Allow || verb == "fetch" {
+		r.requests = append(r.requests, exchange)
+		if r.verdict == Allow || verb == "fetch" {
 			r.requests = append(r.requests, opening)
 		}
 	}

@@ -21,7 +21,8 @@ func Sources(path string) (sources []outline.Source, err error) {
 	reader := new(syntax.Reader)
 	for i := 0; err == nil && i < len(files); i++ {
 		source := outline.Source{Path: files[i]}
-		if source.Text, err = readText(source.Path, maxBytes+1); len(source.Text) > maxBytes {
+		source.Text, err = readText(source.Path, maxBytes+1)
+		if len(source.Text) > maxBytes {
 			return nil, fmt.Errorf("%s: the file is larger than the %d MiB that a policy may be", source.Path, maxBytes>>20)
 		}
 		reader.Parse(source.Path, source.Text)

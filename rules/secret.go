@@ -44,12 +44,14 @@ func (d *decoder) secret(block *hclsyntax.Block) {
 	s := &Secret{Name: name, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}}
 	d.body(block.Body, schema{attributes: attributes{
 		"env": func(v syntax.Value) {
-			if s.Env, ok = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`)); ok {
+			s.Env, ok = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`))
+			if ok {
 				d.unique("secret in $"+s.Env, v.Range, "give each its own variable")
 			}
 		},
 		"file": func(v syntax.Value) {
-			if s.File = v.Text; !strings.HasPrefix(v.Text, "~/") {
+			s.File = v.Text
+			if !strings.HasPrefix(v.Text, "~/") {
 				s.File = d.nearby(v)
 			}
 		},

@@ -70,7 +70,8 @@ func (d *decoder) client(block *hclsyntax.Block) {
 	var addresses []netip.Addr
 	d.body(block.Body, schema{attributes: attributes{
 		"mac": func(v syntax.Value) {
-			if mac, ok = syntax.One(d.Reader, v, parseMAC); ok {
+			mac, ok = syntax.One(d.Reader, v, parseMAC)
+			if ok {
 				d.unique("client with the mac "+net.HardwareAddr(mac[:]).String(), v.Range, "merge the two")
 			}
 		},

@@ -36,7 +36,8 @@ func ParseTarget(text string) (f Flow, err error) {
 	if !ok {
 		return wrong("has an unknown scheme")
 	}
-	if f.Protocol = known.protocol; f.Protocol == 0 {
+	f.Protocol = known.protocol
+	if f.Protocol == 0 {
 		f.Name, err = ParseName(rest)
 		return f, err
 	}
@@ -53,10 +54,12 @@ func ParseTarget(text string) (f Flow, err error) {
 		return wrong("needs a port from 1 to 65535")
 	}
 	f.Port = uint16(port)
-	if f.Name, f.Address, err = ParseHost(u.Hostname()); err != nil || !known.web {
+	f.Name, f.Address, err = ParseHost(u.Hostname())
+	if err != nil || !known.web {
 		return f, err
 	}
-	if f.Method = http.MethodGet; len(words) == 2 {
+	f.Method = http.MethodGet
+	if len(words) == 2 {
 		if f.Method, err = parseMethod(words[0]); err != nil {
 			return wrong("does not begin with a method")
 		}

@@ -40,7 +40,8 @@ func (d *decoder) tunnelling(block *hclsyntax.Block) {
 
 // Tunnelling returns the threshold for DNS tunnelling, and whether it is on. Its type is internal, and no promise.
 func (p *Policy) Tunnelling() (t budget.Tunnelling, on bool) {
-	if t = p.tunnelling.Tunnelling; t.MaxBytes == 0 {
+	t = p.tunnelling.Tunnelling
+	if t.MaxBytes == 0 {
 		t.MaxBytes = defaultTunnelBytes
 	}
 	if t.Window == 0 {
@@ -63,7 +64,8 @@ func (p *Policy) AsksUpstream(n Name) bool {
 func (p *Policy) ChosenLabels(f Flow) (labels, domain string) {
 	m := match{Flow: Flow{Source: address.Canonical(f.Source), Name: f.Name}, lookup: true}
 	name := f.Name.text
-	if m.byName(p.names[name].exact); m.allow != nil {
+	m.byName(p.names[name].exact)
+	if m.allow != nil {
 		return "", name
 	}
 	if zone := p.Zone(f.Name); zone != nil {
@@ -73,11 +75,13 @@ func (p *Policy) ChosenLabels(f Flow) (labels, domain string) {
 		widest := ""
 		for above := name; above != ""; m.allow = nil {
 			above = parent(above)
-			if m.byName(p.names[above].below); m.allow != nil && above != "" {
+			m.byName(p.names[above].below)
+			if m.allow != nil && above != "" {
 				widest = above
 			}
 		}
-		if domain = registered(name); len(widest) > len(domain) || widest != "" && !isRegistry(widest) {
+		domain = registered(name)
+		if len(widest) > len(domain) || widest != "" && !isRegistry(widest) {
 			domain = widest
 		}
 	}

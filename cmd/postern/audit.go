@@ -169,7 +169,8 @@ func auditReport() *cobra.Command {
 		switch {
 		case err != nil:
 		case *asHTML:
-			if err = r.HTML(os.Stdout); r.Check.Fault != nil { // the page is likely going to a file
+			err = r.HTML(os.Stdout)
+			if r.Check.Fault != nil { // the page is likely going to a file
 				fmt.Fprintln(os.Stderr, "postern:", r.Check.Verdict())
 			}
 		default:

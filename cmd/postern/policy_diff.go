@@ -39,7 +39,8 @@ policy. The exit status is 1 if anything widens, or cannot be proven not to.`,
 			var own []netip.Addr
 			for _, text := range ownTexts {
 				_, a, _ := rules.ParseHost(text)
-				if own = append(own, a); !a.IsValid() {
+				own = append(own, a)
+				if !a.IsValid() {
 					return fmt.Errorf("--own %q is not an address: write one such as 10.77.0.1", text)
 				}
 			}

@@ -12,15 +12,15 @@ import (
 	"postern/rules"
 )
 
-// lesson is the part of a run that --learn adds.
-type lesson struct {
+// learningRun is the part of a run that --learn adds.
+type learningRun struct {
 	path    string
 	file    *learn.File
 	learner *learn.Learner
 }
 
-// startLesson has the run seal the file and report its decisions.
-func startLesson(r *supervisor.Run, path string) (*lesson, error) {
+// startLearning has the run seal the file and report its decisions.
+func startLearning(r *supervisor.Run, path string) (*learningRun, error) {
 	for _, policy := range r.Input.Paths {
 		if info, err := os.Stat(policy); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s is not a file, and --learn must read it twice: save the policy to a file", policy)
@@ -41,14 +41,14 @@ func startLesson(r *supervisor.Run, path string) (*lesson, error) {
 		file.Close()
 		return nil, err
 	}
-	l := &lesson{path, file, learn.New(base)}
+	l := &learningRun{path, file, learn.New(base)}
 	r.Seal, r.Observe = []string{path}, l.learner.Observe
 	remark("LEARNING: every public destination is let through, unless a deny or kill rule stops it. Run only what you trust.")
 	return l, nil
 }
 
 // finish saves what was learned, if the run got as far as a session.
-func (l *lesson) finish(outcome supervisor.Outcome) error {
+func (l *learningRun) finish(outcome supervisor.Outcome) error {
 	defer l.file.Close()
 	if outcome.Session == nil {
 		return nil

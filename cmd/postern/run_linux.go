@@ -34,7 +34,8 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 			if len(args) == 0 {
 				return errors.New("no command to run: write it after --")
 			}
-			if r.Input.Learn = command.Flags().Changed("learn"); r.Input.Learn && learnTo == "" {
+			r.Input.Learn = command.Flags().Changed("learn")
+			if r.Input.Learn && learnTo == "" {
 				return errors.New("--learn needs a file to write the policy to")
 			}
 			r.Command = args
@@ -58,7 +59,7 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 func run(r supervisor.Run, learnTo string) error {
 	// A closed standard error must not replace the command's exit status.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	var learning *lesson
+	var learning *learningRun
 	r.Prepare = func(r *supervisor.Run) (err error) {
 		if r.Policy, err = rules.Load(r.Input); err != nil {
 			return err
@@ -67,7 +68,7 @@ func run(r supervisor.Run, learnTo string) error {
 			r.Notify("only postern-agent sees a model and its calls, so these trip nothing here: " + strings.Join(names, ", "))
 		}
 		if r.Input.Learn {
-			learning, err = startLesson(r, learnTo)
+			learning, err = startLearning(r, learnTo)
 		}
 		return err
 	}

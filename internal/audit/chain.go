@@ -70,7 +70,8 @@ func (c *chain) resume(path string) error {
 		lines[i] = asWritten(lines[i])
 	}
 	c.prev = sha256.Sum256(lines[len(lines)-1])
-	if c.seq, err = lastSeq(lines); err != nil || whole {
+	c.seq, err = lastSeq(lines)
+	if err != nil || whole {
 		return err
 	}
 	_, err = c.out.Write([]byte("\n"))

@@ -59,7 +59,8 @@ func (l *Log) signNews() {
 		record, _ := l.chain.next(checkpointEntry(ReasonLogSigned))
 		l.mu.Unlock()
 		text := sign(*l.options.Key, record)
-		if l.mu.Lock(); l.chain.seq+1 == record.Seq {
+		l.mu.Lock()
+		if l.chain.seq+1 == record.Seq {
 			l.putCheckpoint(text)
 		}
 	}
@@ -75,7 +76,8 @@ func (l *Log) putCheckpoint(text []byte) {
 	if l.err != nil {
 		return
 	}
-	if l.put(text); l.err != nil {
+	l.put(text)
+	if l.err != nil {
 		l.tellFailure("")
 	}
 	l.signed = l.chain.seq

@@ -48,7 +48,8 @@ func (f *folder) fold(entry Entry) bool {
 			Session: entry.Session, Kind: entry.Kind, Verdict: entry.Verdict,
 			Rule: entry.Rule, Reason: entry.Reason, DryRun: entry.DryRun,
 		}
-		if seen = f.seen[entry.Decision]; seen == nil {
+		seen = f.seen[entry.Decision]
+		if seen == nil {
 			seen = new(sighting)
 			f.seen[entry.Decision] = seen
 		}
@@ -80,7 +81,8 @@ func (f *folder) release() []*Entry {
 	f.order = nil
 	clear(f.seen)
 	for session := range f.spent {
-		if f.spent[session] -= refusalsPerWindow; f.spent[session] <= 0 {
+		f.spent[session] -= refusalsPerWindow
+		if f.spent[session] <= 0 {
 			delete(f.spent, session)
 		}
 	}

@@ -42,11 +42,13 @@ func Scan(file io.Reader, path string) iter.Seq2[Line, error] {
 		lines.Buffer(nil, maxLine)
 		line := Line{Path: path, Number: 1}
 		for ; lines.Scan(); line.Number++ {
-			if line.Text = asWritten(lines.Bytes()); len(line.Text) > 0 && !yield(line, nil) {
+			line.Text = asWritten(lines.Bytes())
+			if len(line.Text) > 0 && !yield(line, nil) {
 				return
 			}
 		}
-		if line.Text = nil; errors.Is(lines.Err(), bufio.ErrTooLong) {
+		line.Text = nil
+		if errors.Is(lines.Err(), bufio.ErrTooLong) {
 			yield(line, fmt.Errorf("%s: %w", line.Place(), ErrLongLine))
 		} else if lines.Err() != nil {
 			yield(line, unreadable(lines.Err()))
@@ -85,7 +87,8 @@ func linesFrom(path string, seq uint64, wait func() bool) iter.Seq2[Line, error]
 				if n, ok := seqOf(line.Text); ok {
 					seq = n + 1
 				}
-				if more = yield(line, err) && err == nil; !more {
+				more = yield(line, err) && err == nil
+				if !more {
 					break
 				}
 			}
@@ -138,7 +141,8 @@ type growing struct {
 func (g *growing) Read(buffer []byte) (int, error) {
 	for {
 		n, err := g.file.Read(buffer)
-		if g.read += int64(n); !errors.Is(err, io.EOF) || g.replaced {
+		g.read += int64(n)
+		if !errors.Is(err, io.EOF) || g.replaced {
 			return n, err
 		}
 		held, err := g.file.Stat()

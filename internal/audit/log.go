@@ -89,7 +89,8 @@ func (l *Log) startSigning() (err error) {
 	// Only the chain is at stake if this fails, and the first Write reports that.
 	l.checkpoint(ReasonLogOpened)
 	l.killed = make(chan struct{}, 1)
-	if l.stopSigning = background(l.keepSigning); l.spool != nil {
+	l.stopSigning = background(l.keepSigning)
+	if l.spool != nil {
 		l.stopSpooling = background(l.spool.run)
 	}
 	return nil
@@ -130,7 +131,8 @@ func (l *Log) open(path string) (err error) {
 	if info, err = l.file.Stat(); err != nil {
 		return err
 	}
-	if l.chain.size = info.Size(); info.Size() > 0 {
+	l.chain.size = info.Size()
+	if info.Size() > 0 {
 		return l.chain.resume(path)
 	}
 	if earlier := rotated(path); len(earlier) > 0 {
@@ -174,7 +176,8 @@ func (l *Log) append(entry Entry) {
 	}
 	record, line := l.chain.next(entry)
 	l.put(line)
-	if l.tell(record, line); l.err != nil {
+	l.tell(record, line)
+	if l.err != nil {
 		l.tellFailure(entry.Session)
 	}
 }
@@ -248,14 +251,16 @@ func (l *Log) Close() error {
 	if l.window != nil {
 		l.window.Stop()
 	}
-	if l.flush(); l.options.Key != nil {
+	l.flush()
+	if l.options.Key != nil {
 		l.checkpoint(ReasonLogClosed)
 	}
 	err := l.err
 	l.err = os.ErrClosed
 	l.mu.Unlock()
 	l.stopSpooling() // while the file's lock still keeps the next writer out
-	if err = errors.Join(err, l.file.Close()); err == nil && l.spool != nil && l.spool.err != nil {
+	err = errors.Join(err, l.file.Close())
+	if err == nil && l.spool != nil && l.spool.err != nil {
 		return fmt.Errorf("%w: %w: repair that, and the next postern with this --audit file sends the rest", ErrSpool, l.spool.err)
 	}
 	return err

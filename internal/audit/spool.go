@@ -110,7 +110,8 @@ func (s *spool) run(ctx context.Context) {
 		found, err := s.copy(ctx)
 		switch {
 		case err != nil:
-			if s.note(err); !s.pause(ctx) {
+			s.note(err)
+			if !s.pause(ctx) {
 				return
 			}
 		case !found:
@@ -143,13 +144,15 @@ func (s *spool) copy(ctx context.Context) (found bool, _ error) {
 			found = hashOf(line.Text) == s.sealed.Hash
 			continue
 		}
-		if s.last = len(s.pending); s.last == 0 {
+		s.last = len(s.pending)
+		if s.last == 0 {
 			s.since = time.Now()
 		}
 		if seq, whole := seqOf(line.Text); whole {
 			s.seq = seq
 		}
-		if s.pending = append(append(s.pending, line.Text...), '\n'); len(s.pending) >= segmentBytes {
+		s.pending = append(append(s.pending, line.Text...), '\n')
+		if len(s.pending) >= segmentBytes {
 			failure = s.seal()
 		}
 	}

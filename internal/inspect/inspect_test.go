@@ -19,7 +19,7 @@ import (
 
 const value = "s3cret/value+1234"
 
-func prepare(t testing.TB, content string) (*Kit, error) {
+func prepare(t testing.TB, content string) (*Inspector, error) {
 	path := filepath.Join(t.TempDir(), "token")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
@@ -44,8 +44,8 @@ func TestSecretFilesAsPeopleSaveThem(t *testing.T) {
 		value: "", value + "\n": "", "\ufeff " + value + "\r\n\r\n": "", "\xff\xfe" + strings.Join(strings.Split(value, ""), "\x00") + "\x00": "",
 		"": "must hold from", value + "\nsecond line": "line break", strings.Repeat("x", 1<<20): "larger than",
 	} {
-		switch kit, err := prepare(t, content); {
-		case want == "" && (err != nil || kit.secrets[0].value != value):
+		switch inspector, err := prepare(t, content); {
+		case want == "" && (err != nil || inspector.secrets[0].value != value):
 			t.Errorf("%.40q: %v", content, err)
 		case want != "" && (err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), value)):
 			t.Errorf("%.40q: got %v, want %q", content, err, want)
@@ -70,9 +70,9 @@ func (p *pieces) Read(buffer []byte) (int, error) {
 }
 
 func TestRepliesAreMaskedHoweverTheyAreSplit(t *testing.T) {
-	kit, _ := prepare(t, value)
-	mask, random := kit.Mask(flowTo("api.test")), rand.New(rand.NewPCG(1, 2))
-	if kit.Mask(flowTo("other.test")) != nil {
+	inspector, _ := prepare(t, value)
+	mask, random := inspector.Mask(flowTo("api.test")), rand.New(rand.NewPCG(1, 2))
+	if inspector.Mask(flowTo("other.test")) != nil {
 		t.Error("another server's replies are masked")
 	}
 	for round := range 300 {
@@ -89,14 +89,14 @@ func TestRepliesAreMaskedHoweverTheyAreSplit(t *testing.T) {
 }
 
 func TestNoPartOfASignatureLeavesInABodyOfKnownLength(t *testing.T) {
-	kit, _ := prepare(t, value)
+	inspector, _ := prepare(t, value)
 	random, refused := rand.New(rand.NewPCG(3, 4)), errors.New("refused")
 	for round := range 60 {
 		before, leak := strings.Repeat("ordinary. ", []int{1, 6552, 13_000}[round%3]+random.IntN(3)), []string{"", value}[round%2]
 		text := before + leak + strings.Repeat(" words.", random.IntN(300))
 		r := httptest.NewRequest(http.MethodPost, "/", &pieces{[]byte(text), []int{3000, 100_000}[round/6%2], random})
 		r.ContentLength = int64(len(text))
-		early := kit.ScreenBody(r, func(*signature.Signature) error { return refused })
+		early := inspector.ScreenBody(r, func(*signature.Signature) error { return refused })
 		got, err := io.ReadAll(r.Body)
 		if leak == "" && (err != nil || string(got) != text) || leak != "" && (!errors.Is(err, refused) || !strings.HasPrefix(before, string(got))) {
 			t.Fatalf("round %d: %d of %d bytes, %v", round, len(got), len(text), err)
@@ -108,7 +108,7 @@ func TestNoPartOfASignatureLeavesInABodyOfKnownLength(t *testing.T) {
 }
 
 func TestCredentialsInTheirPlaceAreNoLeak(t *testing.T) {
-	kit, _ := prepare(t, value)
+	inspector, _ := prepare(t, value)
 	token, keyID := "ghp"+"_"+strings.Repeat("a1B2", 9), "AKIA"+"ABCDEFGH234567AB"
 	for c, want := range map[[3]string]string{
 		{"/", "Authorization", "Bearer " + token}:           "",
@@ -119,14 +119,14 @@ func TestCredentialsInTheirPlaceAreNoLeak(t *testing.T) {
 	} {
 		r := httptest.NewRequest(http.MethodGet, c[0], nil)
 		r.Header.Set(c[1], c[2])
-		if found := kit.ScreenHead(r); (found == nil) != (want == "") || found != nil && found.Name != want {
+		if found := inspector.ScreenHead(r); (found == nil) != (want == "") || found != nil && found.Name != want {
 			t.Errorf("%q: got %v, want %q", c, found, want)
 		}
 	}
 }
 
 func BenchmarkScreenBody(b *testing.B) {
-	kit, _ := prepare(b, value)
+	inspector, _ := prepare(b, value)
 	random := make([]byte, 4<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
 	source, _ := os.ReadFile("inspection_test.go")
@@ -137,7 +137,7 @@ func BenchmarkScreenBody(b *testing.B) {
 			b.SetBytes(int64(len(body)))
 			for b.Loop() {
 				r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
-				_ = kit.ScreenBody(r, func(s *signature.Signature) error { return errors.New(s.Name) })
+				_ = inspector.ScreenBody(r, func(s *signature.Signature) error { return errors.New(s.Name) })
 				if _, err := io.Copy(io.Discard, r.Body); err != nil {
 					b.Fatal(err)
 				}

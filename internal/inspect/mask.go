@@ -43,8 +43,8 @@ func echoes(value string) (list [][]byte) {
 type Mask [][]byte
 
 // Mask is for the replies of one server. It is nil if no secret goes there.
-func (k *Kit) Mask(f rules.Flow) (m Mask) {
-	for _, s := range k.secrets {
+func (in *Inspector) Mask(f rules.Flow) (m Mask) {
+	for _, s := range in.secrets {
 		if s.Concerns(f) {
 			m = append(m, s.echoes...)
 		}
@@ -95,7 +95,8 @@ func (m Mask) begun(text []byte) (longest int) {
 func (m Mask) Reader(source io.Reader, size int64) io.Reader {
 	longest := len(slices.MaxFunc(m, func(a, b []byte) int { return len(a) - len(b) }))
 	return newSieve(source, size, longest, func(window []byte, _ bool) (keep, hold int, err error) {
-		if keep = m.begun(m.apply(window)); keep >= minHeld {
+		keep = m.begun(m.apply(window))
+		if keep >= minHeld {
 			hold = keep
 		}
 		return keep, hold, nil

@@ -12,12 +12,12 @@ import (
 var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Private-Token"}
 
 // ScreenHead finds a signature in a request's line or headers, or returns nil.
-func (k *Kit) ScreenHead(r *http.Request) *signature.Signature {
+func (in *Inspector) ScreenHead(r *http.Request) *signature.Signature {
 	text := append(append(make([]byte, 0, 512), r.Method+" "+r.Host+" "...), r.RequestURI...)
-	return k.screen(text, r.Header)
+	return in.screen(text, r.Header)
 }
 
-func (k *Kit) screen(text []byte, header http.Header) *signature.Signature {
+func (in *Inspector) screen(text []byte, header http.Header) *signature.Signature {
 	add := func(credentials bool) {
 		for name, values := range header {
 			if slices.Contains(credentialHeaders, name) == credentials {
@@ -30,7 +30,7 @@ func (k *Kit) screen(text []byte, header http.Header) *signature.Signature {
 	add(false)
 	ordinary := len(text)
 	add(true)
-	return worst(slices.DeleteFunc(k.Signatures().Find(text), func(m signature.Match) bool { return m.Token && m.Start >= ordinary }))
+	return worst(slices.DeleteFunc(in.Signatures().Find(text), func(m signature.Match) bool { return m.Token && m.Start >= ordinary }))
 }
 
 func worst(matches []signature.Match) *signature.Signature {
@@ -42,22 +42,24 @@ func worst(matches []signature.Match) *signature.Signature {
 
 // ScreenBody has a request's body end with refuse's error before the piece in which a
 // signature is found. It reads a small body at once, and then returns that error itself.
-func (k *Kit) ScreenBody(r *http.Request, refuse func(*signature.Signature) error) error {
+func (in *Inspector) ScreenBody(r *http.Request, refuse func(*signature.Signature) error) error {
 	if r.ContentLength == 0 || r.Body == http.NoBody {
 		return nil
 	}
 	var refusal error
-	// Without a length, the client may be waiting for an answer to what it has sent.
-	hold := map[bool]int{true: k.lookBack}[r.ContentLength > 0]
-	s := newSieve(r.Body, r.ContentLength, k.lookBack, func(window []byte, last bool) (int, int, error) {
-		found := worst(k.Signatures().Find(window))
+	hold := in.lookBack
+	if r.ContentLength < 0 { // the client may be waiting for an answer to what it has sent
+		hold = 0
+	}
+	s := newSieve(r.Body, r.ContentLength, in.lookBack, func(window []byte, last bool) (int, int, error) {
+		found := worst(in.Signatures().Find(window))
 		if found == nil && last && len(r.Trailer) > 0 {
-			found = k.screen(nil, r.Trailer)
+			found = in.screen(nil, r.Trailer)
 		}
 		if found != nil {
 			refusal = refuse(found)
 		}
-		return k.lookBack, hold, refusal
+		return in.lookBack, hold, refusal
 	})
 	r.Body = struct {
 		io.Reader

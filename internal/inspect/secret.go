@@ -42,7 +42,8 @@ func readSecret(declared *rules.Secret) (secret, error) {
 		}
 		origin, s.value = s.path, string(text)
 	}
-	switch s.value = strings.TrimSpace(s.value); {
+	s.value = strings.TrimSpace(s.value)
+	switch {
 	case s.value == "" && s.path == "":
 		return s, errors.New(origin + " is not set: export it for postern, or name a file in the block")
 	case len(s.value) < minSecret || len(s.value) > maxSecret:
@@ -57,17 +58,17 @@ func readSecret(declared *rules.Secret) (secret, error) {
 }
 
 // Literals gives the signature of each secret's value.
-func (k *Kit) Literals() (list []signature.Signature) {
-	for _, s := range k.secrets {
+func (in *Inspector) Literals() (list []signature.Signature) {
+	for _, s := range in.secrets {
 		list = append(list, signature.Literal("secret."+s.Name, s.value))
 	}
 	return list
 }
 
 // Placeholders gives what a command finds in each secret's variable.
-func (k *Kit) Placeholders() map[string]string {
+func (in *Inspector) Placeholders() map[string]string {
 	variables := map[string]string{}
-	for _, s := range k.secrets {
+	for _, s := range in.secrets {
 		if s.Env != "" {
 			variables[s.Env] = s.Placeholder
 		}
@@ -76,8 +77,8 @@ func (k *Kit) Placeholders() map[string]string {
 }
 
 // Files lists where the values were read from.
-func (k *Kit) Files() (paths []string) {
-	for _, s := range k.secrets {
+func (in *Inspector) Files() (paths []string) {
+	for _, s := range in.secrets {
 		if s.path != "" {
 			paths = append(paths, s.path)
 		}
@@ -87,10 +88,10 @@ func (k *Kit) Files() (paths []string) {
 
 // Withhold puts placeholders for the values in a command's arguments or variables.
 // The user's own shell may have expanded one there.
-func (k *Kit) Withhold(texts []string) []string {
+func (in *Inspector) Withhold(texts []string) []string {
 	texts = slices.Clone(texts)
 	for i := range texts {
-		for _, s := range k.secrets {
+		for _, s := range in.secrets {
 			texts[i] = strings.ReplaceAll(texts[i], s.value, s.Placeholder)
 		}
 	}
@@ -99,14 +100,15 @@ func (k *Kit) Withhold(texts []string) []string {
 
 // Fill puts values for the placeholders in a request's headers, and names the secrets
 // that it used. The request must go to f.Name alone, over verified TLS.
-func (k *Kit) Fill(header http.Header, f rules.Flow) (used []string) {
-	for _, s := range k.secrets {
+func (in *Inspector) Fill(header http.Header, f rules.Flow) (used []string) {
+	for _, s := range in.secrets {
 		if !s.Serves(f) {
 			continue
 		}
 		for _, name := range s.Headers {
 			for i, before := range header[name] {
-				if header[name][i] = s.fill(before); header[name][i] != before && !slices.Contains(used, s.Name) {
+				header[name][i] = s.fill(before)
+				if header[name][i] != before && !slices.Contains(used, s.Name) {
 					used = append(used, s.Name)
 				}
 			}

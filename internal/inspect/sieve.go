@@ -53,7 +53,8 @@ func (s *sieve) Read(buffer []byte) (int, error) {
 		s.fill(false)
 	}
 	n := copy(buffer, s.window[s.sent:s.ready])
-	if s.sent += n; s.sent < s.ready {
+	s.sent += n
+	if s.sent < s.ready {
 		return n, nil
 	}
 	return n, s.err

@@ -68,7 +68,8 @@ func parseHosts(content string) (hosts map[rules.Name][]netip.Addr, known map[st
 		_, a, _ := rules.ParseHost(words[0])
 		for _, word := range words[1:] {
 			if name, err := rules.ParseName(word); err == nil && a.IsValid() {
-				if known[name.String()] = true; a.IsGlobalUnicast() {
+				known[name.String()] = true
+				if a.IsGlobalUnicast() {
 					hosts[name] = append(hosts[name], a)
 				}
 			}

@@ -125,7 +125,8 @@ func (c command) start(job *syscall.SysProcAttr) (pid, status int, err error) {
 			status = StatusFailed
 			return
 		}
-		switch pid, err = c.exec(job); {
+		pid, err = c.exec(job)
+		switch {
 		case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 			status, err = statusNotFound, fmt.Errorf("%s: command not found; if it or its interpreter is outside the sandbox's view, add --read PATH", c.Args[0])
 		case err != nil:

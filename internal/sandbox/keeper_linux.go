@@ -48,7 +48,8 @@ func (k *keeper) run(messages <-chan message, signals chan os.Signal) {
 	signal.Notify(children, syscall.SIGCHLD)
 	overdue := make(chan syscall.Signal)
 	var poll <-chan time.Time
-	if k.terminal = openTerminal(); k.terminal.fd >= 0 {
+	k.terminal = openTerminal()
+	if k.terminal.fd >= 0 {
 		poll = time.Tick(terminalPoll)
 	}
 	for k.reap(); ; {
@@ -84,7 +85,8 @@ func (k *keeper) run(messages <-chan message, signals chan os.Signal) {
 }
 
 func (k *keeper) obey(m message) {
-	switch k.reap(); {
+	k.reap()
+	switch {
 	case m.Kind == forward:
 		k.forward(m.Signal)
 	case m.Kind == awake:

@@ -161,7 +161,8 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 		case caught := <-s.signals:
 			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
 				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
-				if continued = continued || number == unix.SIGCONT; number == unix.SIGCONT && s.terminal.isOurs() {
+				continued = continued || number == unix.SIGCONT
+				if number == unix.SIGCONT && s.terminal.isOurs() {
 					s.init.send(message{Kind: resume, Foreground: true})
 				}
 				s.init.send(message{Kind: forward, Signal: number})
@@ -201,7 +202,8 @@ func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool) {
 		withAction(by, actionIgnore, func() { _ = unix.Kill(0, by) })
 	}
 	// With no shell above, the kernel ignores this signal, as it would have for the command.
-	if Raise(by); by == unix.SIGTSTP || s.terminal.isOurs() {
+	Raise(by)
+	if by == unix.SIGTSTP || s.terminal.isOurs() {
 		s.init.send(message{Kind: resume, Foreground: s.terminal.isOurs()})
 	}
 }

@@ -64,7 +64,8 @@ func (t terminal) close(killed bool) {
 	}
 	defer unix.Close(t.fd)
 	signal.Ignore(unix.SIGTTOU) // caught, it would make a write from the background retry for ever
-	if t.reclaim(); !killed || t.modes == nil || !t.isOurs() {
+	t.reclaim()
+	if !killed || t.modes == nil || !t.isOurs() {
 		return
 	}
 	_ = unix.IoctlSetTermios(t.fd, unix.TCSETSF, t.modes)

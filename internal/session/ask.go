@@ -152,7 +152,8 @@ func (d *desk) answer(id string, outcome rules.Reason) (answered *Pending) {
 		}
 		delete(d.pending, q)
 		p.timer.Stop()
-		if answered = p; outcome == ReasonApproved {
+		answered = p
+		if outcome == ReasonApproved {
 			d.approved[q], d.names[q.name] = true, true
 		} else if p.outcome = outcome; outcome != "" {
 			p.Expires, d.refused = time.Now(), p

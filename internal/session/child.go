@@ -10,7 +10,7 @@ import (
 // Child begins the part of a session that is one tool call. It has its own
 // policy, pins and flows, and the parent's identifier, log, budgets and approvals. A kill of either kills both.
 func (s *Session) Child(config Config) *Session {
-	config.ID, config.Log, config.Kit, config.Room = s.config.ID, s.config.Log, s.config.Kit, s.config.Room
+	config.ID, config.Log, config.Inspector, config.Room = s.config.ID, s.config.Log, s.config.Inspector, s.config.Room
 	child := newSession(config)
 	child.parent, child.tool, child.ledger = s, config.Policy.ToolName(), s.ledger
 	child.desk = s.desk

@@ -178,7 +178,8 @@ func (s *Session) Drain(ctx context.Context) bool {
 			sent += f.Out.Load() + f.In.Load()
 		}
 		s.mu.Unlock()
-		if s.desk.abandon(); !busy {
+		s.desk.abandon()
+		if !busy {
 			return true
 		}
 		if sent != sentBefore {

@@ -13,7 +13,8 @@ import (
 func (s *Session) Judge(f rules.Flow) Event {
 	e := s.about(audit.Flow, f)
 	e.Decision = e.policy.Decide(e.Flow)
-	if e.Decision = s.desk.answered(e); e.Verdict == rules.Allow && s.config.Entering != nil && !e.Own {
+	e.Decision = s.desk.answered(e)
+	if e.Verdict == rules.Allow && s.config.Entering != nil && !e.Own {
 		if d, applies := s.config.Entering(e.Flow); applies && d.Verdict != rules.Allow {
 			e.Decision = d
 		}
@@ -42,17 +43,18 @@ func (s *Session) JudgeLookup(f rules.Flow) Event {
 }
 
 func (s *Session) about(kind audit.Kind, f rules.Flow) Event {
-	if f.Own = s.config.Own.Contains(f.Address); !s.config.Gateway {
+	f.Own = s.config.Own.Contains(f.Address)
+	if !s.config.Gateway {
 		f.Source = netip.Addr{}
 	}
 	return Event{Kind: kind, Flow: f, policy: s.Policy()}
 }
 
-// Kit is what the session's requests are inspected with.
-func (s *Session) Kit() *inspect.Kit { return s.config.Kit.Load() }
+// Inspector is what the session's requests are inspected with.
+func (s *Session) Inspector() *inspect.Inspector { return s.config.Inspector.Load() }
 
-// SetKit must come before SetPolicy, so that no rule is in force without its means.
-func (s *Session) SetKit(kit *inspect.Kit) { s.config.Kit.Store(kit) }
+// SetInspector must come before SetPolicy, so that no rule is in force without its means.
+func (s *Session) SetInspector(inspector *inspect.Inspector) { s.config.Inspector.Store(inspector) }
 
 // StatesName reports whether a flow is of the kind that names its destination at the start.
 func StatesName(f rules.Flow) bool { return f.Protocol == rules.TCP && (f.Port == 80 || f.Port == 443) }

@@ -91,7 +91,8 @@ func (s *Session) Host(name rules.Name) []netip.Addr { return s.pins.hosts[name]
 func (p *pins) unlink(name rules.Name, list []pin) {
 	for _, pin := range list {
 		names := slices.DeleteFunc(slices.Clone(p.byAddress[pin.address]), func(n rules.Name) bool { return n == name })
-		if p.byAddress[pin.address] = names; len(names) == 0 {
+		p.byAddress[pin.address] = names
+		if len(names) == 0 {
 			delete(p.byAddress, pin.address)
 		}
 	}

@@ -52,7 +52,8 @@ func (s *Session) Unreserve(n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.free += n
-	if r.held[s] -= n; r.held[s] == 0 {
+	r.held[s] -= n
+	if r.held[s] == 0 {
 		delete(r.held, s)
 	}
 }

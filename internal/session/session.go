@@ -24,8 +24,8 @@ type Config struct {
 	Policy *rules.Policy
 	Log    *audit.Log
 	Own    *address.Own
-	// Kit holds what was prepared for the policy in force. A supervisor's sessions share it.
-	Kit *atomic.Pointer[inspect.Kit]
+	// Inspector holds what was prepared for the policy in force. A supervisor's sessions share it.
+	Inspector *atomic.Pointer[inspect.Inspector]
 	// Room, if set, is shared by all the sessions of a process.
 	Room *Room
 	// Hosts holds the names that the client resolves without a lookup.
@@ -90,7 +90,8 @@ func (s *Session) End() {
 		f.release(f.busy.Load())
 	}
 	s.mu.Unlock()
-	if s.open.Wait(); s.parent == nil {
+	s.open.Wait()
+	if s.parent == nil {
 		s.desk.abandon()
 	}
 	s.leaveParent()

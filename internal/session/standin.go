@@ -31,7 +31,8 @@ func (s *Session) StandIn(name rules.Name) netip.Addr {
 		if t.places == nil {
 			t.places = map[rules.Name]int{}
 		}
-		if place = t.next; place == len(t.names) {
+		place = t.next
+		if place == len(t.names) {
 			t.names = append(t.names, name)
 		}
 		delete(t.places, t.names[place])
@@ -51,7 +52,8 @@ func (s *Session) Unmask(f rules.Flow) (_ rules.Flow, isStandIn bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	place := int(a[2]-standInBase[2])<<8 + int(a[3]) - 1
-	if isStandIn = place >= 0 && place < len(t.names); isStandIn {
+	isStandIn = place >= 0 && place < len(t.names)
+	if isStandIn {
 		f.Name, f.Address = t.names[place], netip.Addr{}
 	}
 	return f, isStandIn

@@ -51,7 +51,8 @@ func (t *tally) add(e Event) {
 	}
 	i, known := t.byKey[key]
 	if !known {
-		if i = len(t.list); i == maxRefusals {
+		i = len(t.list)
+		if i == maxRefusals {
 			return
 		}
 		if t.byKey == nil {

@@ -32,7 +32,7 @@ func startAlerts(log *audit.Log, self *session.Session, notify func(string)) (*a
 	return a, err
 }
 
-func (a *alerts) roots() *x509.CertPool { return a.self.Kit().Roots() }
+func (a *alerts) roots() *x509.CertPool { return a.self.Inspector().Roots() }
 
 // prepare is for a reload. sandboxed says that commands on this machine may have written files since the start.
 func (a *alerts) prepare(policy *rules.Policy, sandboxed bool) (alert.Plan, error) {

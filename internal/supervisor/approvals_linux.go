@@ -67,7 +67,8 @@ func asRule(p session.Pending, written *outline.Policy) string {
 	if leads != nil {
 		add("resolves_to", strings.Join(leads, ", "))
 	}
-	if label = label[max(0, len(label)-90):]; p.Protocol != rules.ICMP {
+	label = label[max(0, len(label)-90):]
+	if p.Protocol != rules.ICMP {
 		label += fmt.Sprint(":", p.Port)
 		add("ports", fmt.Sprint(p.Port))
 	}

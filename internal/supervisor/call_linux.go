@@ -50,7 +50,7 @@ func (c Call) Do(ctx context.Context) (Outcome, error) {
 	defer context.AfterFunc(ctx, box.Kill)()
 	etc, hosts := sandbox.Etc(links[0].Address)
 	o.Session = c.Parent.Child(session.Config{Policy: c.Policy, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
-	v, err := furnish(box, links[0], o.Session.Kit(), view.Request{
+	v, err := furnish(box, links[0], o.Session.Inspector(), view.Request{
 		Policy: c.Policy.Sandbox(), Tool: &c.Files, Etc: etc,
 		Seal: slices.Concat(c.Seal, c.Policy.Files()), Mask: slices.Clone(c.Mask),
 	}, nil, c.Notify)

@@ -16,9 +16,9 @@ import (
 
 // Host is the supervisor of a session whose calls are each run behind a gate of their own.
 type Host struct {
-	Policy *rules.Policy
-	Kit    *inspect.Kit
-	Input  rules.Input
+	Policy    *rules.Policy
+	Inspector *inspect.Inspector
+	Input     rules.Input
 	// Audit is the log's path. If it is empty, Open makes a file in the default folder.
 	Audit, Control string
 	Signing        Signing
@@ -37,21 +37,22 @@ type Host struct {
 // Open begins the session. Unless it fails, Close must follow.
 func (h *Host) Open() (err error) {
 	id := session.NewID()
-	kit := new(atomic.Pointer[inspect.Kit])
-	kit.Store(h.Kit)
+	inspector := new(atomic.Pointer[inspect.Inspector])
+	inspector.Store(h.Inspector)
 	if h.Audit, err = logPath(h.Audit, "agent", id); err != nil {
 		return err
 	}
 	if h.log, err = h.Signing.openLog(h.Audit, audit.Options{}); err != nil {
 		return err
 	}
-	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Kit: kit, Log: h.log, Own: new(address.Own), Room: newRoom(), OnKill: h.OnKill})
+	h.Session, err = session.Start(session.Config{ID: id, Policy: h.Policy, Inspector: inspector, Log: h.log, Own: new(address.Own), Room: newRoom(), OnKill: h.OnKill})
 	var badAlert error
 	h.alerts, badAlert = startAlerts(h.log, h.Session, h.Notify)
 	if h.Policy.Asks() && h.Control == "" {
 		h.Notify(unanswerable)
 	}
-	if err = errors.Join(err, badAlert); err == nil && h.Control != "" {
+	err = errors.Join(err, badAlert)
+	if err == nil && h.Control != "" {
 		h.ctl, err = control.Listen(h.Control)
 	}
 	if err != nil {

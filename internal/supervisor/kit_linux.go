@@ -12,16 +12,16 @@ import (
 	"postern/rules"
 )
 
-// firstKit prepares a supervisor's first policy.
-func firstKit(policy *rules.Policy, authority func() (*inspect.Authority, error)) (*atomic.Pointer[inspect.Kit], error) {
-	kit, err := inspect.Prepare(policy, authority)
-	shared := new(atomic.Pointer[inspect.Kit])
-	shared.Store(kit)
+// firstInspector prepares a supervisor's first policy.
+func firstInspector(policy *rules.Policy, authority func() (*inspect.Authority, error)) (*atomic.Pointer[inspect.Inspector], error) {
+	inspector, err := inspect.Prepare(policy, authority)
+	shared := new(atomic.Pointer[inspect.Inspector])
+	shared.Store(inspector)
 	return shared, err
 }
 
 // keepAuthority is for a reload under commands that were given their trust when they started.
-func keepAuthority(old *inspect.Kit) func() (*inspect.Authority, error) {
+func keepAuthority(old *inspect.Inspector) func() (*inspect.Authority, error) {
 	return func() (*inspect.Authority, error) {
 		if old.Authority == nil {
 			return nil, errors.New("the command was started with no CA to trust, so inspection cannot be turned on now: start it again")

@@ -50,7 +50,8 @@ func (s *server) planListeners() error {
 			continue
 		}
 		at, err := listenAddress(l.flag, l.text)
-		switch *l.at = at; {
+		*l.at = at
+		switch {
 		case err != nil:
 			return err
 		case at.Addr().IsLoopback() || s.Clients != nil || s.Interfaces != nil || listsSources(s.Policy):

@@ -98,7 +98,8 @@ func subject(d audit.Decision) (words, target string) {
 	case d.Kind == audit.DNS:
 		return "lookup of " + host, "dns://" + host
 	}
-	if target = host; d.Port != 0 {
+	target = host
+	if d.Port != 0 {
 		target = net.JoinHostPort(host, strconv.Itoa(int(d.Port)))
 	}
 	switch {

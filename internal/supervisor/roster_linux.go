@@ -72,7 +72,8 @@ func (r *roster) enrol(mac net.HardwareAddr, a netip.Addr) (*client, error) {
 
 // bind gives an address to a client, and returns who had it. The caller holds the lock.
 func (r *roster) bind(c *client, a netip.Addr) (former *client) {
-	if former = r.byAddress[a]; former != nil {
+	former = r.byAddress[a]
+	if former != nil {
 		former.addresses = slices.DeleteFunc(former.addresses, func(other netip.Addr) bool { return other == a })
 	}
 	if len(c.addresses) == maxAddresses {

@@ -81,14 +81,14 @@ func (r Run) Do() (Outcome, error) {
 	if err == nil {
 		box, err = sandbox.Launch(r.Command, rulesets, r.Rehearsal)
 	}
-	kit, unfit := r.prepare()
+	inspector, unfit := r.prepare()
 	if err = cmp.Or(unfit, err); err != nil {
 		if box != nil {
 			box.Close()
 		}
 		return o, err
 	}
-	box.Amend(kit.Load().Withhold(r.Command))
+	box.Amend(inspector.Load().Withhold(r.Command))
 	id := session.NewID()
 	log, err := r.openLog(id)
 	if err != nil {
@@ -97,7 +97,7 @@ func (r Run) Do() (Outcome, error) {
 	}
 	etc, hosts := sandbox.Etc(links[0].Address)
 	o.Audit = r.Audit
-	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Kit: kit, Log: log, Own: gateAddresses(), Room: newRoom(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
+	o.Session, err = session.Start(session.Config{ID: id, Policy: r.Policy, Inspector: inspector, Log: log, Own: gateAddresses(), Room: newRoom(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
 	if err == nil {
 		if r.alerts, err = startAlerts(log, o.Session, r.Notify); err == nil {
 			err = r.supervise(&o, log, box, links, etc)
@@ -120,7 +120,7 @@ func (r Run) Do() (Outcome, error) {
 }
 
 // prepare checks that the policy fits the run, and makes what its rules need.
-func (r *Run) prepare() (*atomic.Pointer[inspect.Kit], error) {
+func (r *Run) prepare() (*atomic.Pointer[inspect.Inspector], error) {
 	if r.Prepare != nil {
 		if err := r.Prepare(r); err != nil {
 			return nil, err
@@ -140,7 +140,7 @@ func (r *Run) prepare() (*atomic.Pointer[inspect.Kit], error) {
 	if r.Policy.Asks() && r.Control == "" {
 		r.Notify(unanswerable)
 	}
-	return firstKit(r.Policy, inspect.NewAuthority)
+	return firstInspector(r.Policy, inspect.NewAuthority)
 }
 
 // gateLinks leaves IPv6 out where it cannot be filtered.
@@ -196,7 +196,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 		}
 		defer ctl.Close()
 	}
-	v, err := r.furnish(box, links[0], o.Session.Kit(), etc)
+	v, err := r.furnish(box, links[0], o.Session.Inspector(), etc)
 	if err != nil {
 		box.Close()
 		return err
@@ -245,7 +245,7 @@ func (r *Run) supervise(o *Outcome, log *audit.Log, box *sandbox.Sandbox, links 
 	return err
 }
 
-func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspect.Kit, etc map[string]string) (*view.View, error) {
+func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspector, etc map[string]string) (*view.View, error) {
 	request := view.Request{
 		Policy: r.Policy.Sandbox(), Read: r.Read, Write: r.Write, Command: r.Command[0],
 		Seal: slices.Concat(r.Input.Paths, r.Policy.Files(), r.alerts.sealed, r.Seal), Mask: r.Signing.Private(r.Audit),
@@ -254,11 +254,11 @@ func (r *Run) furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspect.Kit
 	if r.Control != "" {
 		request.Mask = append(request.Mask, r.Control)
 	}
-	return furnish(box, link, kit, request, r.Env, r.Notify)
+	return furnish(box, link, inspector, request, r.Env, r.Notify)
 }
 
 // furnish adds to a request what every sandbox needs, and gives the sandbox its files and variables.
-func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspect.Kit, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+func furnish(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspector, request view.Request, variables []string, notify func(string)) (*view.View, error) {
 	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)
@@ -266,9 +266,9 @@ func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspect.Kit, request
 	if folder, err := audit.DefaultFolder(); err == nil {
 		request.Mask = append(request.Mask, folder)
 	}
-	request.Mask = append(append(request.Mask, defaultState), kit.Files()...)
-	if kit.CAFile != "" {
-		request.Seal = append(request.Seal, kit.CAFile)
+	request.Mask = append(append(request.Mask, defaultState), inspector.Files()...)
+	if inspector.CAFile != "" {
+		request.Seal = append(request.Seal, inspector.CAFile)
 	}
 	v, err := view.Plan(request)
 	if err != nil {
@@ -277,14 +277,14 @@ func furnish(box *sandbox.Sandbox, link firewall.Gate, kit *inspect.Kit, request
 	for _, notice := range v.Notices {
 		notify(notice)
 	}
-	own := kit.Placeholders()
+	own := inspector.Placeholders()
 	own["HOME"], own["PWD"], own["POSTERN_PROXY"] = v.Home, v.Dir, "http://"+netip.AddrPortFrom(link.Address, link.ProxyPort).String()
 	env, err := sandbox.Environment(request.Policy.Pass, own, variables)
 	if err != nil {
 		return nil, err
 	}
-	if kit.Authority != nil {
-		env = entrust(v, kit.Authority, env, notify)
+	if inspector.Authority != nil {
+		env = entrust(v, inspector.Authority, env, notify)
 	}
-	return v, box.Furnish(v, kit.Withhold(env))
+	return v, box.Furnish(v, inspector.Withhold(env))
 }

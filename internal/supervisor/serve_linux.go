@@ -135,7 +135,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 // begin opens the log, and the session for what belongs to no client.
 func (s *server) begin(counters *metrics.Metrics) (err error) {
 	s.authority = lastingAuthority(s.State)
-	kit, err := firstKit(s.Policy, s.authority)
+	inspector, err := firstInspector(s.Policy, s.authority)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (s *server) begin(counters *metrics.Metrics) (err error) {
 	for _, gate := range sandbox.Gates() {
 		s.own.Extra = append(s.own.Extra, gate.Address)
 	}
-	s.roster.template = session.Config{Kit: kit, Log: log, Own: &s.own, Room: newRoom(), Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
+	s.roster.template = session.Config{Inspector: inspector, Log: log, Own: &s.own, Room: newRoom(), Gateway: true, Entering: s.entering, AfterKill: s.afterKill}
 	s.roster.byKey, s.roster.byAddress = map[string]*client{}, map[netip.Addr]*client{}
 	s.roster.policy.Store(s.Policy)
 	config := s.roster.template
@@ -280,14 +280,14 @@ func (s *server) members() []member { return s.roster.members() }
 func (s *server) adopt(policy *rules.Policy) (revoked int, err error) {
 	s.adopting.Lock()
 	defer s.adopting.Unlock()
-	kit, err := inspect.Prepare(policy, s.authority)
+	inspector, err := inspect.Prepare(policy, s.authority)
 	if err != nil {
 		return 0, err
 	}
 	if err := s.segment.allow(policy); err != nil {
 		return 0, err
 	}
-	s.self.SetKit(kit)
+	s.self.SetInspector(inspector)
 	s.roster.policy.Store(policy)
 	revoked = s.review()
 	s.path.guard.Forget()

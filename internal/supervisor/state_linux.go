@@ -123,7 +123,8 @@ func (s *state) save(members func() []member) error {
 	if err == nil {
 		err = errors.Join(os.Rename(path+".new", path), s.folder.Sync())
 	}
-	if s.stale.Store(err != nil); err != nil {
+	s.stale.Store(err != nil)
+	if err != nil {
 		return fmt.Errorf("quarantine would not survive a restart: %w", err)
 	}
 	return nil

@@ -34,8 +34,8 @@ func (w wrapped) adopt(policy *rules.Policy) (int, error) {
 	if !reflect.DeepEqual(policy.Sandbox(), w.gate.session.Policy().Sandbox()) {
 		return 0, errors.New("filesystem, environment and the host's ports cannot change under a running command: undo that change, or start it again")
 	}
-	old := w.gate.session.Kit()
-	kit, err := inspect.Prepare(policy, keepAuthority(old))
+	old := w.gate.session.Inspector()
+	inspector, err := inspect.Prepare(policy, keepAuthority(old))
 	if err != nil {
 		return 0, err
 	}
@@ -43,11 +43,11 @@ func (w wrapped) adopt(policy *rules.Policy) (int, error) {
 	if err := w.view.CheckSealed(slices.DeleteFunc([]string{policy.CAFile()}, func(path string) bool { return path == "" })); err != nil {
 		return 0, err
 	}
-	if !maps.Equal(kit.Placeholders(), old.Placeholders()) || !slices.Equal(slices.Sorted(slices.Values(kit.Files())), slices.Sorted(slices.Values(old.Files()))) {
+	if !maps.Equal(inspector.Placeholders(), old.Placeholders()) || !slices.Equal(slices.Sorted(slices.Values(inspector.Files())), slices.Sorted(slices.Values(old.Files()))) {
 		return 0, errors.New("the variables and files of secrets cannot change under a running command: undo that change, or start it again")
 	}
-	kit.Authority = old.Authority
-	w.gate.session.SetKit(kit)
+	inspector.Authority = old.Authority
+	w.gate.session.SetInspector(inspector)
 	defer w.gate.guard.Forget()
 	return w.gate.session.SetPolicy(policy), nil
 }

@@ -78,7 +78,8 @@ func (wire wireRequest) send() (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Host = wire.Host; wire.Header != nil {
+	r.Host = wire.Host
+	if wire.Header != nil {
 		r.Header = wire.Header
 	}
 	client := http.Client{

@@ -111,7 +111,8 @@ func (p *puller) list(spool *os.File) (map[string][]audit.Segment, error) {
 	var names []string
 	for {
 		batch, err := spool.Readdirnames(4096)
-		if names = append(names, batch...); errors.Is(err, io.EOF) {
+		names = append(names, batch...)
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return nil, err
@@ -191,7 +192,8 @@ func (p *puller) unseal(path string, segment audit.Segment) ([]byte, error) {
 }
 
 func (p *puller) problem(format string, args ...any) {
-	if p.ProblemCount++; p.ProblemCount <= maxProblems {
+	p.ProblemCount++
+	if p.ProblemCount <= maxProblems {
 		p.Problems = append(p.Problems, plain.Text(fmt.Sprintf(format, args...)))
 	}
 }

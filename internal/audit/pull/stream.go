@@ -123,7 +123,8 @@ func (s *stream) settle(report *puller) error {
 		if p.start > end {
 			report.problem("%s: there is a gap: the segments with bytes %d to %d have not come, and what follows them is in %s", s.id, end, p.start, p.path)
 		}
-		if end = p.end; p.end > p.checked {
+		end = p.end
+		if p.end > p.checked {
 			if err := p.check(report); err != nil {
 				return err
 			}
@@ -182,7 +183,10 @@ func (p *piece) check(report *puller) error {
 	case result.Fault != nil:
 		report.problem("%s: the lab's log was altered at record %d before it was sealed: postern audit verify says how", p.path, result.Fault.Seq)
 	}
-	state := map[bool]string{true: "closed", false: "still open"}[last.Reason == audit.ReasonLogClosed]
+	state := "still open"
+	if last.Reason == audit.ReasonLogClosed {
+		state = "closed"
+	}
 	report.Grown = append(report.Grown, plain.Text(fmt.Sprintf("%s: up to record %d, %s", p.path, last.Seq, state)))
 	return nil
 }

@@ -104,7 +104,11 @@ func (r *Report) overview() *html.Node {
 	plot := with(element("div.plot"), "role", "img", "aria-label", "Decisions over time")
 	for n := a.first; n <= a.last; n++ {
 		v := a.buckets[n]
-		bar := element(map[bool]string{false: "div", true: "div.killed"}[v.Kill > 0], part("i.allow", v.Allow), part("i.ask", v.Ask), part("i.deny", v.Deny), part("i.kill", v.Kill))
+		tag := "div"
+		if v.Kill > 0 {
+			tag = "div.killed"
+		}
+		bar := element(tag, part("i.allow", v.Allow), part("i.ask", v.Ask), part("i.deny", v.Deny), part("i.kill", v.Kill))
 		plot.AppendChild(with(bar, "title", fmt.Sprintf("%s: %d allowed, %d held, %d refused, %d killed", a.start(n).Format(time.DateTime), v.Allow, v.Ask, v.Deny, v.Kill)))
 	}
 	scale := fmt.Sprintf("decisions in each %v, at most %s; ▼ marks a kill", a.start(1).Sub(a.start(0)), humanize.Comma(highest))
@@ -140,7 +144,11 @@ func (t Table) section() *html.Node {
 	add := func(tag string, cells []string) {
 		row := element("tr")
 		for i, cell := range cells {
-			row.AppendChild(leaf(tag+map[bool]string{true: ".number"}[i < t.Numbers], cell))
+			class := ""
+			if i < t.Numbers {
+				class = ".number"
+			}
+			row.AppendChild(leaf(tag+class, cell))
 		}
 		rows.AppendChild(row)
 	}

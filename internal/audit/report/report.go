@@ -81,7 +81,8 @@ func Make(path string, options verify.Options, filter show.Filter) (r *Report, e
 
 func (r *Report) add(record audit.Record) {
 	at := record.Time.UTC()
-	if r.Records++; r.Records == 1 || at.Before(r.From) {
+	r.Records++
+	if r.Records == 1 || at.Before(r.From) {
 		r.From = at
 	}
 	if r.Records == 1 || at.After(r.To) {
@@ -106,7 +107,8 @@ func (r *Report) add(record audit.Record) {
 		why := cmp.Or(wording.Why(rules.Decision{Reason: rules.Reason(record.Reason)}), show.Text(record.Detail), e.Reason)
 		r.Kills = append(r.Kills[max(0, len(r.Kills)+1-maxKills):], Kill{e, id, show.Text(record.Rule), why, slices.Clone(t.events), t.seen - len(t.events)})
 	}
-	if t.seen++; len(t.events) == leadUp {
+	t.seen++
+	if len(t.events) == leadUp {
 		t.events = slices.Delete(t.events, 0, 1)
 	}
 	t.events = append(t.events, e)

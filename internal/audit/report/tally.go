@@ -57,7 +57,8 @@ func (t *table) thin() {
 	}
 	slices.Sort(weights)
 	for key, row := range t.rows {
-		if row.weight -= weights[len(weights)/2]; row.weight <= 0 {
+		row.weight -= weights[len(weights)/2]
+		if row.weight <= 0 {
 			delete(t.rows, key)
 		}
 	}

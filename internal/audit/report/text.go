@@ -50,7 +50,10 @@ func (r *Report) Tables(n int) (tables []Table) {
 		if t.title == "Most data sent" && len(t.from.rows) <= n { // the table before it has them all
 			continue
 		}
-		numbers := map[bool][]string{false: {"Count"}, true: {"Count", "Out", "In"}}[t.bytes]
+		numbers := []string{"Count"}
+		if t.bytes {
+			numbers = []string{"Count", "Out", "In"}
+		}
 		words := Table{Title: t.title, Numbers: len(numbers), Header: append(numbers, t.header...), Note: t.from.note(n)}
 		for _, row := range t.from.top(n, t.by) {
 			cells := []string{humanize.Comma(row.Count), show.Bytes(row.Out), show.Bytes(row.In)}[:len(numbers)]

@@ -87,7 +87,8 @@ func asTyped(text string) (string, error) { return text, nil }
 
 func among(known ...string) func(string) (string, error) {
 	return func(text string) (string, error) {
-		if text = strings.ToLower(text); !slices.Contains(known, text) {
+		text = strings.ToLower(text)
+		if !slices.Contains(known, text) {
 			return "", errors.New("write one of " + strings.Join(known, ", "))
 		}
 		return text, nil

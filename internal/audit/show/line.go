@@ -95,7 +95,8 @@ func Line(r audit.Record) string {
 }
 
 func labelled(label, value string) string {
-	switch value = Text(value); {
+	value = Text(value)
+	switch {
 	case value == "":
 		return ""
 	case strings.Contains(value, " "):

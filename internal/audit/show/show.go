@@ -64,7 +64,8 @@ func Print(ctx context.Context, path string, to io.Writer, o Options) error {
 		record, err := line.Record()
 		if err != nil {
 			_ = out.Flush() // so that the message is in its place; the last flush has the error
-			if o.Notify(err.Error()); !errors.As(err, new(*audit.TornError)) {
+			o.Notify(err.Error())
+			if !errors.As(err, new(*audit.TornError)) {
 				strays, incomplete = strays+1, errors.New("not every line was a record")
 			}
 			if strays == maxStrays {
@@ -72,7 +73,8 @@ func Print(ctx context.Context, path string, to io.Writer, o Options) error {
 			}
 			continue
 		}
-		if strays = 0; !o.Filter.Matches(record) {
+		strays = 0
+		if !o.Filter.Matches(record) {
 			continue
 		}
 		if text := o.word(line, record); o.Last >= 0 {

@@ -64,7 +64,8 @@ func (c *Checker) note(text string) { c.result.Notes = remark(c.result.Notes, te
 // doubt records a gap in the proof that an honest log can have.
 func (c *Checker) doubt(seq uint64, format string, args ...any) {
 	c.doubts++
-	if c.result.Unproven = remark(c.result.Unproven, fmt.Sprintf(format, args...)); c.Strict {
+	c.result.Unproven = remark(c.result.Unproven, fmt.Sprintf(format, args...))
+	if c.Strict {
 		c.fail(seq, c.path, format+" (--strict)", args...)
 	}
 }

@@ -65,7 +65,8 @@ func (c *Checker) checkpoint(line audit.Line, record audit.Record) {
 		}
 		c.writer = signing
 	default:
-		if c.vouched, c.writer = true, signing; record.Reason == audit.ReasonLogClosed {
+		c.vouched, c.writer = true, signing
+		if record.Reason == audit.ReasonLogClosed {
 			c.writer = gone
 		}
 	}

@@ -106,7 +106,8 @@ func (c *Checker) take(line audit.Line, record audit.Record, err error) {
 	case torn:
 		c.note(fmt.Sprintf("%s was left unfinished, as by a crash or a full disk", line.Place()))
 	case err != nil:
-		if c.stray, c.stranger = err, line.Place(); bytes.IndexByte(line.Text, 0) >= 0 {
+		c.stray, c.stranger = err, line.Place()
+		if bytes.IndexByte(line.Text, 0) >= 0 {
 			c.stray = fmt.Errorf("%s: this line holds zero bytes, as a power cut can leave, or UTF-16 with no byte order mark", line.Place())
 		}
 		return
@@ -114,7 +115,8 @@ func (c *Checker) take(line audit.Line, record audit.Record, err error) {
 		c.fail(c.result.Last+1, line.Place(), "record %d was written anew, as by a JSON tool or a log shipper: only postern's own bytes can be verified", c.result.Last+1)
 		return
 	default:
-		if c.link(line, record); c.Fault() == nil && record.Seq >= c.From {
+		c.link(line, record)
+		if c.Fault() == nil && record.Seq >= c.From {
 			c.checkSigned(line, record)
 		}
 		if c.Fault() != nil {
@@ -123,7 +125,8 @@ func (c *Checker) take(line audit.Line, record audit.Record, err error) {
 		c.result.Records, c.result.Last = c.result.Records+1, record.Seq
 	}
 	sum := sha256.Sum256(line.Text)
-	if c.result.Head = hex.EncodeToString(sum[:]); c.result.Head == c.Head {
+	c.result.Head = hex.EncodeToString(sum[:])
+	if c.result.Head == c.Head {
 		c.headSeen, c.headSeq = true, c.result.Last
 	}
 	c.before, c.wasTorn = audit.Line{Path: line.Path, Number: line.Number}, torn
@@ -147,7 +150,8 @@ func (c *Checker) link(line audit.Line, record audit.Record) {
 	}
 	if c.result.Records == 0 {
 		c.result.First = record.Seq
-		if _, c.pruned = audit.RotatedAfter(line.Path); record.Seq > 1 && (c.result.Head == "") != linked {
+		_, c.pruned = audit.RotatedAfter(line.Path)
+		if record.Seq > 1 && (c.result.Head == "") != linked {
 			c.beginLate(line, record.Seq)
 			return
 		}

@@ -99,6 +99,10 @@ func report(out io.Writer, cases []attempt, pairs []*pair) bool {
 			passed = passed && (line.result == held || line.result == arrived)
 		}
 	}
-	fmt.Fprintln(out, map[bool]string{true: "The self-test passed.", false: "The self-test FAILED."}[passed])
+	if passed {
+		fmt.Fprintln(out, "The self-test passed.")
+	} else {
+		fmt.Fprintln(out, "The self-test FAILED.")
+	}
 	return passed
 }

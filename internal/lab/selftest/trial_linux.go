@@ -78,13 +78,16 @@ func (t trial) drive(s *stage, sightings []sighting) error {
 		if !c.applies(t.mode) {
 			continue
 		}
-		if fmt.Fprintln(orders, i); !answers.Scan() {
+		fmt.Fprintln(orders, i)
+		if !answers.Scan() {
 			break
 		}
-		if sightings[i].tried = answers.Text() == sent; !sightings[i].tried {
+		sightings[i].tried = answers.Text() == sent
+		if !sightings[i].tried {
 			sightings[i].trouble = answers.Text()
 		}
-		if _, err = s.Captured(); err == nil && (c.control || t.filter == nil) && sightings[i].tried {
+		_, err = s.Captured()
+		if err == nil && (c.control || t.filter == nil) && sightings[i].tried {
 			err = t.await(s, sightings, i)
 		}
 		if err != nil || c.control && !sightings[i].marked { // the rest would only wait in vain
@@ -102,7 +105,8 @@ func (t trial) drive(s *stage, sightings []sighting) error {
 func (t trial) await(s *stage, sightings []sighting, i int) error {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		evidence, _, err := s.evidence()
-		if sightings[i].marked = t.cases[i].shownBy(evidence, aim(i)); err != nil || sightings[i].marked {
+		sightings[i].marked = t.cases[i].shownBy(evidence, aim(i))
+		if err != nil || sightings[i].marked {
 			return err
 		}
 	}

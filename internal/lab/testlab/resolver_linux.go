@@ -96,7 +96,8 @@ func (r *Resolver) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 		}
 	}
 	if r.override != nil {
-		if reply = r.override(query, reply); reply == nil {
+		reply = r.override(query, reply)
+		if reply == nil {
 			return
 		}
 	}

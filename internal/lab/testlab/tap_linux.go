@@ -67,7 +67,8 @@ func (l *Lab) Captured() ([][]byte, error) {
 		t.seen = append(t.seen, bytes.Clone(buffer[:n]))
 	}
 	stats, err := unix.GetsockoptTpacketStats(t.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
-	if t.lost = t.lost || err != nil || stats.Drops > 0; t.lost {
+	t.lost = t.lost || err != nil || stats.Drops > 0
+	if t.lost {
 		return nil, errors.New("the tap has missed packets")
 	}
 	return t.seen, nil

@@ -115,7 +115,8 @@ func (t *tunnels) expire(now time.Time) {
 func (t *tunnels) recall(h uint64) bool {
 	_, found := t.seen[h]
 	if !found {
-		if _, found = t.earlier[h]; found {
+		_, found = t.earlier[h]
+		if found {
 			t.remember(h)
 		}
 	}

@@ -74,7 +74,8 @@ func decodings(text []byte, each func(decoded []byte, start, end int)) {
 		for i += start; i > start && isGraphic(text[i-1]); {
 			i--
 		}
-		if decoded = unescape(decoded[:0], text[i:end]); len(decoded) < end-i && len(decoded) >= minSecret {
+		decoded = unescape(decoded[:0], text[i:end])
+		if len(decoded) < end-i && len(decoded) >= minSecret {
 			each(decoded, i, end)
 		}
 		start = end
@@ -134,7 +135,8 @@ func (r *radix) decode(into, digits []byte) []byte {
 		if value == notDigit {
 			continue
 		}
-		if pending, bits = pending<<r.bits|uint(value), bits+r.bits; bits >= 8 {
+		pending, bits = pending<<r.bits|uint(value), bits+r.bits
+		if bits >= 8 {
 			bits -= 8
 			if b := byte(pending >> bits); b >= ' ' && b < 0x7f || b == '\n' || b == '\r' || b == '\t' {
 				into = append(into, b)

@@ -90,7 +90,8 @@ func (set Set) find(matches []Match, text []byte, layers int) []Match {
 func (set Set) begun(text []byte) (list []*prefixed) {
 	var pair uint16
 	for at, b := range text {
-		if pair = pair<<8 | uint16(b); set.openers[pair/64]>>(pair%64)&1 == 0 || at == 0 {
+		pair = pair<<8 | uint16(b)
+		if set.openers[pair/64]>>(pair%64)&1 == 0 || at == 0 {
 			continue
 		}
 		for i := range set.list {

@@ -47,7 +47,8 @@ func Classes(globs []string) (samples []string, err error) {
 		if visited[key] || err != nil || normal != s.path+"x" {
 			continue
 		}
-		if visited[key] = true; len(visited) > maxStates {
+		visited[key] = true
+		if len(visited) > maxStates {
 			return nil, ErrTooComplex
 		}
 		var matched []int
@@ -91,7 +92,8 @@ func advance(tokens [][]string, from []position, token string) (to []position) {
 			continue
 		}
 		// A star may match nothing.
-		if to = append(to, p); p.token < len(tokens[p.glob]) && tokens[p.glob][p.token][0] == '*' {
+		to = append(to, p)
+		if p.token < len(tokens[p.glob]) && tokens[p.glob][p.token][0] == '*' {
 			to = append(to, position{p.glob, p.token + 1})
 		}
 	}

@@ -30,7 +30,8 @@ func New() (*Thread, error) {
 		if err == nil {
 			t.file, err = os.Open("/proc/thread-self/ns/net")
 		}
-		if made <- err; err == nil {
+		made <- err
+		if err == nil {
 			for do := range t.work {
 				do()
 			}

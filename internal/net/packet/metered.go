@@ -21,7 +21,8 @@ func SegmentData(data []byte) []byte {
 // Truncated describes a packet of that size, of which p was only the start. A TCP
 // header is then counted as data, so that no data can be missed.
 func (p Packet) Truncated(size int) Packet {
-	if p.Size = size; p.Protocol == TCP {
+	p.Size = size
+	if p.Protocol == TCP {
 		p.Size += maxTCPHeader
 	}
 	return p

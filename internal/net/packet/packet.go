@@ -82,7 +82,8 @@ func Parse(data []byte) Packet {
 	case body == nil:
 	case p.Protocol == TCP && len(body) >= tcpHeader:
 		p.readPorts(body)
-		if p.Kind = Stray; body[13]&finSynRstAck == syn {
+		p.Kind = Stray
+		if body[13]&finSynRstAck == syn {
 			p.Kind = Opening
 		}
 	case p.Protocol == UDP && len(body) >= shortHeader:
@@ -109,7 +110,8 @@ func (p *Packet) readICMP(body []byte) {
 	if p.Source.Addr().Is6() {
 		echo, unreachable = 128, 1
 	}
-	switch p.Kind = Other; body[0] {
+	p.Kind = Other
+	switch body[0] {
 	case echo:
 		p.Kind, p.Payload = Opening, body
 	case unreachable:

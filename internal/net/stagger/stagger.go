@@ -47,7 +47,8 @@ func (c *contest[T]) from(ctx context.Context, i int) outcome[T] {
 		if o.err == nil {
 			o = c.from(ctx, i+1)
 		}
-		if later <- o; o.err == nil {
+		later <- o
+		if o.err == nil {
 			cancel()
 		}
 	}

@@ -169,7 +169,8 @@ func (s *Sender) send(r *receiver, n notice) error {
 		err := r.deliver(ctx, n.record, n.line)
 		// A kill does not wait behind the retries of something less.
 		outranked := n.record.Verdict != "kill" && len(r.kills) > 0
-		if cancel(); err == nil || attempt == attempts || outranked || errors.Is(err, errFinal) || s.alive.Err() != nil {
+		cancel()
+		if err == nil || attempt == attempts || outranked || errors.Is(err, errFinal) || s.alive.Err() != nil {
 			return err
 		}
 		select {

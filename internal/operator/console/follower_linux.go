@@ -40,7 +40,8 @@ func (f *follower) follow(ctx context.Context, notify func(string)) {
 	for first := true; ; first = false {
 		met := false
 		err := control.Follow(ctx, f.socket, func(o *control.Overview) {
-			if f.keep(o); !met {
+			f.keep(o)
+			if !met {
 				met = true
 				notify(fmt.Sprintf("showing %s, process %d", o.Status.Mode, o.Status.PID))
 			}

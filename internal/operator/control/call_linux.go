@@ -61,7 +61,8 @@ func Follow(ctx context.Context, path string, see func(*Overview)) error {
 		} else if reply.Overview == nil {
 			return errors.New(reply.Refusal)
 		}
-		if see(reply.Overview); reply.Overview.Last {
+		see(reply.Overview)
+		if reply.Overview.Last {
 			return nil
 		}
 	}

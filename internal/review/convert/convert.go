@@ -85,7 +85,8 @@ func (in Import) Do() (Result, error) {
 		return Result{}, err
 	}
 	i.out.Comment("Imported by postern from the %s format.", in.Format)
-	if read(text); i.err != nil {
+	read(text)
+	if i.err != nil {
 		return Result{}, i.err
 	}
 	if text, _, err = i.out.Load("imported.hcl"); err != nil {

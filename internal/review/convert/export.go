@@ -83,7 +83,8 @@ func (e *exporter) grants(policy *outline.Policy) (all []grant, err error) {
 			for _, piece := range pieces {
 				rest = append(rest, e.subtract(piece, refusal)...)
 			}
-			if pieces = rest; len(all)+len(pieces) > maxGrants {
+			pieces = rest
+			if len(all)+len(pieces) > maxGrants {
 				return nil, errTooIntricate
 			}
 		}

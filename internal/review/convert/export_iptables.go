@@ -54,7 +54,8 @@ func (e *exporter) iptables(grants []grant) ([]byte, error) {
 		if g.icmp != nil {
 			ports = append(ports, "-p "+icmp)
 		}
-		if lines += len(sources) * len(destinations) * len(ports); lines > maxValues {
+		lines += len(sources) * len(destinations) * len(ports)
+		if lines > maxValues {
 			return nil, errTooIntricate
 		}
 		if destinations != nil && sources != nil {

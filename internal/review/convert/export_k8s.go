@@ -62,7 +62,8 @@ func (e *exporter) kubernetes(grants []grant) ([]byte, error) {
 		if rule.To != nil && len(rule.Ports) > 0 {
 			m.Spec.Egress = append(m.Spec.Egress, rule)
 		}
-		if entries += len(rule.To) + len(rule.Ports); entries > maxValues {
+		entries += len(rule.To) + len(rule.Ports)
+		if entries > maxValues {
 			return nil, errTooIntricate
 		}
 	}

@@ -105,7 +105,8 @@ func (i *importer) forOnePod(policies []networkPolicy) []networkPolicy {
 	var chosen []networkPolicy
 	for _, p := range policies {
 		full := strings.TrimPrefix(p.namespace+"/"+p.name, "/")
-		if names = append(names, full); i.Select == "" || i.Select == p.name || i.Select == full {
+		names = append(names, full)
+		if i.Select == "" || i.Select == p.name || i.Select == full {
 			chosen = append(chosen, p)
 		}
 	}
@@ -144,7 +145,8 @@ func (i *importer) egress(name string, n *yaml.Node) {
 					i.out.Set("direct_dns", "true")
 				}
 			})
-			if i.written += len(p.cidrs) + len(p.except) + len(s.ports); i.written > maxValues {
+			i.written += len(p.cidrs) + len(p.except) + len(s.ports)
+			if i.written > maxValues {
 				i.fail(n.Line, "these peers and ports make more than %d entries: split the file", maxValues)
 				return
 			}
@@ -231,7 +233,8 @@ func (i *importer) services(line int, entries []*yaml.Node) (list []service) {
 		}
 	}
 	for _, s := range []*service{tcp, udp} {
-		if s.ports = s.ports.merged(); !s.directDNS && s.ports.intersect(only(dnsPort)) != nil {
+		s.ports = s.ports.merged()
+		if !s.directDNS && s.ports.intersect(only(dnsPort)) != nil {
 			i.noteAt(line, "port 53 stays with postern's resolver, since the rule does not list it by itself: direct_dns = true would let it out")
 		}
 		if len(list) > 0 && slices.Equal(tcp.ports, s.ports) && tcp.directDNS == s.directDNS {

@@ -52,7 +52,8 @@ func (i *importer) role(top map[string]*yaml.Node) (string, *yaml.Node) {
 	roles := map[string]*yaml.Node{}
 	name := defaultRole
 	for _, service := range i.items(top["services"]) {
-		if name = i.text(i.fields(service)["name"]); name == "" || roles[name] != nil {
+		name = i.text(i.fields(service)["name"])
+		if name == "" || roles[name] != nil {
 			i.fail(service.Line, "this service has no name of its own: give it one")
 		}
 		roles[name] = service
@@ -66,7 +67,8 @@ func (i *importer) role(top map[string]*yaml.Node) (string, *yaml.Node) {
 	case len(roles) == 0:
 		i.fail(1, "this ACL has no service and no default, so it allows nothing: add one")
 	case i.Select != "":
-		if name = i.Select; roles[name] == nil {
+		name = i.Select
+		if roles[name] == nil {
 			i.fail(1, "no service is named %q: give --select one of %s", name, names)
 		}
 	case several:

@@ -26,7 +26,8 @@ func (i *importer) squid(text []byte) {
 		}
 		switch {
 		case len(words) > 2 && strings.EqualFold(words[0], "acl") && strings.EqualFold(words[2], "dstdomain"):
-			if list.acl = cmp.Or(list.acl, words[1]); list.acl == words[1] {
+			list.acl = cmp.Or(list.acl, words[1])
+			if list.acl == words[1] {
 				for _, word := range words[3:] {
 					i.squidEntry(&list, number, word)
 				}

@@ -34,7 +34,8 @@ func (i *importer) documents(text []byte) (list []*yaml.Node) {
 		case err != nil:
 			i.failToParse(1, err)
 		default:
-			if i.measure(&document, 0, &room); given(document.Content[0]) {
+			i.measure(&document, 0, &room)
+			if given(document.Content[0]) {
 				list = append(list, document.Content[0])
 			}
 		}
@@ -56,7 +57,8 @@ func (i *importer) failToParse(line int, err error) {
 }
 
 func (i *importer) measure(n *yaml.Node, depth int, room *int) {
-	switch *room--; {
+	*room--
+	switch {
 	case i.err != nil:
 	case depth > maxDepth:
 		i.fail(n.Line, "this is nested more than %d deep: flatten it", maxDepth)

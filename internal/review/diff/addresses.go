@@ -92,7 +92,8 @@ func newPlainSpace(listed marks[netip.Prefix], b *budget) *addressSpace {
 
 func (s *addressSpace) put(a addressAtom, nature int, facts []fact) {
 	a.class = s.add(len(s.atoms), nature, facts)
-	if s.atoms = append(s.atoms, a); a.sample.Is4() {
+	s.atoms = append(s.atoms, a)
+	if a.sample.Is4() {
 		s.ipv4++
 	}
 }

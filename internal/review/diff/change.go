@@ -48,7 +48,8 @@ const minEntries = 12
 // clip keeps limit entries, or all if that is zero.
 func clip(entries []string, limit int) List {
 	all := limit == 0
-	if limit = max(limit, minEntries); all || len(entries) <= limit {
+	limit = max(limit, minEntries)
+	if all || len(entries) <= limit {
 		return List{Entries: entries}
 	}
 	return List{slices.Clone(entries[:limit]), len(entries) - limit}
@@ -74,7 +75,8 @@ func ExampleOf(f rules.Flow) Example {
 	case 0:
 		e.Target = "dns://" + host
 	case rules.TCP:
-		if e.Target = hostPort; f.Method != "" {
+		e.Target = hostPort
+		if f.Method != "" {
 			e.Target = f.Method + " " + requestURL(f, hostPort)
 		}
 	case rules.UDP:

@@ -111,7 +111,8 @@ func (all blocks) addSignatures(written []signature.Signature) {
 		if s.Pattern != nil {
 			what = "/" + s.Pattern.String() + "/"
 		}
-		if effects = append(effects, what+" refuses"); s.Action == signature.Kill {
+		effects = append(effects, what+" refuses")
+		if s.Action == signature.Kill {
 			effects = append(effects, what+" kills")
 		}
 	}
@@ -134,7 +135,8 @@ func (all blocks) addSwitches(s side) {
 	note := func(into *block, policy *rules.Policy) {
 		for _, n := range slices.Backward(budgets) {
 			if d, _ := policy.DecideTokens(n + 1); OutcomeOf(d) <= rehearsed {
-				if into.values[alertsAtTokens] = number(n); !d.DryRun {
+				into.values[alertsAtTokens] = number(n)
+				if !d.DryRun {
 					into.values[killsAtTokens] = number(n)
 				}
 			}

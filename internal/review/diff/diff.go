@@ -80,7 +80,8 @@ func (r *Report) Changes(limit int) []Change {
 	changes, shown := []Change{}, map[Kind]int{}
 	for _, f := range r.found {
 		kind := f.piece.answers.kind()
-		if shown[kind]++; limit == 0 || shown[kind] <= limit {
+		shown[kind]++
+		if limit == 0 || shown[kind] <= limit {
 			changes = append(changes, f.space.describe(f.piece, limit))
 		}
 	}

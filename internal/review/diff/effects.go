@@ -112,7 +112,8 @@ func (c *catalogue) add(side int, r *outline.Rule) {
 		ends = append(ends, i.low, i.high)
 	}
 	var isNew bool
-	if e.number, isNew = c.known.of(effectKey{e.trait, e.named, e.sources, spell(ends)}); isNew {
+	e.number, isNew = c.known.of(effectKey{e.trait, e.named, e.sources, spell(ends)})
+	if isNew {
 		c.effects = append(c.effects, e)
 	}
 

@@ -65,7 +65,8 @@ func (s *space) keep(p piece) {
 	f := p.example
 	p.awkward = 0
 	for _, flaw := range []bool{!s.explains(f, p.answers), f.Protocol == 0, f.Protocol != rules.TCP, f.Address.Is6(), f.Source.IsValid(), f.Port != 443, f.Port != 22} {
-		if p.awkward *= 2; flaw {
+		p.awkward *= 2
+		if flaw {
 			p.awkward++
 		}
 	}
@@ -92,7 +93,8 @@ func (s *space) explains(f rules.Flow, answers step) bool {
 		} else if answer := policy.DecideLookup(f); OutcomeOf(answer) <= refused {
 			d = answer
 		}
-		if d.Inspect = answers[side].Inspect; OutcomeOf(d) != OutcomeOf(answers[side]) {
+		d.Inspect = answers[side].Inspect
+		if OutcomeOf(d) != OutcomeOf(answers[side]) {
 			return false
 		}
 	}

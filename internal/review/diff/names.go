@@ -38,7 +38,8 @@ func newNameSpace(listed marks[outline.Pattern], policies [2]*rules.Policy, zone
 
 	s, wildcards := new(nameSpace), map[string]int{}
 	for i, p := range slices.SortedFunc(maps.Keys(listed), byPattern) {
-		if s.atoms = append(s.atoms, nameAtom{pattern: p}); p.Below {
+		s.atoms = append(s.atoms, nameAtom{pattern: p})
+		if p.Below {
 			wildcards[p.Name] = i
 		}
 	}

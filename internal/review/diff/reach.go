@@ -25,7 +25,8 @@ func compareTools(sides [2]side, own []netip.Addr, b *budget) (changes []Setting
 			narrowed[i] = side{policy, policy.Outline()}
 		}
 		s := outboundSpace(narrowed, own, b)
-		if s.sourceless = true; b.left < 0 {
+		s.sourceless = true
+		if b.left < 0 {
 			break
 		}
 		name := fmt.Sprintf("tool %q (network)", t.Name)
@@ -76,7 +77,8 @@ func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 			f := rules.Flow{Address: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Protocol: rules.TCP, Port: uint16(port), Method: r.method, Path: r.path}
 			var answers step
 			for i, s := range sides {
-				if answers[i] = s.DecideHostPort(f); f.Method != "" {
+				answers[i] = s.DecideHostPort(f)
+				if f.Method != "" {
 					answers[i].Inspect = rules.InspectNone
 				}
 			}

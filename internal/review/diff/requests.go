@@ -48,7 +48,8 @@ func (r *requestLists) classes(limits []listedTrait, b *budget) *requestClasses 
 	var numbers []int
 	pushes := 0
 	for _, t := range limits {
-		if numbers = append(numbers, t.requests); t.git || !grants(t.verdict) {
+		numbers = append(numbers, t.requests)
+		if t.git || !grants(t.verdict) {
 			pushes = 1
 		}
 	}
@@ -150,7 +151,8 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 			}
 		}
 		for _, method := range append(slices.Clip(c.methods), c.otherMethod()) {
-			if c.samples = append(c.samples, request{method, path, false, fits}); pushes && strings.HasSuffix(path, advertisement) {
+			c.samples = append(c.samples, request{method, path, false, fits})
+			if pushes && strings.HasSuffix(path, advertisement) {
 				c.samples = append(c.samples, request{method, path, true, fits})
 			}
 		}

@@ -62,7 +62,8 @@ func services(live []*effect, b *budget) (classes []*service) {
 			s = &service{live: effects(at)}
 			known[key], classes = s, append(classes, s)
 		}
-		if s.atoms = append(s.atoms, interval{low, cuts[at+1] - 1}); low == quicAtom {
+		s.atoms = append(s.atoms, interval{low, cuts[at+1] - 1})
+		if low == quicAtom {
 			s.overTCP = effects(stretchOf(cuts, 443))
 		}
 	}

@@ -66,7 +66,8 @@ func (all blocks) at(path ...string) *block {
 		name, path = strings.TrimSpace(name+" "+kind), path[1:]
 		if len(path) > 0 && slices.Contains(labelled, kind) {
 			label := path[0]
-			if path = path[1:]; kind == "zone" {
+			path = path[1:]
+			if kind == "zone" {
 				label = canonicalName(label)
 			}
 			name += fmt.Sprintf(" %q", label)

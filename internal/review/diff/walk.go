@@ -88,7 +88,8 @@ func (s slice) walkServices(live []*effect, names, addresses *view) {
 		named, unnamed := tagging{}, tagging{}
 		for i, e := range bearing {
 			t := e.trait
-			if t.overTCP = i >= len(class.live); e.named {
+			t.overTCP = i >= len(class.live)
+			if e.named {
 				s.tag(named, e, t)
 			} else {
 				s.tag(unnamed, e, t)
@@ -236,7 +237,8 @@ func (s slice) walkPlaces(hits []hit, places *view, request int, hasResolvesTo b
 			hits, located = append(hits, hit{f, answers, place, request}), located || kind == general
 		}
 		// A name that a client states without having been led there can change only where the other does.
-		if f.Unpinned = true; f.Protocol != 0 {
+		f.Unpinned = true
+		if f.Protocol != 0 {
 			stated := s.ask(f)
 			if k := stated.kind(); k != 0 && k != general && !stated.follows(kind) && !s.followsAddress(f, k, place) && !s.isEcho(f, stated) {
 				hits = append(hits, hit{f, stated, place, request})
@@ -265,7 +267,8 @@ func (s *space) isEcho(f rules.Flow, answers step) bool {
 	if inner, _ := address.Embedded(f.Address); inner.IsValid() && !s.inbound {
 		// An allow rule's CIDR of IPv6 is kept whole, though IPv4 may change with it.
 		cause, byCIDR := f, !f.Name.IsValid() && !answers.amongRefusals()
-		if cause.Address = inner; !byCIDR && answers.follows(s.ask(cause).kind()) {
+		cause.Address = inner
+		if !byCIDR && answers.follows(s.ask(cause).kind()) {
 			return true
 		}
 	}
@@ -283,7 +286,8 @@ func (s *space) isEcho(f rules.Flow, answers step) bool {
 	}
 	if answers[0].Reason == rules.ReasonQUIC || answers[1].Reason == rules.ReasonQUIC {
 		cause := f
-		if cause.Protocol = rules.TCP; answers.follows(s.ask(cause).kind()) {
+		cause.Protocol = rules.TCP
+		if answers.follows(s.ask(cause).kind()) {
 			return true
 		}
 	}

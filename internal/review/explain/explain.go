@@ -139,7 +139,8 @@ func Judge(policy *rules.Policy, request rules.Flow) (e session.Event, note stri
 	switch name := policy.DecideLookup(unresolved); {
 	case !f.Name.IsValid():
 	case !passes(name):
-		if f = unresolved; policy.Decide(f) != name {
+		f = unresolved
+		if policy.Decide(f) != name {
 			note = "a client that looks the name up first gets no further than that: " + brief(name)
 		}
 	case !passes(lookup.Decision):

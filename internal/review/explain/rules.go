@@ -57,7 +57,8 @@ func weigh(policy *rules.Policy, e session.Event) (matches, misses []Rule) {
 			continue
 		}
 		byRule := string(e.Reason) == e.Verdict.String()+"_rule"
-		switch r.Won = byRule && m.Rule == e.Rule; {
+		r.Won = byRule && m.Rule == e.Rule
+		switch {
 		case r.Won:
 			r.Why = "wins"
 		case !byRule:

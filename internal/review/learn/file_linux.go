@@ -47,7 +47,8 @@ func (f *File) open(path string) error {
 		return errors.New("another postern is writing to it: name another file")
 	}
 	f.created = info == nil
-	if f.before, err = f.content(); err == nil && !utf8.Valid(f.before) {
+	f.before, err = f.content()
+	if err == nil && !utf8.Valid(f.before) {
 		return errors.New("it is not UTF-8 text, so nothing can be added: save it as UTF-8, or name another file")
 	}
 	return err

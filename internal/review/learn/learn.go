@@ -53,7 +53,8 @@ func (a attempt) flow() rules.Flow {
 
 // destination is what a stop applies to, whoever asked and wherever the name led.
 func (a attempt) destination() attempt {
-	if a.source = (netip.Addr{}); a.name.IsValid() {
+	a.source = (netip.Addr{})
+	if a.name.IsValid() {
 		a.address = netip.Addr{}
 	}
 	return a

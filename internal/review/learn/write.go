@@ -136,7 +136,8 @@ func (p proposal) wildcards() (list []string) {
 	siblings := map[string]int{}
 	for _, h := range p.hosts {
 		_, parent, _ := strings.Cut(h.name.String(), ".")
-		if siblings[parent]++; siblings[parent] == minSiblings && parent != "" {
+		siblings[parent]++
+		if siblings[parent] == minSiblings && parent != "" {
 			if suffix, _ := publicsuffix.PublicSuffix(parent); suffix != parent {
 				list = append(list, "*."+parent)
 			}

@@ -48,7 +48,8 @@ type index[V any] struct {
 func parents(name string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for name != "" {
-			if _, name, _ = strings.Cut(name, "."); !yield(name) {
+			_, name, _ = strings.Cut(name, ".")
+			if !yield(name) {
 				return
 			}
 		}

@@ -60,7 +60,8 @@ func (l *linter) markEntries(r *rule) {
 			e.flaw, e.by = redundant, first
 			continue
 		}
-		if firsts[e.destination] = e; r.except.holds(e.destination) {
+		firsts[e.destination] = e
+		if r.except.holds(e.destination) {
 			e.flaw = shadowed
 			continue
 		}
@@ -117,7 +118,8 @@ func (e *entry) describe(cause, removal string) (predicate, fix string) {
 		return "has its requests limited in vain: " + cause + " admits more of them",
 			fmt.Sprintf("take it out of %s, with except if need be, or %s", e.by.rule, removal)
 	}
-	if predicate = "adds nothing to " + cause; e.mayBeOwn() {
+	predicate = "adds nothing to " + cause
+	if e.mayBeOwn() {
 		predicate += ", unless it is an address of the machine that runs postern"
 	}
 	return predicate, removal

@@ -84,7 +84,8 @@ func (l *linter) undercutBy(r *rule, e *entry, certain bool) bool {
 	}
 	id, effect := undercut, "a client can connect by address and state no name"
 	if r.strength == allow && r.Requests != nil {
-		if effect = "any method and path is admitted there"; certain && q.spansServices(r) && q.spansSources(r) {
+		effect = "any method and path is admitted there"
+		if certain && q.spansServices(r) && q.spansSources(r) {
 			id = pointlessLimit
 		}
 	}

@@ -133,7 +133,8 @@ func (p *planner) absolute(path string) string {
 // grants resolves what was asked for, the weakest claim to a path first.
 func (p *planner) grants() ([]grant, error) {
 	var grants []grant
-	if p.Dir = p.cwd; !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
+	p.Dir = p.cwd
+	if !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
 		grants = append(grants, grant{place{actual: p.cwd}, Writable, workingDirectory})
 	}
 	policy := p.request.Policy
@@ -178,7 +179,8 @@ func (p *planner) grants() ([]grant, error) {
 			p.writable = append(p.writable, g.actual)
 		}
 	}
-	if p.exposed = p.writable; p.request.Tool != nil {
+	p.exposed = p.writable
+	if p.request.Tool != nil {
 		p.settleToolGrants(grants)
 	}
 	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.actual) && g.origin != "filesystem.home" }) {

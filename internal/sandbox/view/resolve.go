@@ -36,7 +36,8 @@ func resolve(path string) (place, error) {
 		if err != nil {
 			return p, err
 		}
-		if p.links = append(p.links, Mount{Path: next, Kind: Link, Source: target}); len(p.links) > maxLinks {
+		p.links = append(p.links, Mount{Path: next, Kind: Link, Source: target})
+		if len(p.links) > maxLinks {
 			return p, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
 		}
 		if filepath.IsAbs(target) {

@@ -23,7 +23,8 @@ func InMemory(handler http.Handler) http.RoundTripper {
 type oneConnection struct{ conn net.Conn }
 
 func (l *oneConnection) Accept() (conn net.Conn, err error) {
-	if conn, l.conn = l.conn, nil; conn == nil {
+	conn, l.conn = l.conn, nil
+	if conn == nil {
 		return nil, net.ErrClosed
 	}
 	return conn, nil

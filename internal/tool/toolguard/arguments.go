@@ -19,7 +19,8 @@ func decode(tool *tooling.Tool, arguments json.RawMessage) (values, *Refusal) {
 	bad := func(param, why string) (values, *Refusal) {
 		return nil, &Refusal{Reason: ReasonBadArguments, Param: param, Why: why}
 	}
-	switch arguments = bytes.TrimSpace(arguments); {
+	arguments = bytes.TrimSpace(arguments)
+	switch {
 	case len(arguments) == 0:
 		arguments = json.RawMessage("{}")
 	case len(arguments) > tooling.MaxArguments:
@@ -41,7 +42,8 @@ func decode(tool *tooling.Tool, arguments json.RawMessage) (values, *Refusal) {
 		if given[name] != nil {
 			return bad(name, "it is given twice")
 		}
-		if given[name] = texts(p.Type, raw); given[name] == nil {
+		given[name] = texts(p.Type, raw)
+		if given[name] == nil {
 			return bad(name, "it must be "+describe(p.Type))
 		}
 	}

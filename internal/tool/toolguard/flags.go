@@ -40,7 +40,8 @@ func checkFlags(tool *tooling.Tool, words []word) *Refusal {
 			value, spelled := denied.spelledBy(parseFlag(w.text), allowed)
 			culprit := w
 			if value == "" && denied.hasValue {
-				if value = next.text; w.param == "" {
+				value = next.text
+				if w.param == "" {
 					culprit = next
 				}
 			}

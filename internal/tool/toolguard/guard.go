@@ -79,21 +79,26 @@ type values map[string][]string
 
 // Check returns either the call to run or a refusal.
 func (g Guard) Check(ctx context.Context, arguments json.RawMessage) (call Passed, refusal *Refusal) {
-	if call.Values, refusal = decode(g.Tool, arguments); refusal != nil {
+	call.Values, refusal = decode(g.Tool, arguments)
+	if refusal != nil {
 		return Passed{}, refusal
 	}
 	// The signatures come first, so that no refusal quotes a secret.
-	if refusal = g.checkSignatures(call.Values); refusal != nil {
+	refusal = g.checkSignatures(call.Values)
+	if refusal != nil {
 		return Passed{}, refusal
 	}
-	if call.Downgrades, refusal = g.checkValues(call.Values); refusal != nil {
+	call.Downgrades, refusal = g.checkValues(call.Values)
+	if refusal != nil {
 		return Passed{}, refusal
 	}
 	words := expand(g.Tool, call.Values)
-	if refusal = checkFlags(g.Tool, words); refusal != nil {
+	refusal = checkFlags(g.Tool, words)
+	if refusal != nil {
 		return Passed{}, refusal
 	}
-	if refusal = g.checkPlaces(ctx, call.Values); refusal != nil {
+	refusal = g.checkPlaces(ctx, call.Values)
+	if refusal != nil {
 		return Passed{}, refusal
 	}
 	for _, w := range words {

@@ -44,7 +44,8 @@ func (g Guard) schema(p *tooling.Param) schema {
 	}
 	switch {
 	case p.Type == tooling.List:
-		if s.Items, s.Enum = (&schema{Type: "string", Enum: s.Enum}), nil; p.Default != nil {
+		s.Items, s.Enum = (&schema{Type: "string", Enum: s.Enum}), nil
+		if p.Default != nil {
 			s.Default = marshal(p.Default)
 		}
 	case p.Default != nil:

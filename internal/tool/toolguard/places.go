@@ -175,7 +175,8 @@ func (g Guard) checkPath(text string) *Refusal {
 		if rest, found := strings.CutPrefix(folder, "~"); found {
 			folder = os.Getenv("HOME") + rest
 		}
-		if folder, err = filepath.Abs(folder); err == nil && inside(folder, target) {
+		folder, err = filepath.Abs(folder)
+		if err == nil && inside(folder, target) {
 			return nil
 		}
 	}

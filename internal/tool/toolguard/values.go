@@ -80,7 +80,8 @@ func expand(tool *tooling.Tool, v values) (words []word) {
 func (v values) fill(tool *tooling.Tool, text tooling.Text, escape func(before, value string) string) (filled string) {
 	for _, part := range text {
 		if p := tool.Param(part.Param); p != nil {
-			if part.Literal = strings.Join(v.of(p), ","); escape != nil {
+			part.Literal = strings.Join(v.of(p), ",")
+			if escape != nil {
 				part.Literal = escape(filled, part.Literal)
 			}
 		}

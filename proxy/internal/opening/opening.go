@@ -39,7 +39,8 @@ func Classify(data []byte) (kind Kind, serverName string) {
 	case data[0] == recordHandshake && (len(data) == 1 || data[1] == 3):
 		kind, serverName = classifyTLS(data)
 	default:
-		if kind = classifyOddTLS(data); len(data) == MaxSize && kind == Unsure {
+		kind = classifyOddTLS(data)
+		if len(data) == MaxSize && kind == Unsure {
 			kind = Malformed
 		}
 	}

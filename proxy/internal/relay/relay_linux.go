@@ -34,7 +34,8 @@ func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
 	var n int
 	var readErr error
 	err = raw.Read(func(fd uintptr) bool {
-		if buffer, _ = b.pool.Get().(*[bufferSize]byte); buffer == nil {
+		buffer, _ = b.pool.Get().(*[bufferSize]byte)
+		if buffer == nil {
 			buffer = new([bufferSize]byte)
 		}
 		for n, readErr = unix.Read(int(fd), buffer[:]); errors.Is(readErr, unix.EINTR); {
@@ -68,7 +69,8 @@ func (b *Buffers) Copy(dst, src *net.TCPConn, count *atomic.Int64) error {
 func (b *Buffers) copy(dst, src *net.TCPConn, count *atomic.Int64, maySplice func() bool, send func([]byte) error) error {
 	size := 0
 	write := func(data []byte) error {
-		if size = len(data); size == 0 {
+		size = len(data)
+		if size == 0 {
 			return io.EOF
 		}
 		if err := send(data); err != nil {

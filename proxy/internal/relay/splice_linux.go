@@ -49,7 +49,8 @@ func (p *pipes) get() (one pipe, ok bool) {
 func (p *pipes) put(one pipe, empty bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lent--; empty {
+	p.lent--
+	if empty {
 		p.free = append(p.free, one)
 	} else {
 		one.close()
@@ -82,14 +83,16 @@ func (p *pipes) move(dst, src *net.TCPConn, count *atomic.Int64, wanted func() b
 	to, _ := dst.SyscallConn()
 	var one pipe
 	waitErr := from.Read(func(fd uintptr) (ok bool) {
-		if ok = wanted(); ok {
+		ok = wanted()
+		if ok {
 			one, ok = p.get()
 		}
 		if !ok {
 			err = errNoPipe
 			return true
 		}
-		if size, err = splice(int(fd), one.in, pipeSize); size == 0 {
+		size, err = splice(int(fd), one.in, pipeSize)
+		if size == 0 {
 			p.put(one, true)
 		}
 		return !errors.Is(err, unix.EAGAIN)
@@ -112,7 +115,8 @@ func (p *pipes) move(dst, src *net.TCPConn, count *atomic.Int64, wanted func() b
 		}
 		return !errors.Is(err, unix.EAGAIN)
 	})
-	if p.put(one, left == 0); left > 0 {
+	p.put(one, left == 0)
+	if left > 0 {
 		return size, errors.Join(ErrWrite, waitErr, err)
 	}
 	return size, nil

@@ -78,7 +78,8 @@ func (r *Reader) screen(tokens hclsyntax.Tokens) bool {
 	for i, token := range tokens {
 		switch token.Type {
 		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen:
-			if open = append(open, token.Type); len(open) > maxDepth {
+			open = append(open, token.Type)
+			if len(open) > maxDepth {
 				r.Report(token.Range, fmt.Sprintf("brackets nest more than %d deep", maxDepth), "flatten this value")
 				return false
 			}

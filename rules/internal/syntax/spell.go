@@ -24,7 +24,8 @@ func (r *Reader) Spell(v Value) (entries []string) {
 	case Template:
 		var text string
 		for _, part := range v.Items {
-			if text += escaped(part.Exact); part.Kind == Param {
+			text += escaped(part.Exact)
+			if part.Kind == Param {
 				text += r.Spell(part)[0]
 			}
 		}

@@ -29,7 +29,8 @@ func Load(path string) (filters [][]bpf.RawInstruction, err error) {
 			return nil, err
 		}
 		// A profile that only lists what to refuse narrows the built-in allowlist.
-		if lists = append(lists, list); !permits(list.otherwise) {
+		lists = append(lists, list)
+		if !permits(list.otherwise) {
 			lists = lists[1:]
 		}
 	}

@@ -47,7 +47,8 @@ func (p *Page) Markdown(out io.Writer) error {
 	var b strings.Builder
 	b.WriteString("### Policy diff\n\n**" + p.verdict() + "**\n")
 	for _, s := range p.sections() {
-		if b.WriteString("\n#### " + s.title + "\n"); len(s.items) == 0 {
+		b.WriteString("\n#### " + s.title + "\n")
+		if len(s.items) == 0 {
 			continue
 		}
 		b.WriteString("\n```diff\n")

@@ -109,7 +109,8 @@ func (p *Page) change(c diff.Change) item {
 	default:
 		i.add("leading to", list(c.Addresses))
 	}
-	if i.text += "  on " + list(c.Services); c.Inbound {
+	i.text += "  on " + list(c.Services)
+	if c.Inbound {
 		i.text = "inbound to " + i.text
 	}
 	i.add("except", list(c.ExceptNames))
@@ -121,7 +122,8 @@ func (p *Page) change(c diff.Change) item {
 		} else if len(r.ExceptMethods) > 0 {
 			text += " but " + p.list(r.ExceptMethods, 0)
 		}
-		if text += " on " + p.list(r.Paths, 0); r.ExceptPaths != nil {
+		text += " on " + p.list(r.Paths, 0)
+		if r.ExceptPaths != nil {
 			text += " except " + p.list(r.ExceptPaths, 0)
 		}
 		i.add("requests", text)

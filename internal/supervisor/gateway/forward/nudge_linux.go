@@ -18,7 +18,8 @@ type nudger struct{ ipv4, ipv6 int }
 func openNudger() (n nudger, err error) {
 	const kind = unix.SOCK_RAW | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 	n.ipv6 = -1
-	if n.ipv4, err = unix.Socket(unix.AF_INET, kind, unix.IPPROTO_RAW); err == nil && netns.HasIPv6() {
+	n.ipv4, err = unix.Socket(unix.AF_INET, kind, unix.IPPROTO_RAW)
+	if err == nil && netns.HasIPv6() {
 		n.ipv6, err = unix.Socket(unix.AF_INET6, kind, unix.IPPROTO_RAW)
 	}
 	return n, err

@@ -42,7 +42,8 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 		case <-ticker.C:
 		}
 		t.mu.Lock()
-		if idle++; len(t.flows) > 0 {
+		idle++
+		if len(t.flows) > 0 {
 			idle = 0
 		}
 		t.mu.Unlock()

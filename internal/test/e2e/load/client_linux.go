@@ -35,7 +35,8 @@ func (c *client) prepare() error {
 	go func() { _ = tls.Client(ours, &tls.Config{ServerName: name(0)}).Handshake() }()
 	c.hello = make([]byte, 2048)
 	n, err := theirs.Read(c.hello)
-	if c.hello = c.hello[:n]; err != nil {
+	c.hello = c.hello[:n]
+	if err != nil {
 		return err
 	}
 	for site := 0; site < c.names && c.proxy == "" && c.relay == ""; site++ {

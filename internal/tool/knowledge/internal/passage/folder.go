@@ -57,7 +57,8 @@ func Read(folder string) (*Folder, error) {
 			if err != nil {
 				return located(where, err)
 			}
-			if total += len(text); total > maxFolderBytes {
+			total += len(text)
+			if total > maxFolderBytes {
 				return fmt.Errorf("%s holds more than %d MiB of notes: index a part of it", folder, maxFolderBytes>>20)
 			}
 			passages, err := split(name, text)

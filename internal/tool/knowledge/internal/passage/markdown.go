@@ -35,7 +35,8 @@ func sections(source, markdown string) []Passage {
 			passages = append(passages, cut(Passage{Source: source, Line: line, Title: strings.Join(names, " > ")}, section)...)
 		}
 		line += strings.Count(section, "\n")
-		if current = next; current.level > 0 {
+		current = next
+		if current.level > 0 {
 			clear(trail[current.level:])
 			trail[current.level-1] = plain.Clip(current.name, maxHeadingBytes)
 		}

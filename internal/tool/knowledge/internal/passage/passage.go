@@ -30,7 +30,8 @@ func cut(p Passage, text string) []Passage {
 			continue
 		}
 		end := breakAt(text)
-		if p.Text = strings.TrimRight(text[:end], " \t\n"); p.Text != "" {
+		p.Text = strings.TrimRight(text[:end], " \t\n")
+		if p.Text != "" {
 			passages = append(passages, p)
 		}
 		p.Line += strings.Count(text[:end], "\n")

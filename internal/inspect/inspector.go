@@ -19,8 +19,8 @@ import (
 
 const maxCAFile = 8 << 20
 
-// Kit is what was read and made for one policy. It is safe for concurrent use.
-type Kit struct {
+// Inspector is what was read and made for one policy. It is safe for concurrent use.
+type Inspector struct {
 	// Authority is nil until some policy inspects.
 	Authority *Authority
 	// CAFile is the path of upstream.ca_file, or empty.
@@ -35,21 +35,21 @@ type Kit struct {
 }
 
 // Prepare reads a policy's secrets and certificates. It calls authority if the policy inspects.
-func Prepare(policy *rules.Policy, authority func() (*Authority, error)) (k *Kit, err error) {
-	k = &Kit{CAFile: policy.CAFile(), lookBack: 1 << 10}
+func Prepare(policy *rules.Policy, authority func() (*Authority, error)) (in *Inspector, err error) {
+	in = &Inspector{CAFile: policy.CAFile(), lookBack: 1 << 10}
 	for _, declared := range policy.Secrets() {
 		s, err := readSecret(declared)
 		if err != nil {
 			return nil, fmt.Errorf("secret %q: %w", declared.Name, err)
 		}
-		k.secrets, k.lookBack = append(k.secrets, s), max(k.lookBack, 4*len(s.value))
+		in.secrets, in.lookBack = append(in.secrets, s), max(in.lookBack, 4*len(s.value))
 	}
-	slices.SortFunc(k.secrets, func(a, b secret) int { return cmp.Compare(len(b.value), len(a.value)) })
+	slices.SortFunc(in.secrets, func(a, b secret) int { return cmp.Compare(len(b.value), len(a.value)) })
 	private, err := readCertificates(policy.CAFile())
 	if err != nil {
 		return nil, fmt.Errorf("upstream.ca_file: %w", err)
 	}
-	k.Roots = sync.OnceValue(func() *x509.CertPool {
+	in.Roots = sync.OnceValue(func() *x509.CertPool {
 		pool, err := x509.SystemCertPool()
 		if err != nil {
 			pool = x509.NewCertPool()
@@ -57,13 +57,13 @@ func Prepare(policy *rules.Policy, authority func() (*Authority, error)) (k *Kit
 		pool.AppendCertsFromPEM(private)
 		return pool
 	})
-	k.Signatures = sync.OnceValue(func() signature.Set {
-		return signature.NewSet(slices.Concat(k.Literals(), policy.Tooling().Signatures)...).Secrets()
+	in.Signatures = sync.OnceValue(func() signature.Set {
+		return signature.NewSet(slices.Concat(in.Literals(), policy.Tooling().Signatures)...).Secrets()
 	})
 	if policy.Inspects() {
-		k.Authority, err = authority()
+		in.Authority, err = authority()
 	}
-	return k, err
+	return in, err
 }
 
 func readCertificates(path string) ([]byte, error) {
