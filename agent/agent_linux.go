@@ -15,8 +15,8 @@ import (
 	"postern/agent/internal/executor"
 	"postern/agent/internal/loop"
 	"postern/internal/lang/tooling"
+	"postern/internal/supervisor"
 	"postern/internal/tool/knowledge"
-	"postern/internal/wording"
 	"postern/rules"
 )
 
@@ -48,10 +48,10 @@ func (s Session) do(ctx context.Context, private []string, work func(context.Con
 	status, err := work(ctx, box)
 	box.stop(cancel)
 	var signal tooling.Interrupted
-	switch e := box.host.Session.Killed(); {
+	switch e := box.supervisor.Session.Killed(); {
 	case e != nil:
 		status, err = tooling.StatusKilled, nil
-		fmt.Fprint(s.Stderr, wording.Killed(*e, box.host.Session.Policy()))
+		fmt.Fprint(s.Stderr, supervisor.Killed(*e, box.supervisor.Session.Policy()))
 	case errors.As(err, &signal):
 		status, err = 128+int(signal), nil
 	case errors.Is(err, loop.ErrOutOfSteps):
@@ -60,7 +60,7 @@ func (s Session) do(ctx context.Context, private []string, work func(context.Con
 		status = tooling.StatusFailed
 	}
 	if status == tooling.StatusKilled || box.refused.Load() {
-		fmt.Fprint(s.Stderr, wording.LogPlace(box.host.Audit))
+		fmt.Fprint(s.Stderr, supervisor.LogPlace(box.supervisor.Audit))
 	}
 	if closeErr := box.close(status); closeErr != nil {
 		err = errors.Join(err, closeErr)

@@ -12,17 +12,11 @@ import (
 	"postern/internal/audit"
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/internal/tool/knowledge"
 	"postern/internal/tool/toolguard"
 	"postern/rules"
-)
-
-// The reasons in the records of a call that ran.
-const (
-	reasonCall            rules.Reason = "tool_call"
-	reasonDowngraded      rules.Reason = "downgraded"
-	reasonOutputSignature rules.Reason = "output_signature"
 )
 
 func (b *toolbox) Call(ctx context.Context, call tooling.Call) (tooling.Result, error) {
@@ -42,7 +36,7 @@ func (b *toolbox) Call(ctx context.Context, call tooling.Call) (tooling.Result, 
 }
 
 func (b *toolbox) ended(ctx context.Context) error {
-	if b.host.Session.Killed() != nil {
+	if b.supervisor.Session.Killed() != nil {
 		return tooling.ErrKilled
 	}
 	return context.Cause(ctx)
@@ -71,28 +65,29 @@ func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (toolin
 	b.cost += g.Tool.Cost
 
 	r := report{tool: g.Tool}
-	e := session.Event{Kind: audit.Tool, Tool: call.Tool, Decision: rules.Decision{Verdict: rules.Allow, Reason: reasonCall}}
+	e := session.Decided(audit.Tool, rules.Decision{Verdict: rules.Allow, Reason: reason.ToolCall})
+	e.Tool = call.Tool
 	for _, d := range passed.Downgrades {
 		downgraded := e
-		downgraded.Reason, downgraded.Param, downgraded.Detail = reasonDowngraded, d.Param, d.From+" to "+d.To
-		b.host.Session.Record(downgraded) // a failed log refuses the call below
+		downgraded.Reason, downgraded.Param, downgraded.Detail = reason.Downgraded, d.Param, d.From+" to "+d.To
+		b.supervisor.Session.Record(downgraded) // a failed log refuses the call below
 		r.note(fmt.Sprintf("parameter %q was downgraded from %q to %q", d.Param, d.From, d.To))
 	}
-	if b.host.Session.Record(e).Verdict != rules.Allow {
+	if b.supervisor.Session.Record(e).Verdict != rules.Allow {
 		return tooling.Result{}, errors.New("the call could not be recorded, so it did not run")
 	}
 	outcome, err := b.run(ctx, k, g, passed)
 	if err != nil {
 		return tooling.Result{}, err
 	}
-	defer b.host.Session.RecordCallEnd(call.Tool, outcome.Status)
+	defer b.supervisor.Session.RecordCallEnd(call.Tool, outcome.Status)
 	for _, m := range r.take(outcome, k.signatures) {
 		e.Decision = g.Policy.DecideSignature(m.Name, m.Action == signature.Kill, netip.Addr{})
-		e.Reason, e.Detail = reasonOutputSignature, "its output matches the signature "+m.Name
+		e.Reason, e.Detail = reason.OutputSignature, "its output matches the signature "+m.Name
 		if e.Verdict != rules.Kill {
 			e.Verdict = rules.Allow
 		}
-		b.host.Session.Record(e)
+		b.supervisor.Session.Record(e)
 	}
 	if r.refusedFlows {
 		b.refused.Store(true)
@@ -109,15 +104,15 @@ func (b *toolbox) admit(k *setup, call tooling.Call) *toolguard.Refusal {
 		for _, offer := range k.offers {
 			names = append(names, offer.Name)
 		}
-		return &toolguard.Refusal{Reason: toolguard.ReasonUnknownTool, Why: "there is no such tool; the tools are " + strings.Join(names, ", ")}
+		return &toolguard.Refusal{Reason: reason.UnknownTool, Why: "there is no such tool; the tools are " + strings.Join(names, ", ")}
 	case call.Planned != "" && config.Tool(call.Planned) == nil:
-		return &toolguard.Refusal{Reason: toolguard.ReasonOffPlan, Why: "the plan has no step left, so only an answer is possible"}
+		return &toolguard.Refusal{Reason: reason.OffPlan, Why: "the plan has no step left, so only an answer is possible"}
 	case call.Planned != "" && call.Planned != call.Tool:
-		return &toolguard.Refusal{Reason: toolguard.ReasonOffPlan, Why: "the plan gives this step only the tool " + call.Planned}
+		return &toolguard.Refusal{Reason: reason.OffPlan, Why: "the plan gives this step only the tool " + call.Planned}
 	case tool.MaxCalls > 0 && b.calls[call.Tool] >= tool.MaxCalls:
-		return &toolguard.Refusal{Reason: toolguard.ReasonCallLimit, Why: fmt.Sprintf("it has had all %d of its max_calls", tool.MaxCalls)}
+		return &toolguard.Refusal{Reason: reason.CallLimit, Why: fmt.Sprintf("it has had all %d of its max_calls", tool.MaxCalls)}
 	case config.MaxCost > 0 && b.cost+tool.Cost > config.MaxCost:
-		return &toolguard.Refusal{Reason: toolguard.ReasonCostLimit, Why: fmt.Sprintf("it costs %d, and %d is left of limits.cost", tool.Cost, max(0, config.MaxCost-b.cost))}
+		return &toolguard.Refusal{Reason: reason.CostLimit, Why: fmt.Sprintf("it costs %d, and %d is left of limits.cost", tool.Cost, max(0, config.MaxCost-b.cost))}
 	}
 	return nil
 }
@@ -129,7 +124,9 @@ func (b *toolbox) refuse(k *setup, tool string, refusal *toolguard.Refusal) tool
 	}
 	// A model can make up the name of a tool or a parameter, and put a secret there.
 	tool, refusal.Param = b.Mask(tool), b.Mask(refusal.Param)
-	b.host.Session.Record(session.Event{Kind: audit.Tool, Tool: tool, Param: refusal.Param, Detail: refusal.Why, Decision: refusal.Decide(policy)})
+	e := session.Decided(audit.Tool, refusal.Decide(policy))
+	e.Tool, e.Param, e.Detail = tool, refusal.Param, refusal.Why
+	b.supervisor.Session.Record(e)
 	b.refused.Store(true)
 	text := refusal.Explain(tool)
 	return tooling.Result{Status: tooling.StatusRefused, Refusal: text, Report: "postern: " + text + ". The call did not run."}
@@ -144,8 +141,8 @@ func (b *toolbox) run(ctx context.Context, k *setup, g toolguard.Guard, passed t
 		return executor.Outcome{Output: []byte(text)}, err
 	}
 	job := executor.Job{
-		Args: passed.Args, Request: passed.Request, Confinement: g.Tool.Confinement, Policy: g.Policy, Session: b.host.Session,
-		Seal: slices.Concat(b.host.Sealed(), k.policy.Files()), Mask: b.private,
+		Args: passed.Args, Request: passed.Request, Confinement: g.Tool.Confinement, Policy: g.Policy, Session: b.supervisor.Session,
+		Seal: slices.Concat(b.supervisor.Sealed(), k.policy.Files()), Mask: b.private,
 		Started: func(call *session.Session) { // a reload may have come since the check
 			b.mu.Lock()
 			defer b.mu.Unlock()

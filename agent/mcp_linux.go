@@ -38,7 +38,7 @@ func (s Session) ServeMCP(ctx context.Context, in io.ReadCloser) (int, error) {
 		// The library would turn a call of an unknown tool away before it was recorded.
 		server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
 			return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
-				if r, ok := request.(*mcp.CallToolRequest); ok && r.Params != nil && box.host.Session.Policy().Tooling().Tool(r.Params.Name) == nil {
+				if r, ok := request.(*mcp.CallToolRequest); ok && r.Params != nil && box.supervisor.Session.Policy().Tooling().Tool(r.Params.Name) == nil {
 					if _, err := call(ctx, r); err != nil {
 						return nil, err
 					}

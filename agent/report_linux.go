@@ -9,8 +9,8 @@ import (
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
 	"postern/internal/plain"
+	"postern/internal/supervisor"
 	"postern/internal/tool/toolguard"
-	"postern/internal/wording"
 )
 
 // report puts the end of a call into words.
@@ -35,7 +35,7 @@ func (r *report) take(o executor.Outcome, set signature.Set) []signature.Match {
 	}
 	notes := o.Notes
 	if o.Session != nil {
-		if refused := wording.Refusals(o.Session); refused != "" {
+		if refused := supervisor.Refusals(o.Session); refused != "" {
 			notes, r.refusedFlows = append(notes, strings.TrimSpace(refused)), true
 		}
 	}

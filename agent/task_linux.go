@@ -35,7 +35,7 @@ func (s Session) Run(ctx context.Context, task Task) (status int, err error) {
 		c.Transcript, private = file, []string{task.Transcript}
 	}
 	return s.do(ctx, private, func(ctx context.Context, box *toolbox) (int, error) {
-		c.Tools, c.Agent = box, box.host.Session.Policy().Tooling().Agent
+		c.Tools, c.Agent = box, box.supervisor.Session.Policy().Tooling().Agent
 		if c.MaxSteps > 0 && task.MaxSteps > c.MaxSteps {
 			return 0, errors.New("--max-steps can only lower the policy's max_steps: raise it there")
 		}

@@ -24,6 +24,7 @@ import (
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
 	"postern/internal/net/address"
+	"postern/internal/operator/control"
 	"postern/internal/plain"
 	"postern/internal/sandbox"
 	"postern/internal/session"
@@ -35,13 +36,13 @@ import (
 
 // toolbox is the guarded tools of one session. It makes one call at a time.
 type toolbox struct {
-	host      *supervisor.Host
-	authority func() (*inspect.Authority, error)
-	barred    []netip.AddrPort
-	private   []string
-	resolver  *dnsguard.Guard
-	store     *knowledge.Store
-	setup     atomic.Pointer[setup]
+	supervisor *supervisor.Supervisor
+	authority  func() (*inspect.Authority, error)
+	barred     []netip.AddrPort
+	private    []string
+	resolver   *dnsguard.Guard
+	store      *knowledge.Store
+	setup      atomic.Pointer[setup]
 	// refused says that the audit log has a refusal worth pointing to.
 	refused atomic.Bool
 
@@ -84,26 +85,23 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	}
 	b.setup.Store(k)
 	notify := func(notice string) { fmt.Fprintln(s.Stderr, "postern:", plain.Text(notice)) }
-	if names := policy.LimitedToSources(); names != nil {
-		notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
-	}
-	b.host = &supervisor.Host{Policy: policy, Inspector: k.inspection, Input: s.Policy, Audit: s.Audit, Control: s.Control, OnKill: onKill, Adopt: b.adopt, Notify: notify}
-	b.host.Signing = supervisor.Signing{Key: s.AuditKey, Spool: s.AuditSpool}
-	if err := b.host.Open(); err != nil {
+	b.supervisor, err = supervisor.Open(supervisor.Config{
+		Status: control.Status{Mode: "agent"}, Input: s.Policy, Policy: policy, Inspector: k.inspection, Control: s.Control,
+		Log:     supervisor.Log{Path: s.Audit, Key: s.AuditKey, Spool: s.AuditSpool},
+		Session: session.Config{Own: new(address.Own), OnKill: onKill}, Adopt: b.adopt, Notify: notify,
+	})
+	if err != nil {
 		return nil, err
 	}
-	b.resolver = dnsguard.New(func(netip.Addr) *session.Session { return nil })
-	b.private = append(b.private, b.host.Signing.Private(b.host.Audit)...)
-	if s.Control != "" {
-		b.private = append(b.private, s.Control)
-	}
+	b.resolver = dnsguard.New(b.supervisor.Session, func(netip.Addr) *session.Session { return nil })
+	b.private = append(b.private, b.supervisor.Private()...)
 	if notes := policy.Tooling().Knowledge; notes != nil {
 		b.private = append(b.private, notes.Snapshot)
 		if b.store, err = knowledge.Serve(ctx, notes, knowledge.Ollama(s.Ollama)); err != nil {
 			return nil, errors.Join(err, b.close(tooling.StatusFailed))
 		}
 	}
-	b.host.Serve()
+	b.supervisor.Serve()
 	return b, nil
 }
 
@@ -149,7 +147,7 @@ func (b *toolbox) assemble(policy *rules.Policy) (*setup, error) {
 		}
 		g := toolguard.Guard{Tool: tool, Policy: policy.ForTool(tool.Name, b.barred), Signatures: k.signatures}
 		g.Resolve = func(ctx context.Context, name rules.Name) ([]netip.Addr, error) {
-			lookup := b.host.Session.Child(session.Config{Policy: g.Policy, Own: new(address.Own)})
+			lookup := b.supervisor.Session.Child(session.Config{Policy: g.Policy, Own: new(address.Own)})
 			defer lookup.End()
 			addresses, _, err := b.resolver.Resolve(ctx, lookup, rules.Flow{Name: name})
 			return addresses, err
@@ -186,10 +184,10 @@ func (b *toolbox) adopt(policy *rules.Policy) (revoked int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.setup.Store(k)
-	b.host.Session.SetInspector(k.inspection)
-	b.host.Session.SetPolicy(policy)
+	b.supervisor.Session.SetInspector(k.inspection)
+	b.supervisor.Session.SetPolicy(policy)
 	b.resolver.Forget()
-	for _, call := range b.host.Session.Children() {
+	for _, call := range b.supervisor.Session.Children() {
 		revoked += b.refresh(call)
 	}
 	return revoked, nil
@@ -214,7 +212,7 @@ func (b *toolbox) close(status int) error {
 		b.store.Close()
 	}
 	b.resolver.Close(context.Background())
-	return b.host.Close(status)
+	return b.supervisor.Close(status)
 }
 
 func (b *toolbox) Offers() []tooling.Offer { return b.setup.Load().offers }
@@ -250,12 +248,12 @@ func (b *toolbox) Spend(tokens int) error {
 	defer b.mu.Unlock()
 	b.tokens += int64(tokens)
 	for _, policy := range b.budgets() {
-		if d, _ := policy.DecideTokens(b.tokens); d.Verdict == rules.Kill && (!d.DryRun || !b.rehearsed) && b.host.Session.Killed() == nil {
+		if d, _ := policy.DecideTokens(b.tokens); d.Verdict == rules.Kill && (!d.DryRun || !b.rehearsed) && b.supervisor.Session.Killed() == nil {
 			b.rehearsed = true
-			b.host.Session.Record(session.Event{Kind: audit.Session, Decision: d})
+			b.supervisor.Session.Record(session.Decided(audit.Session, d))
 		}
 	}
-	if b.host.Session.Killed() != nil {
+	if b.supervisor.Session.Killed() != nil {
 		return tooling.ErrKilled
 	}
 	return nil

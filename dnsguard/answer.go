@@ -7,7 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"postern/internal/net/address"
-	"postern/internal/wording"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -39,7 +39,7 @@ func (a answer) pack(query *dns.Msg, stream bool) []byte {
 		size = min(int(offered.UDPSize()), udpSize)
 		opt := reply.SetEdns0(udpSize, false).IsEdns0()
 		if a.refusal.Reason != "" {
-			opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: wording.Refusal(a.refusal)})
+			opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: reason.Refusal(a.refusal)})
 		} else if a.err != nil {
 			opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeNoReachableAuthority, ExtraText: "postern: no upstream resolver gave an answer"})
 		}

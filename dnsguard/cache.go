@@ -1,6 +1,7 @@
 package dnsguard
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ type cache struct{ entries *lru.Cache[question, cached] }
 
 type cached struct {
 	answer
+	// from is the upstreams that were asked. The answer is good only under a policy that names the same.
+	from   []netip.AddrPort
 	stored time.Time
 	ttl    uint32
 }
@@ -30,18 +33,18 @@ func newCache() *cache {
 	return &cache{entries}
 }
 
-func (c *cache) get(q question) (answer, bool) {
+func (c *cache) get(q question, from []netip.AddrPort) (answer, bool) {
 	entry, ok := c.entries.Get(q)
 	age := time.Since(entry.stored) / time.Second
-	if !ok || age >= time.Duration(entry.ttl) {
+	if !ok || age >= time.Duration(entry.ttl) || !slices.Equal(entry.from, from) {
 		return answer{}, false
 	}
 	return entry.aged(uint32(age)), true
 }
 
 // put returns the part of a reply that is worth having.
-func (c *cache) put(q question, reply *dns.Msg) answer {
-	entry := cached{answer: answer{rcode: reply.Rcode, records: reply.Answer}, stored: time.Now()}
+func (c *cache) put(q question, from []netip.AddrPort, reply *dns.Msg) answer {
+	entry := cached{answer: answer{rcode: reply.Rcode, records: reply.Answer}, from: from, stored: time.Now()}
 	for _, record := range reply.Ns {
 		if soa, ok := record.(*dns.SOA); ok {
 			soa.Hdr.Ttl = min(soa.Hdr.Ttl, soa.Minttl, maxNegativeTTL)

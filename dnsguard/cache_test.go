@@ -28,20 +28,20 @@ func TestCacheAgesExpiresAndIsBounded(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		c := newCache()
-		c.put(about(0), reply("n0.test. 100 A 192.0.2.1")).records[0].Header().Ttl = 0
-		c.put(about(1), reply("test. 900 SOA a. b. 1 1 1 1 900"))
+		c.put(about(0), nil, reply("n0.test. 100 A 192.0.2.1")).records[0].Header().Ttl = 0
+		c.put(about(1), nil, reply("test. 900 SOA a. b. 1 1 1 1 900"))
 		time.Sleep(59 * time.Second)
-		if a, ok := c.get(about(0)); !ok || a.records[0].Header().Ttl != 41 {
+		if a, ok := c.get(about(0), nil); !ok || a.records[0].Header().Ttl != 41 {
 			t.Errorf("an answer after 59 of 100 seconds: %v", a.records)
 		}
-		_, early := c.get(about(1))
+		_, early := c.get(about(1), nil)
 		time.Sleep(41 * time.Second)
-		_, late := c.get(about(1))
-		if _, expired := c.get(about(0)); !early || late || expired {
+		_, late := c.get(about(1), nil)
+		if _, expired := c.get(about(0), nil); !early || late || expired {
 			t.Errorf("no such name: %v, then %v; the expired answer: %v", early, late, expired)
 		}
 		for i := range 2 * cacheEntries {
-			c.put(about(i), reply("n.test. 100 A 192.0.2.1"))
+			c.put(about(i), nil, reply("n.test. 100 A 192.0.2.1"))
 		}
 		if c.entries.Len() != cacheEntries {
 			t.Errorf("%d entries", c.entries.Len())

@@ -14,12 +14,8 @@ import (
 const localTTL = 60
 
 // local answers for the names that no upstream may be asked about.
-func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer, ok bool) {
+func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer) {
 	zone := policy.Zone(name)
-	if zone != nil && zone.Records[name] == nil && zone.Upstreams != nil ||
-		zone == nil && policy.DecideLookup(rules.Flow{Name: name}).Reason != rules.ReasonLocal {
-		return answer{}, false
-	}
 	header := dns.RR_Header{Name: name.String() + ".", Rrtype: qtype, Class: dns.ClassINET, Ttl: localTTL}
 	var addresses []netip.Addr
 	switch {
@@ -30,7 +26,7 @@ func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer, ok bo
 	default:
 		target := policy.RecordName(reversed(name))
 		if !target.IsValid() {
-			return answer{rcode: dns.RcodeNameError}, true
+			return answer{rcode: dns.RcodeNameError}
 		}
 		if qtype == dns.TypePTR {
 			a.records = []dns.RR{&dns.PTR{Hdr: header, Ptr: target.String() + "."}}
@@ -43,7 +39,7 @@ func local(policy *rules.Policy, name rules.Name, qtype uint16) (a answer, ok bo
 			a.records = append(a.records, &dns.AAAA{Hdr: header, AAAA: found.AsSlice()})
 		}
 	}
-	return a, true
+	return a
 }
 
 // standIn answers for a name that must not reach an upstream before an operator approves.

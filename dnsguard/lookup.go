@@ -10,6 +10,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"postern/internal/judge"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -23,7 +25,10 @@ const (
 // source gets the records for one name.
 type source func(policy *rules.Policy, name rules.Name, qtype uint16) answer
 
-var errUnknown = errors.New("only an upstream could answer")
+var (
+	errUnknown = errors.New("only an upstream could answer")
+	errFault   = errors.New(reason.Sentence(reason.InternalError))
+)
 
 // recall is lookup where that needs no upstream. Otherwise it has done nothing.
 func (g *Guard) recall(s *session.Session, allowed session.Event, qtype uint16) (a answer, ok bool) {
@@ -40,7 +45,7 @@ func soften(s *session.Session, allowed session.Event, qtype uint16, a answer, a
 	}
 	sibling, _ := follow(s, allowed, other, ask)
 	if slices.ContainsFunc(addressesIn(sibling.records), func(found netip.Addr) bool {
-		return s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: allowed.Name, Address: found}).Verdict == rules.Allow
+		return judgeLookup(s, allowed.Source, allowed.Name, found).Verdict == rules.Allow
 	}) {
 		a.rcode = dns.RcodeSuccess
 	}
@@ -65,7 +70,7 @@ func lookup(s *session.Session, allowed session.Event, qtype uint16, ask source)
 		if !found.IsValid() {
 			return false
 		}
-		if e := s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: allowed.Name, Address: found}); e.Verdict != rules.Allow {
+		if e := judgeLookup(s, allowed.Source, allowed.Name, found); e.Verdict != rules.Allow {
 			if d := refuse(e); refusal.Verdict != rules.Kill {
 				refusal = d
 			}
@@ -115,7 +120,7 @@ func follow(s *session.Session, allowed session.Event, qtype uint16, ask source)
 		if !ok {
 			break
 		}
-		if e := s.JudgeLookup(rules.Flow{Source: allowed.Source, Name: target}); e.Reason == rules.ReasonDenyRule || e.Reason == rules.ReasonKillRule {
+		if e := s.Judge(judge.Question{Way: judge.Alias, Source: allowed.Source, Name: target}); e.Verdict != rules.Allow {
 			return answer{}, new(e)
 		}
 		// One zone's servers have no say about another's names.
@@ -138,26 +143,30 @@ func owned(records []dns.RR, name rules.Name, rrtype uint16) []dns.RR {
 
 // known is the source for what is answered locally, or is in the cache.
 func (g *Guard) known(policy *rules.Policy, name rules.Name, qtype uint16) answer {
-	a, ok := local(policy, name, qtype)
-	if !ok {
-		a, ok = g.upstreams.cache.get(question{name, qtype})
+	if !policy.AsksUpstream(name) {
+		return local(policy, name, qtype)
 	}
+	a, ok := g.upstreams.Load().cache.get(question{name, qtype}, serversFor(policy, name))
 	if !ok {
 		a.err = errUnknown
 	}
 	return a
 }
 
-// asking is the source that goes on to the only resolvers that may answer for a name.
-func (g *Guard) asking(ctx context.Context) source {
+// serversFor lists the only resolvers that may answer for a name. None means the host's.
+func serversFor(policy *rules.Policy, name rules.Name) []netip.AddrPort {
+	if zone := policy.Zone(name); zone != nil {
+		return zone.Upstreams
+	}
+	return policy.Upstreams()
+}
+
+// asking is the source that goes on to the upstreams.
+func (g *Guard) asking(ctx context.Context, s *session.Session) source {
 	return func(policy *rules.Policy, name rules.Name, qtype uint16) answer {
 		if a := g.known(policy, name, qtype); a.err == nil {
 			return a
 		}
-		servers := policy.Upstreams()
-		if zone := policy.Zone(name); zone != nil {
-			servers = zone.Upstreams
-		}
-		return g.upstreams.ask(ctx, servers, question{name, qtype})
+		return g.upstreams.Load().ask(ctx, s, serversFor(policy, name), question{name, qtype})
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/miekg/dns"
 
 	"postern/internal/audit"
+	"postern/internal/judge"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -15,6 +17,7 @@ import (
 // handle judges one query before it returns, and sends the reply when there is one.
 // It returns what may be repeated, if anything.
 func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) *repeat {
+	defer s.Recover(rules.Flow{Source: client}, func() {}) // the client asks again
 	query, policy := new(dns.Msg), s.Policy()
 	err := query.Unpack(wire)
 	reply := func(a answer) []byte {
@@ -25,7 +28,7 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 		return packed
 	}
 	if err != nil || query.Response || len(query.Question) != 1 {
-		d := s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Source: client}}.Refused(session.ReasonMalformed))
+		d := s.Record(session.Refusal(audit.DNS, rules.Flow{Source: client}, reason.Malformed))
 		query.Question = nil
 		if !query.Response && len(wire) >= headerSize {
 			reply(answer{rcode: dns.RcodeFormatError, refusal: d})
@@ -34,10 +37,10 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	}
 
 	question := query.Question[0]
-	e, rcode := judge(s, client, question.Name), dns.RcodeNameError
+	e, rcode := judgeQuery(s, client, question.Name), dns.RcodeNameError
 	e.Type = dns.Type(question.Qtype).String()
 	switch {
-	case e.Verdict == rules.Ask:
+	case e.Carry == judge.Hold:
 		e.Decision = s.Record(e)
 		if e.Verdict == rules.Ask {
 			reply(standIn(s, e.Name, question.Qtype))
@@ -48,11 +51,11 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 	case e.Verdict != rules.Allow:
 	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype):
 		// The name exists, and NXDOMAIN would have the client's cache forget that.
-		e, rcode = e.Refused(session.ReasonUnsupported), dns.RcodeNotImplemented
+		e, rcode = e.Refused(reason.Unsupported), dns.RcodeNotImplemented
 	case !g.queries.take(s):
-		e, rcode = e.Refused(session.ReasonLimit), dns.RcodeServerFailure
+		e, rcode = e.Refused(reason.Limit), dns.RcodeServerFailure
 	default:
-		if packed := g.resolve(s, e, question.Qtype, pending, reply); packed != nil && e.Reason != session.ReasonApproved {
+		if packed := g.resolve(s, e, question.Qtype, pending, reply); packed != nil && e.Reason != reason.Approved {
 			return &repeat{s, policy, e, query, packed}
 		}
 		return nil
@@ -64,22 +67,29 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 // resolve replies to an allowed query, at once if no upstream is needed, and then gives back its quota.
 // It returns the reply if that is sent and repeatable.
 func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer) []byte) []byte {
+	waits := false
+	defer func() {
+		if !waits {
+			g.queries.give(s)
+		}
+	}()
 	d := s.Record(e)
 	a, known := answer{rcode: dns.RcodeNameError, refusal: d}, true
 	if d.Verdict == rules.Allow {
 		a, known = g.recall(s, e, qtype)
 	}
 	if d.Verdict != rules.Allow || known && a.refusal.Reason == "" {
-		g.queries.give(s)
 		if packed := reply(a); d.Verdict == rules.Allow && a.repeatable() {
 			return packed
 		}
 		return nil
 	}
+	waits = true
 	allowed, recalled, wasKnown := e, a, known // copies, so that only this path allocates
 	pending.Go(func() {
 		defer g.queries.give(s)
-		a, ask := recalled, g.asking(g.ctx)
+		defer s.Recover(allowed.Flow, func() { reply(answer{rcode: dns.RcodeServerFailure}) })
+		a, ask := recalled, g.asking(g.ctx, s)
 		if !wasKnown {
 			a = lookup(s, allowed, qtype, ask)
 		}
@@ -94,11 +104,11 @@ func wireName(text string) (rules.Name, bool) {
 	return name, err == nil
 }
 
-// judge never allows a malformed name, but lets the domain that it is under get
+// judgeQuery never allows a malformed name, but lets the domain that it is under get
 // the session killed: odd bytes must not be a way to probe in safety.
-func judge(s *session.Session, client netip.Addr, text string) session.Event {
+func judgeQuery(s *session.Session, client netip.Addr, text string) session.Event {
 	if name, ok := wireName(text); ok {
-		return s.JudgeLookup(rules.Flow{Source: client, Name: name})
+		return judgeLookup(s, client, name, netip.Addr{})
 	}
 	var nearest rules.Name
 	for _, start := range dns.Split(text) {
@@ -107,7 +117,7 @@ func judge(s *session.Session, client netip.Addr, text string) session.Event {
 			break
 		}
 	}
-	e := s.JudgeLookup(rules.Flow{Source: client, Name: nearest}).Refused(session.ReasonMalformed)
+	e := judgeLookup(s, client, nearest, netip.Addr{}).Refused(reason.Malformed)
 	e.Name, e.BadName = rules.Name{}, strings.ToLower(strings.TrimSuffix(text, "."))
 	if text == "." { // the root is well formed, but no rule can name it
 		e.BadName, e.Reason = text, rules.ReasonNoRule

@@ -11,6 +11,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/net/address"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -29,6 +30,7 @@ const (
 // ServeTCP answers on a listener, which the guard closes.
 func (g *Guard) ServeTCP(listener *net.TCPListener) {
 	g.loops.Accept(listener, func(conn *net.TCPConn) {
+		defer g.supervisor.Recover(rules.Flow{}, func() { session.Reset(conn) })
 		s := g.sessions(addressOfPeer(conn.RemoteAddr()))
 		if s != nil && g.streams.take(s) {
 			g.handlers.Go(func() {
@@ -38,7 +40,7 @@ func (g *Guard) ServeTCP(listener *net.TCPListener) {
 			return
 		}
 		if s != nil {
-			s.Record(session.Event{Kind: audit.DNS, Flow: rules.Flow{Protocol: rules.TCP}}.Refused(session.ReasonLimit))
+			s.Record(session.Refusal(audit.DNS, rules.Flow{Protocol: rules.TCP}, reason.Limit))
 		}
 		session.Reset(conn)
 	})

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 
+	"postern/rules"
+
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
@@ -63,6 +65,7 @@ func (d *datagrams) serve() error {
 // answer reports whether it has filled in the reply. If not, any reply is sent by itself.
 func (d *datagrams) answer(query ipv4.Message, reply *ipv4.Message) (filled bool) {
 	client, wire := addressOfPeer(query.Addr), query.Buffers[0][:query.N]
+	defer d.guard.supervisor.Recover(rules.Flow{Source: client}, func() {})
 	s := d.guard.sessions(client)
 	if s == nil {
 		return false

@@ -15,6 +15,7 @@ import (
 	"postern/internal/net/address"
 	"postern/internal/net/socket"
 	"postern/internal/net/stagger"
+	"postern/internal/session"
 	"postern/rules"
 )
 
@@ -46,13 +47,6 @@ func newUpstreams() *upstreams {
 	return &upstreams{cache: newCache(), working: map[netip.AddrPort]netip.AddrPort{}}
 }
 
-func (u *upstreams) forget() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.host = nil
-	u.cache.entries.Purge()
-}
-
 // hostResolvers follows libc in asking the loopback when the host names none.
 // It returns nil if it cannot tell for now.
 func hostResolvers() []netip.AddrPort {
@@ -72,7 +66,8 @@ func hostResolvers() []netip.AddrPort {
 	return servers
 }
 
-func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q question) answer {
+func (u *upstreams) ask(ctx context.Context, s *session.Session, named []netip.AddrPort, q question) answer {
+	servers := named
 	u.mu.Lock()
 	if servers == nil && u.host == nil {
 		u.host = hostResolvers()
@@ -91,7 +86,10 @@ func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q questio
 	ctx, cancel := context.WithTimeout(ctx, upstreamTimeout)
 	defer cancel()
 	reply, winner, err := stagger.First(ctx, attempts*len(servers), failoverDelay,
-		func(ctx context.Context, attempt int) (*dns.Msg, error) { return exchange(ctx, server(attempt), q) },
+		func(ctx context.Context, attempt int) (_ *dns.Msg, err error) {
+			defer s.Recover(rules.Flow{Name: q.name}, func() { err = errFault })
+			return exchange(ctx, server(attempt), q)
+		},
 		func(*dns.Msg) {})
 	if err != nil {
 		u.mu.Lock()
@@ -102,7 +100,7 @@ func (u *upstreams) ask(ctx context.Context, servers []netip.AddrPort, q questio
 	u.mu.Lock()
 	u.working[servers[0]] = server(winner)
 	u.mu.Unlock()
-	return u.cache.put(q, reply)
+	return u.cache.put(q, named, reply)
 }
 
 // exchange builds its query from the name and the type alone, with an identifier

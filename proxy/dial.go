@@ -10,11 +10,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
 	"postern/internal/net/stagger"
+	"postern/internal/reason"
 	"postern/internal/session"
-	"postern/internal/wording"
+	"postern/proxy/internal/relay"
 	"postern/rules"
 )
 
@@ -30,87 +32,122 @@ const (
 // refusedError is a refusal that has been recorded.
 type refusedError struct{ rules.Decision }
 
-func (e refusedError) Error() string { return wording.Refusal(e.Decision) }
+func (e refusedError) Error() string { return reason.Refusal(e.Decision) }
 
-// outbound is a socket to the outside, and the flow that accounts for it.
+// errFault is what a step returns after its panic has been recorded.
+var errFault = refusedError{rules.Decision{Reason: reason.InternalError}}
+
+// outbound is a socket to the outside, and the flow that accounts for its bytes.
 type outbound struct {
-	conn   net.Conn
-	flow   *session.Flow
-	judged session.Event
+	net.Conn
+	session *session.Session
+	flow    *session.Flow
 }
 
 func (o *outbound) tcp() *net.TCPConn {
-	conn, _ := o.conn.(*net.TCPConn)
+	conn, _ := o.Conn.(*net.TCPConn)
 	return conn
 }
 
-// dial is the one way out. It judges the address itself, whatever its caller
-// has found, and sends nothing until the decision is in the audit log.
-func dial(ctx context.Context, s *session.Session, f rules.Flow) (*outbound, error) {
-	if !f.Address.IsValid() {
-		return nil, errors.New("no address to dial")
-	}
-	e := s.Judge(f)
-	return connect(ctx, s, e, func(ctx context.Context) (net.Conn, error) {
-		to := netip.AddrPortFrom(f.Address, f.Port)
-		switch f.Protocol {
-		case rules.TCP:
-			if parent := s.Policy().ParentProxy(f.Address); parent != nil {
-				return dialThrough(ctx, parent, to)
-			}
-			// DialTCP would bind first, and so use up a port for all destinations at once.
-			return new(net.Dialer).DialContext(ctx, "tcp", to.String())
-		case rules.UDP:
-			return socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_DGRAM, 0, to)
-		default:
-			return dialEcho(ctx, to)
-		}
-	})
+func (o *outbound) Read(buffer []byte) (int, error) {
+	n, err := o.Conn.Read(buffer)
+	o.flow.In.Add(int64(n))
+	return n, err
 }
 
-// connect records a decision and, if it allows the flow, opens its socket.
-func connect(ctx context.Context, s *session.Session, e session.Event, open func(context.Context) (net.Conn, error)) (*outbound, error) {
-	if e.Verdict != rules.Allow {
-		return nil, refusedError{s.Record(e)}
+// Write fails with a refusedError when a budget runs out. net/http calls it on a goroutine of its own.
+func (o *outbound) Write(data []byte) (n int, err error) {
+	defer o.session.Recover(rules.Flow{}, func() { err = errFault })
+	n, err = relay.Send(o.Conn, o.flow, data)
+	if refused, ok := errors.AsType[relay.RefusedError](err); ok {
+		err = refusedError{refused.Decision}
 	}
-	flow, d := s.Open(e)
+	return n, err
+}
+
+// sendPacket writes a datagram that holds n of the client's bytes, if its budget covers them all.
+func (o *outbound) sendPacket(wire []byte, n int) error {
+	if refusal, ok := o.flow.TakeWhole(n); !ok {
+		return refusedError{refusal}
+	}
+	_, err := o.Conn.Write(wire)
+	if err == nil {
+		o.flow.Out.Add(int64(n))
+	}
+	return err
+}
+
+func (o *outbound) CloseWrite() error { return o.tcp().CloseWrite() }
+
+func (o *outbound) Close() error {
+	o.flow.Close()
+	return nil
+}
+
+// connector opens the socket of an allowed flow. Only dial may call one.
+type connector func(context.Context, *rules.Policy, rules.Flow) (net.Conn, error)
+
+func connectOutside(ctx context.Context, policy *rules.Policy, f rules.Flow) (net.Conn, error) {
+	to := netip.AddrPortFrom(f.Address, f.Port)
+	switch f.Protocol {
+	case rules.TCP:
+		if parent := policy.ParentProxy(f.Address); parent != nil {
+			return dialThrough(ctx, parent, to)
+		}
+		// DialTCP would bind first, and so use up a port for all destinations at once.
+		return new(net.Dialer).DialContext(ctx, "tcp", to.String())
+	case rules.UDP:
+		return socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_DGRAM, 0, to)
+	default:
+		return dialEcho(ctx, to)
+	}
+}
+
+// dial is the one way out. It asks the judge itself, whatever its caller has
+// found, and sends nothing until the decision is in the audit log.
+func dial(ctx context.Context, s *session.Session, q judge.Question, connect connector) (out *outbound, err error) {
+	defer s.Recover(rules.Flow{Source: q.Source, Address: q.Address, Port: q.Port, Protocol: q.Protocol}, func() { err = errFault })
+	if !q.Address.IsValid() {
+		return nil, errors.New("no address to dial")
+	}
+	q.Request = nil
+	e := s.Judge(q)
+	flow, d := s.Admit(e)
 	if flow == nil {
 		return nil, refusedError{d}
 	}
-	if d := s.Record(e); d.Verdict != rules.Allow {
-		flow.Close()
-		return nil, refusedError{d}
-	}
+	defer func() {
+		if out == nil {
+			flow.Close()
+		}
+	}()
+
 	limited, cancel := context.WithTimeout(flow.Context(), dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	conn, err := open(limited)
-	if err == nil && !flow.Attach(conn) {
-		err = context.Canceled
-	}
-	if socket.IsShortage(err) {
-		err = refusedError{s.Record(e.Refused(session.ReasonLimit))}
-	}
-	if err != nil {
-		flow.Close()
+	conn, err := connect(limited, s.Policy(), e.Flow)
+	switch {
+	case socket.IsShortage(err):
+		return nil, refusedError{s.Record(e.Refused(reason.Limit))}
+	case err != nil:
 		return nil, err
+	case !flow.Attach(conn):
+		return nil, context.Canceled
 	}
 	flow.Admitted(e)
-	return &outbound{conn, flow, e}, nil
+	return &outbound{conn, s, flow}, nil
 }
 
-// dialAny tries a name's addresses as its client would have, had the proxy not
-// already told it that it was connected.
-func dialAny(ctx context.Context, s *session.Session, f rules.Flow, addresses []netip.Addr) (*outbound, error) {
-	addresses = addresses[:min(len(addresses), maxFallbacks)]
-	out, _, err := stagger.First(ctx, len(addresses), fallbackDelay,
+// dial tries a name's addresses as the client would have, had the proxy not
+// already told it that it was connected. It returns the address that answered.
+func (st *stream) dial(e session.Event) (*outbound, netip.Addr, error) {
+	questions := fallbacks(st.session, e)
+	out, winner, err := stagger.First(st.flow.Context(), len(questions), fallbackDelay,
 		func(ctx context.Context, i int) (*outbound, error) {
-			attempt := f
-			attempt.Address = addresses[i]
-			return dial(ctx, s, attempt)
+			return dial(ctx, st.session, questions[i], st.connect)
 		},
 		func(spare *outbound) { spare.flow.Close() })
-	return out, err
+	return out, questions[max(winner, 0)].Address, err
 }
 
 // checkRoute asks the kernel for a route, which sends nothing.
@@ -118,7 +155,7 @@ func checkRoute(s *session.Session, e session.Event) error {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
 	switch {
 	case socket.IsShortage(err):
-		return refusedError{s.Record(e.Refused(session.ReasonLimit))}
+		return refusedError{s.Record(e.Refused(reason.Limit))}
 	case err != nil:
 		return err
 	}

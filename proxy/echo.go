@@ -16,6 +16,7 @@ import (
 
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
+	"postern/internal/reason"
 	"postern/internal/session"
 )
 
@@ -28,11 +29,11 @@ const (
 // answered, the gate's kernel gets the held one and answers it.
 func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
 	if !socket.CanPing() {
-		s.Record(e.Refused(session.ReasonICMPUnavailable))
+		s.Record(e.Refused(reason.ICMPUnavailable))
 		answer(packet.Prohibited)
 		return
 	}
-	out, err := dial(context.Background(), s, e.Flow)
+	out, err := dial(context.Background(), s, e.Question, connectOutside)
 	if err != nil {
 		answer(fateOf(packet.ICMP, err))
 		return
@@ -45,13 +46,14 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 	if e.Address.Is6() {
 		message.Type = ipv6.ICMPTypeEchoRequest
 	}
-	_ = out.conn.SetDeadline(time.Now().Add(echoTimeout))
+	_ = out.SetDeadline(time.Now().Add(echoTimeout))
 	wire, err := message.Marshal(nil)
 	if err == nil {
 		err = out.sendPacket(wire, len(request.Data))
 	}
 	p.workers.Go(func() {
 		defer out.flow.Close()
+		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
 		if err == nil {
 			err = p.awaitEcho(out, message.Type.Protocol(), request)
 		}
@@ -65,8 +67,8 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 }
 
 func (p *Proxy) awaitEcho(out *outbound, protocol int, request *icmp.Echo) (err error) {
-	conn, _ := out.conn.(socket.Conn)
-	_, raw := out.conn.(*net.IPConn)
+	conn, _ := out.Conn.(socket.Conn)
+	_, raw := out.Conn.(*net.IPConn)
 	for answered := false; !answered && err == nil; {
 		err = p.buffers.Read(conn, func(data []byte) error {
 			if raw && protocol == unix.IPPROTO_ICMP && len(data) > 0 {

@@ -2,10 +2,10 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"time"
@@ -26,14 +26,8 @@ var (
 	errClientGone = errors.New("the client has gone")
 )
 
-// forward is webConn.forward for an express request.
-func (x *express) forward(r *http.Request, to way) error {
-	dropHopHeaders(r.Header, "Te", "Proxy-Authenticate", "Proxy-Authorization")
-	if r.Header["User-Agent"] == nil {
-		r.Header["User-Agent"] = []string{""} // or net/http would add its own
-	}
-	key := net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), "80"))
-	if key != x.serverKey {
+func (x *express) send(r *request) (*http.Response, error) {
+	if r.URL.Host != x.serverKey {
 		x.dropServer()
 	} else if time.Since(x.lastReply) > freshFor {
 		x.checkServer()
@@ -41,43 +35,43 @@ func (x *express) forward(r *http.Request, to way) error {
 	for {
 		stale := x.server != nil || x.dialed.Load() != nil
 		if x.server == nil {
-			out, err := x.open(to, key)
+			out, err := x.open(r)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			x.server, x.serverKey = out, key
-			_ = out.conn.SetReadDeadline(time.Now().Add(halfCloseDelay))
+			x.server, x.serverKey, x.halfClosed = out, r.URL.Host, false
+			_ = out.SetReadDeadline(time.Now().Add(halfCloseDelay))
 			_ = x.stream.client.SetReadDeadline(time.Now().Add(idleCheck))
 		}
-		source := &replySource{express: x, room: maxReplyHead}
-		reply, err := x.ask(r, source) //nolint:bodyclose // closing would wait for the rest of a broken reply
+		x.room, x.keepServer = maxReplyHead, context.AfterFunc(r.flow.Context(), x.server.flow.Cut)
+		reply, err := x.ask(r)
 		if err == nil {
-			source.room = math.MaxInt64
-			x.passOn(reply, source)
-			return nil
+			x.room = math.MaxInt64
+			return reply, nil
 		}
-		// A server may close a connection that has waited, and these methods are safe to repeat.
+		x.keepServer = nil
 		x.dropServer()
-		if !stale || source.room < maxReplyHead || errors.As(err, new(refusedError)) || errors.Is(err, errClientGone) {
-			return err
+		// A server may close a connection that has waited, and these methods are safe to repeat.
+		if !stale || x.room < maxReplyHead || errors.As(err, new(refusedError)) || errors.Is(err, errClientGone) || r.flow.Context().Err() != nil {
+			return nil, err
 		}
 	}
 }
 
-func (x *express) ask(r *http.Request, source *replySource) (*http.Response, error) {
-	x.writer.Reset(&countedConn{x.server.conn, x.server.flow})
-	if err := errors.Join(r.Write(x.writer), x.writer.Flush()); err != nil {
-		return nil, err
-	}
+func (x *express) ask(r *request) (*http.Response, error) {
+	x.writer.Reset(x.server)
+	r.Close = false
+	err := errors.Join(r.Write(x.writer), x.writer.Flush())
 	x.writer.Reset(x.stream.client)
-	x.reader.Reset(source)
-	for range maxInterim {
+	x.reader.Reset(readerFunc(x.readReply))
+	for interim := 0; err == nil && interim < maxInterim; interim++ {
 		if _, err := x.reader.Peek(1); err != nil {
 			return nil, err
 		}
-		switch reply, err := http.ReadResponse(x.reader, r); {
-		case err != nil:
-			return nil, err
+		reply, unreadable := http.ReadResponse(x.reader, r.Request)
+		switch {
+		case unreadable != nil:
+			return nil, unreadable
 		case reply.StatusCode == http.StatusSwitchingProtocols:
 			return nil, errUpgrade
 		case reply.StatusCode < http.StatusContinue:
@@ -85,13 +79,17 @@ func (x *express) ask(r *http.Request, source *replySource) (*http.Response, err
 		case reply.StatusCode >= http.StatusOK:
 			return reply, nil
 		}
+		err = r.interim(reply.StatusCode, reply.Header)
 	}
-	return nil, errLongHead
+	return nil, cmp.Or(err, errLongHead)
 }
 
-// passOn frames the reply anew, so that the client finds its end just where postern did.
-func (x *express) passOn(reply *http.Response, source *replySource) {
-	dropHopHeaders(reply.Header, "Alt-Svc")
+// deliver frames a reply anew, so that the client finds its end just where postern did.
+func (x *express) deliver(reply *http.Response) error {
+	if reply.StatusCode < http.StatusOK {
+		writeHead(x.writer, reply)
+		return nil
+	}
 	chunked, body := reply.Body != http.NoBody && reply.ContentLength < 0, io.Writer(x.writer)
 	if chunked {
 		reply.Header["Transfer-Encoding"], body = []string{"chunked"}, httputil.NewChunkedWriter(x.writer)
@@ -99,62 +97,56 @@ func (x *express) passOn(reply *http.Response, source *replySource) {
 			reply.Header.Add("Trailer", name)
 		}
 	}
+	own := reply.Header["Connection"] != nil // only a reply of postern's has that header
+	x.last = x.last || own
 	if x.last {
 		reply.Header["Connection"] = []string{"close"}
 	}
-	// The writer keeps its first error for Flush.
-	_, _ = x.writer.WriteString("HTTP/1.1 " + reply.Status[:3] + " " + http.StatusText(reply.StatusCode) + "\r\n")
-	_ = reply.Header.Write(x.writer)
-	_, _ = x.writer.WriteString("\r\n")
-	buffers := &x.stream.proxy.buffers
-	buffer := buffers.Get()
-	_, err := io.CopyBuffer(struct{ io.Writer }{body}, struct{ io.Reader }{reply.Body}, buffer)
-	buffers.Put(buffer)
+	writeHead(x.writer, reply)
+	err := x.stream.proxy.buffers.Pour(body, reply.Body)
 	if err == nil && chunked {
 		_, _ = x.writer.WriteString("0\r\n")
 		_ = reply.Trailer.Write(x.writer)
 		_, _ = x.writer.WriteString("\r\n")
 	}
-	if errors.Join(err, x.writer.Flush()) != nil {
-		x.abort()
+	if err := errors.Join(err, x.writer.Flush()); err != nil {
+		return err
 	}
+
 	x.lastReply = time.Now()
-	if reply.Close || source.halfClosed || x.reader.Buffered() > 0 {
+	if own && relay.Peek(x.stream.client) == relay.Pending {
+		x.stream.linger() // closing over unread bytes sends a reset
+	}
+	if own || !x.keepServer() || reply.Close || x.halfClosed || x.reader.Buffered() > 0 {
 		x.dropServer()
 	}
+	return nil
 }
 
-// replySource reads from the server. Before it waits, it sends the client what there is,
-// and while it waits, it watches the client as exchange.watchClient does.
-type replySource struct {
-	*express
-	room       int64
-	halfClosed bool
-}
-
-func (s *replySource) Read(buffer []byte) (int, error) {
-	if s.room <= 0 {
+// readReply reads from the server. Before it waits, it sends the client what there is,
+// and while it waits, it watches the client as general.watchClient does.
+func (x *express) readReply(buffer []byte) (int, error) {
+	if x.room <= 0 {
 		return 0, errLongHead
 	}
-	if err := s.writer.Flush(); err != nil {
+	if err := x.writer.Flush(); err != nil {
 		return 0, err
 	}
 	for {
-		n, err := s.server.conn.Read(buffer)
-		s.room -= int64(n)
+		n, err := x.server.Read(buffer)
+		x.room -= int64(n)
 		if !socket.IsTimeout(err) {
-			s.server.flow.In.Add(int64(n))
 			return n, err
 		}
-		client := s.stream.client
+		client := x.stream.client
 		if relay.Dead(client) {
 			return 0, errClientGone
 		}
-		if !s.halfClosed && len(s.read) == 0 && relay.Peek(client) == relay.Ended {
-			s.halfClosed = true
-			_ = s.server.tcp().CloseWrite()
-			s.stream.flow.SetBusy(false)
+		if !x.halfClosed && len(x.read) == 0 && relay.Peek(client) == relay.Ended {
+			x.halfClosed = true
+			_ = x.server.CloseWrite()
+			x.stream.flow.SetBusy(false)
 		}
-		_ = s.server.conn.SetReadDeadline(time.Now().Add(halfCloseDelay))
+		_ = x.server.SetReadDeadline(time.Now().Add(halfCloseDelay))
 	}
 }

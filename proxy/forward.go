@@ -1,213 +1,172 @@
 package proxy
 
 import (
-	"bufio"
 	"context"
-	"errors"
-	"io"
-	"log/slog"
+	"crypto/tls"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
+	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
-
-	"github.com/elazarl/goproxy"
-
-	"postern/proxy/internal/relay"
 )
 
 // halfCloseDelay lets a request's last bytes go out ahead of its client's half-close.
 const halfCloseDelay = 250 * time.Millisecond
 
-// newForwarder uses none of goproxy's defaults: they read proxy variables, skip
-// certificate checks and share one pool among all clients.
-func newForwarder() *goproxy.ProxyHttpServer {
-	forwarder := &goproxy.ProxyHttpServer{
-		Logger:                 slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
-		KeepAcceptEncoding:     true,
-		KeepDestinationHeaders: true,
-	}
-	forwarder.OnRequest().DoFunc(func(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, *http.Response) {
-		ctx.RoundTripper, _ = r.Context().Value(exchangeKey{}).(*exchange)
-		return r, nil
-	})
-	return forwarder
+// general is the exchange for any request of HTTP/1 or HTTP/2, by way of net/http's server and transport.
+type general struct {
+	conn *webConn
+	w    http.ResponseWriter
+	// stopWatching is set once the request is sent.
+	stopWatching func() bool
+
+	// mu keeps an interim reply, which the transport's goroutine delivers, apart from what follows it.
+	mu       sync.Mutex
+	answered bool
+	server   net.Conn
 }
 
-var errUpgrade = errors.New("the server switched to a protocol other than WebSocket")
+type requestKey struct{}
 
-type exchangeKey struct{}
-
-// exchange is one request on its way through goproxy. It stands on both sides
-// of it, as the transport and as the response writer, to keep streams live and
-// to learn of the failures that goproxy would pass off as replies.
-type exchange struct {
-	http.ResponseWriter
-	conn    *webConn
-	stopped context.CancelFunc
-
-	upstream atomic.Pointer[countedConn]
-	written  atomic.Bool
-	body     io.ReadCloser
-	// failed is set if no reply came, and aborted if one broke off.
-	failed            error
-	aborted, hijacked bool
-}
-
-// forward sends an allowed request on. It returns an error only if nothing has been written to w.
-func (c *webConn) forward(w http.ResponseWriter, r *http.Request, to way) error {
-	if quick, ok := w.(*express); ok {
-		return quick.forward(r, to)
-	}
-	x := &exchange{ResponseWriter: w, conn: c}
-	// net/http cancels a request when its client half-closes, and the reply is still owed then.
-	ctx, cancel := context.WithCancel(c.stream.flow.Context())
-	defer cancel()
-	var client context.Context
-	client, x.stopped = context.WithCancel(r.Context())
-	defer x.stopped()
-	defer context.AfterFunc(client, func() { x.watchClient(ctx, cancel) })()
-	c.stream.flow.SetBusy(true)
-	sending := httptrace.WithClientTrace(context.WithValue(context.WithValue(ctx, wayKey{}, to), exchangeKey{}, x), &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) {
-			conn, _ := info.Conn.(*countedConn)
-			x.upstream.Store(conn)
-		},
-		WroteRequest: func(httptrace.WroteRequestInfo) { x.written.Store(true) },
-	})
-
-	keepToWebSocket(r)
-	r.Header.Del("Keep-Alive")
-	r.Header.Del("Te")
-	// These keep net/http from adding headers of its own.
-	if r.Header["User-Agent"] == nil {
-		r.Header.Set("User-Agent", "")
-	}
-	w.Header()["Content-Type"], w.Header()["Date"] = nil, nil
+func (c *webConn) serveGeneral(w http.ResponseWriter, r *http.Request) {
+	x := &general{conn: c, w: w}
 	_ = http.NewResponseController(w).EnableFullDuplex()
-
-	c.stream.proxy.forward.ServeHTTP(x, r.WithContext(sending))
-	switch {
-	case x.hijacked:
-		_ = c.Close()
-		c.end()
-	case x.aborted:
-		c.abort()
-	case r.Context().Err() != nil:
+	whole := c.serveRequest(x, r)
+	if x.stopWatching != nil && !x.stopWatching() && !c.multiplexed {
 		c.transport.CloseIdleConnections() // watchClient may have half-closed one
 	}
-	return x.failed
-}
-
-// keepToWebSocket drops any other upgrade. One to HTTP/2 would carry names that nobody reads.
-func keepToWebSocket(r *http.Request) {
-	if !strings.EqualFold(strings.Join(r.Header["Upgrade"], ","), "websocket") {
-		r.Header.Del("Upgrade")
+	if c.multiplexed {
+		if !whole {
+			panic(http.ErrAbortHandler) // which resets the one stream
+		}
+		return
+	}
+	if !whole {
+		c.abort()
+	}
+	if c.next != nil {
+		c.stream.spawn(c.next)
 	}
 }
 
-// dropHopHeaders removes the headers that are about one connection, and those named in their canonical form.
-func dropHopHeaders(header http.Header, more ...string) {
-	for _, named := range header["Connection"] {
-		for name := range strings.SplitSeq(named, ",") {
-			name = strings.TrimSpace(name)
-			if !strings.EqualFold(name, "Content-Length") { // that says where the message ends
-				header.Del(name)
+func (x *general) send(r *request) (*http.Response, error) {
+	st, written := x.conn.stream, make(chan struct{})
+	wrote := sync.OnceFunc(func() { close(written) })
+	st.flow.SetBusy(true)
+	// net/http cancels a request when its client half-closes, and the reply is still owed then.
+	x.stopWatching = context.AfterFunc(r.Context(), func() { x.watchClient(r, written) })
+	out := r.WithContext(httptrace.WithClientTrace(context.WithValue(r.flow.Context(), requestKey{}, r), &httptrace.ClientTrace{
+		GotConn: func(info httptrace.GotConnInfo) {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			x.server = info.Conn
+		},
+		WroteRequest: func(httptrace.WroteRequestInfo) { wrote() },
+		Got1xxResponse: func(status int, header textproto.MIMEHeader) (err error) {
+			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			if x.answered {
+				return nil
 			}
-		}
+			return r.interim(status, http.Header(header))
+		},
+	}))
+	out.RequestURI, out.Close, out.Body = "", false, nil
+	if body := r.Body; r.ContentLength != 0 {
+		out.Body = readCloser{readerFunc(func(buffer []byte) (n int, err error) {
+			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
+			return body.Read(buffer)
+		}), body}
 	}
-	for _, names := range [][]string{{"Connection", "Keep-Alive", "Proxy-Connection", "Upgrade"}, more} {
-		for _, name := range names {
-			delete(header, name)
-		}
-	}
-}
 
-// watchClient runs once the client has stopped sending. The server is told just
-// that, and the request is given up only when the client is known to be gone.
-func (x *exchange) watchClient(ctx context.Context, cancel func()) {
-	ticker := time.NewTicker(halfCloseDelay)
-	defer ticker.Stop()
-	for written, told := x.written.Load(), false; ; written = x.written.Load() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		if written && !told {
-			told = true
-			_ = x.upstream.Load().CloseWrite()
-			x.conn.stream.flow.SetBusy(false)
-		}
-		if relay.Dead(x.conn.stream.client) {
-			cancel()
-			if told {
-				_ = x.upstream.Load().Close() // cancelling does not reach an upgraded connection
-			}
-		}
-	}
-}
-
-// abort resets the client, which a clean end of the connection could mislead.
-func (c *webConn) abort() {
-	c.stream.linger()
-	c.stream.flow.Cut()
-	panic(http.ErrAbortHandler)
-}
-
-// RoundTrip sends the request over one of the client's own connections.
-func (x *exchange) RoundTrip(r *http.Request, _ *goproxy.ProxyCtx) (*http.Response, error) {
-	reply, err := x.conn.transport.RoundTrip(r)
-	switch {
-	case err != nil:
-	case reply.StatusCode != http.StatusSwitchingProtocols:
-		dropHopHeaders(reply.Header, "Alt-Svc")
-		if reply.Body != http.NoBody {
-			x.body, reply.Body = reply.Body, x
-		}
-	case r.Header["Upgrade"] == nil || !strings.EqualFold(reply.Header.Get("Upgrade"), "websocket"):
-		_ = reply.Body.Close()
-		reply, err = nil, errUpgrade
-	}
-	x.failed = err
+	reply, err := x.conn.transport.RoundTrip(out)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.answered = true
 	return reply, err
 }
 
-func (x *exchange) Read(buffer []byte) (int, error) {
-	n, err := x.body.Read(buffer)
-	x.aborted = err != nil && !errors.Is(err, io.EOF)
-	return n, err
+// watchClient runs once the client has stopped sending. What it sent before is still delivered, as it would have been.
+func (x *general) watchClient(r *request, written <-chan struct{}) {
+	over := r.flow.Context().Done()
+	select {
+	case <-over:
+		return
+	case <-written:
+	}
+	select {
+	case <-over:
+		return
+	case <-time.After(halfCloseDelay):
+	}
+	if x.conn.multiplexed { // it has reset the stream
+		r.flow.Cut()
+		return
+	}
+	x.mu.Lock()
+	server, _ := x.server.(halfCloser)
+	x.mu.Unlock()
+	_ = server.CloseWrite()
+	r.awaitDeath()
 }
 
-func (x *exchange) Close() error { return x.body.Close() }
-
-func (x *exchange) WriteHeader(status int) {
-	if x.failed == nil {
-		x.ResponseWriter.WriteHeader(status)
+func (x *general) deliver(reply *http.Response) error {
+	header := x.w.Header()
+	maps.Copy(header, reply.Header)
+	if reply.StatusCode < http.StatusOK {
+		x.w.WriteHeader(reply.StatusCode)
+		clear(header)
+		return nil
 	}
+	defer reply.Body.Close()
+	for _, name := range []string{"Content-Type", "Date"} {
+		header[name] = reply.Header[name] // a nil one keeps net/http from adding its own
+	}
+	if len(reply.Trailer) > 0 {
+		header.Set("Trailer", strings.Join(slices.Sorted(maps.Keys(reply.Trailer)), ", "))
+	}
+	x.w.WriteHeader(reply.StatusCode)
+
+	// A stream's head does not wait for its first event.
+	if reply.ContentLength < 0 {
+		if _, err := x.Write(nil); err != nil {
+			return err
+		}
+	}
+	if err := x.conn.stream.proxy.buffers.Pour(x, reply.Body); err != nil {
+		return err
+	}
+	for name, values := range reply.Trailer {
+		delete(header, name)
+		header[http.TrailerPrefix+name] = values
+	}
+	return nil
 }
 
 // Write flushes at once, whatever the reply's type and length.
-func (x *exchange) Write(data []byte) (int, error) {
-	if x.failed != nil {
-		return len(data), nil
+func (x *general) Write(data []byte) (n int, err error) {
+	if len(data) > 0 {
+		n, err = x.w.Write(data)
 	}
-	n, err := x.ResponseWriter.Write(data)
 	if err == nil {
-		err = http.NewResponseController(x.ResponseWriter).Flush()
+		err = http.NewResponseController(x.w).Flush()
 	}
 	return n, err
 }
 
-func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(x.ResponseWriter).Hijack()
-	x.hijacked = err == nil
-	if x.hijacked {
-		x.conn.stopped = x.stopped
+func (x *general) takeOver() (net.Conn, []byte, error) {
+	client, buffered, err := http.NewResponseController(x.w).Hijack()
+	if err != nil {
+		return nil, nil, err
 	}
-	return conn, buffered, err
+	read, _ := buffered.Peek(buffered.Reader.Buffered())
+	if _, inspected := client.(*tls.Conn); !inspected {
+		read, x.conn.read = slices.Concat(read, x.conn.read), nil
+	}
+	return client, read, nil
 }
-
-func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }

@@ -1,46 +1,79 @@
 package proxy
 
 import (
-	"postern/internal/net/address"
+	"slices"
+
+	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/session"
-	"postern/rules"
 )
 
-const dnsPort = 53
-
-// HandlePacket decides the fate of a packet that the kernel holds for a
-// session. It does not block, and calls answer once.
-func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, answer func(packet.Fate)) {
+// HandlePacket has the judge decide the fate of a packet that the kernel holds for a session. forged
+// says that the sender has no right to its source address. It does not block, and calls answer once.
+func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool, answer func(packet.Fate)) {
+	if !forged && p.Continue(pkt, answer) {
+		return
+	}
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
-	// What the policy allows and the relay cannot carry gets no answer, since any
-	// would tell a scanner something about the far side that nobody knows.
-	refuse := func(reason rules.Reason) {
-		e, fate := s.JudgePinned(session.FlowOf(pkt), false), packet.Prohibited
-		if e.Verdict == rules.Allow || e.Verdict == rules.Ask || reason == session.ReasonSpoofed {
-			e, fate = e.Refused(reason), packet.Drop
-		}
-		s.Record(e)
-		answer(fate)
-	}
+	e := s.JudgePacket(s.About(judge.Direct, judge.FlowOf(pkt)), judge.Packet{
+		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind == packet.Stray && p.recent.Contains(key), Routed: p.config.Forward != nil,
+	})
 	switch {
-	case p.config.Sessions(pkt.Source.Addr()) != s:
-		refuse(session.ReasonSpoofed)
-	case pkt.Kind == packet.Malformed:
-		refuse(session.ReasonMalformed)
-	case pkt.Kind == packet.Other, address.IsGroup(pkt.Destination.Addr()):
-		refuse(session.ReasonUnsupported)
-	case pkt.Kind == packet.Stray && (p.recent.Contains(key) || pkt.Destination.Port() == dnsPort):
+	case e.Carry == judge.Refuse && pkt.Kind == packet.Opening:
+		s.Record(e)
+		answer(packet.Refusal(pkt.Protocol))
+	case e.Carry == judge.Refuse:
+		s.Record(e)
+		answer(packet.Prohibited)
+	case e.Carry == judge.Ignore:
+		s.Record(e)
+		answer(packet.Drop)
+	case e.Carry == judge.Reset:
 		answer(packet.Closed)
-	case pkt.Kind == packet.Stray:
-		refuse(session.ReasonStray)
-	case pkt.Destination.Port() == dnsPort && s.Judge(session.FlowOf(pkt)).Reason == rules.ReasonDNSPort:
+	case e.Carry == judge.ToResolver:
 		answer(packet.Deliver)
+	case e.Carry == judge.Forward:
+		answer(p.config.Forward(s, e, pkt))
 	case pkt.Protocol == packet.TCP:
-		p.holdSYN(s, key, session.FlowOf(pkt), answer)
-	case pkt.Protocol == packet.UDP:
-		p.sendDatagram(s, key, pkt, answer)
+		p.holdSYN(s, key, e, answer)
+	case e.Carry == judge.Relay:
+		p.send(s, e, pkt, answer)
 	default:
-		p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) { p.echo(s, e, pkt, answer) })
+		p.holdPacket(s, key, e, pkt, answer)
 	}
+}
+
+// send relays an allowed datagram or ping, and sees to its fate.
+func (p *Proxy) send(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	if pkt.Protocol == packet.UDP {
+		p.sendDatagram(s, e, pkt, answer)
+	} else {
+		p.echo(s, e, pkt, answer)
+	}
+}
+
+// holdPacket sends a datagram or a ping whose plan must be settled first. Only its flow's first packet is kept.
+func (p *Proxy) holdPacket(s *session.Session, key tuple, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	held := p.hold(s, key, e, answer)
+	if held == nil {
+		return
+	}
+	pkt.Payload = slices.Clone(pkt.Payload)
+	p.workers.Go(func() {
+		defer held.flow.Close()
+		defer p.forget(key, held)
+		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
+		if e, err := p.permit(held.flow.Context(), s, e); err != nil {
+			answer(fateOf(pkt.Protocol, err))
+		} else {
+			p.send(s, e, pkt, answer)
+		}
+	})
+}
+
+// Probe takes the locks that a packet would need, and so does not return while one is stuck.
+func (p *Proxy) Probe(pkt packet.Packet) {
+	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
+	p.forget(key, nil)
+	p.recent.Contains(key)
 }

@@ -1,6 +1,9 @@
 // Package proxy carries the flows that a policy allows: TCP of any protocol,
 // HTTP and CONNECT, UDP and ICMP echo. It must never open a socket to the
-// outside except through dial, which judges and audits that very address.
+// outside except through dial, which has that very address judged and audited.
+//
+// It decides nothing, but carries out the judge's plans: for a packet in packet.go, for
+// a connection in stream.go, and for an HTTP request, however it came, in request.go.
 package proxy
 
 import (
@@ -10,7 +13,6 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/elazarl/goproxy"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"postern/internal/net/address"
@@ -33,6 +35,10 @@ type Config struct {
 	Resolve func(context.Context, *session.Session, rules.Flow) ([]netip.Addr, rules.Decision, error)
 	// Gate is the namespace in which clients' packets arrive.
 	Gate socket.Namespace
+	// Forward, if set, leaves an allowed packet's flow to a gateway's kernel, and gives the packet's fate.
+	Forward func(*session.Session, session.Event, packet.Packet) packet.Fate
+	// Supervisor is the session under which a fault is recorded before a client's is known.
+	Supervisor *session.Session
 }
 
 // Proxy relays flows. Each flow ends with its session. HandlePacket is safe for
@@ -40,15 +46,14 @@ type Config struct {
 type Proxy struct {
 	config  Config
 	buffers relay.Buffers
-	benches workbenches
-	forward *goproxy.ProxyHttpServer
+	heads   sync.Pool // of *headBuffers
 	web     *webServer
 	loops   socket.Loops
 	workers sync.WaitGroup
 	recent  *lru.Cache[tuple, struct{}]
 
 	mu        sync.Mutex
-	held      map[tuple]*heldSYN
+	held      map[tuple]*heldFlow
 	datagrams map[tuple]*datagramFlow
 }
 
@@ -60,7 +65,7 @@ type tuple struct {
 
 // New makes a proxy.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, forward: newForwarder(), held: map[tuple]*heldSYN{}, datagrams: map[tuple]*datagramFlow{}}
+	p := &Proxy{config: config, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
 	p.web = startWebServer()
 	return p
@@ -77,11 +82,19 @@ func (p *Proxy) Close() {
 	p.buffers.Close()
 }
 
-// accept gives a client's connection to its session, or resets it.
-func (p *Proxy) accept(conn *net.TCPConn, s *session.Session, about session.Event) *stream {
+// accept calls handle, which must not block, for each connection.
+func (p *Proxy) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
+	p.loops.Accept(listener, func(conn *net.TCPConn) {
+		defer p.config.Supervisor.Recover(rules.Flow{}, func() { session.Reset(conn) })
+		handle(conn)
+	})
+}
+
+// newStream gives a client's connection to its session, or resets it.
+func (p *Proxy) newStream(conn *net.TCPConn, s *session.Session, plan session.Event, connect connector) *stream {
 	if s != nil {
-		if flow, _ := s.Open(about); flow != nil {
-			st := &stream{proxy: p, session: s, flow: flow, judged: about}
+		if flow, _ := s.Open(plan); flow != nil {
+			st := &stream{proxy: p, session: s, flow: flow, plan: plan, connect: connect}
 			if st.attach(conn) {
 				return st
 			}

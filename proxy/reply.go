@@ -1,49 +1,62 @@
 package proxy
 
 import (
-	"bufio"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
-	"net"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
-	"postern/internal/inspect"
+	"postern/internal/plain"
 )
 
-var errEncoding = errors.New("the reply is compressed in a way that hides what it says")
+var (
+	errEncoding = errors.New("the reply is compressed in a way that hides what it says")
+	errUpgrade  = errors.New("the server switched to a protocol that the request did not get to ask for")
+)
 
-// maskedReply passes an inspected reply on as it comes, without the secrets of its server.
-type maskedReply struct {
-	http.ResponseWriter
-	mask     inspect.Mask
-	hijacked bool
+// isBadReply tells a reply that cannot be passed on from a failure of the network.
+func isBadReply(err error) bool {
+	return errors.Is(err, errUpgrade) || errors.Is(err, errEncoding) || strings.Contains(err.Error(), "malformed") // net/http has no type for these
 }
 
-// ask has the server leave its reply readable.
-func (m *maskedReply) ask(request http.Header) {
-	if m.mask != nil {
-		request.Set("Accept-Encoding", "identity")
-		request.Del("Sec-Websocket-Extensions")
-		for _, name := range []string{"Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
-			if request[name] != nil {
-				request.Set(name, "identity")
-			}
-		}
-	}
-}
-
-func (m *maskedReply) take(reply *http.Response) (err error) {
-	reply.Header.Del("Alt-Svc") // QUIC cannot be inspected
-	if m.mask == nil {
+// interim passes on a 1xx reply. The client's own server has sent any 100 Continue.
+func (r *request) interim(status int, header http.Header) error {
+	if status == http.StatusContinue || !r.ProtoAtLeast(1, 1) {
 		return nil
 	}
-	m.mask.Header(reply.Header)
-	m.mask.Header(reply.Trailer)
+	reply := &http.Response{StatusCode: status, Header: header, Body: http.NoBody}
+	if err := r.prepareReply(reply); err != nil {
+		return err
+	}
+	return r.exchange.deliver(reply)
+}
+
+// prepareReply takes from a reply what is about one connection, and the secrets of its server.
+func (r *request) prepareReply(reply *http.Response) (err error) {
+	upgrade := reply.Header["Upgrade"]
+	dropHopHeaders(reply.Header, "Alt-Svc") // that leads to other ports and to QUIC, where no request is read
+	server, switched := reply.Body.(io.Writer)
+	if reply.StatusCode == http.StatusSwitchingProtocols {
+		if !switched || r.Header["Upgrade"] == nil || !strings.EqualFold(strings.Join(upgrade, ","), r.Header.Get("Upgrade")) {
+			_ = reply.Body.Close()
+			return errUpgrade
+		}
+		reply.Header["Connection"], reply.Header["Upgrade"] = []string{"Upgrade"}, upgrade
+		r.switched, reply.ContentLength = server, -1
+	}
+	if r.mask == nil {
+		return nil
+	}
+
+	r.mask.Header(reply.Header)
+	r.mask.Header(reply.Trailer)
 	body := io.Reader(reply.Body)
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
-	case reply.Body == http.NoBody, reply.Request.Method == http.MethodHead, reply.StatusCode == http.StatusNotModified:
+	case reply.Body == http.NoBody, r.Method == http.MethodHead, reply.StatusCode == http.StatusNotModified:
 		return nil
 	case encoding == "gzip":
 		if body, err = gzip.NewReader(body); err != nil {
@@ -55,52 +68,48 @@ func (m *maskedReply) take(reply *http.Response) (err error) {
 	case encoding != "" && encoding != "identity":
 		return errEncoding
 	}
-	size, upgraded := reply.ContentLength, io.Discard
-	if reply.StatusCode == http.StatusSwitchingProtocols {
-		size = -1
-		upgraded, _ = reply.Body.(io.Writer)
-	}
-	reply.Body = struct {
-		io.Reader
-		io.Writer
-		io.Closer
-	}{m.mask.Reader(body, size), upgraded, reply.Body}
+	maskTrailers := readerFunc(func([]byte) (int, error) {
+		r.mask.Header(reply.Trailer)
+		return 0, io.EOF
+	})
+	reply.Body = readCloser{io.MultiReader(r.mask.Reader(body, reply.ContentLength), maskTrailers), reply.Body}
 	return nil
 }
 
-// finish masks the trailers.
-func (m *maskedReply) finish() {
-	if m.mask != nil {
-		m.mask.Header(m.Header())
-	}
+type readCloser struct {
+	io.Reader
+	io.Closer
 }
 
-func (m *maskedReply) WriteHeader(status int) {
-	header := m.Header()
-	if status < http.StatusOK { // take does not see an interim reply
-		m.finish()
-	}
-	for _, name := range []string{"Content-Type", "Date"} {
-		if header[name] == nil {
-			header[name] = nil // or net/http would add its own
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(buffer []byte) (int, error) { return f(buffer) }
+
+// errorReply keeps a refusal apart from an outage, so that a client does not retry it. It ends the connection.
+func errorReply(to *http.Request, err error) *http.Response {
+	reply := &http.Response{StatusCode: http.StatusBadGateway, Body: http.NoBody, Header: http.Header{
+		"Connection": {"close"}, "Content-Type": {"text/plain; charset=utf-8"}, "X-Content-Type-Options": {"nosniff"},
+		"Date": {time.Now().UTC().Format(http.TimeFormat)},
+	}}
+	text := "postern: cannot reach the server: " + plain.Text(err.Error()) + "\n"
+	if refused, ok := errors.AsType[refusedError](err); ok {
+		reply.StatusCode, text = http.StatusForbidden, refused.Error()+"\n"
+		reply.Header.Set("Postern-Reason", string(refused.Reason))
+		if quoted := fmt.Sprintf("%+q", refused.Rule); refused.Rule != "" {
+			reply.Header.Set("Postern-Rule", quoted[1:len(quoted)-1])
 		}
 	}
-	m.ResponseWriter.WriteHeader(status)
-}
-
-// Write flushes at once, whatever the reply's type and length.
-func (m *maskedReply) Write(data []byte) (int, error) {
-	n, err := m.ResponseWriter.Write(data)
-	if err == nil {
-		err = http.NewResponseController(m.ResponseWriter).Flush()
+	reply.ContentLength = int64(len(text))
+	reply.Header.Set("Content-Length", strconv.Itoa(len(text)))
+	if to.Method != http.MethodHead {
+		reply.Body = io.NopCloser(strings.NewReader(text))
 	}
-	return n, err
+	return reply
 }
 
-func (m *maskedReply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(m.ResponseWriter).Hijack()
-	m.hijacked = err == nil
-	return conn, buffered, err
+// writeHead leaves any error in w, which must keep its first.
+func writeHead(w io.Writer, reply *http.Response) {
+	_, _ = io.WriteString(w, "HTTP/1.1 "+strconv.Itoa(reply.StatusCode)+" "+http.StatusText(reply.StatusCode)+"\r\n")
+	_ = reply.Header.Write(w)
+	_, _ = io.WriteString(w, "\r\n")
 }
-
-func (m *maskedReply) Unwrap() http.ResponseWriter { return m.ResponseWriter }

@@ -1,62 +1,235 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
 
-	"postern/internal/plain"
+	"postern/internal/audit"
+	"postern/internal/inspect"
+	"postern/internal/judge"
+	"postern/internal/lang/signature"
+	"postern/internal/lang/urlpath"
+	"postern/internal/reason"
 	"postern/internal/session"
+	"postern/rules"
 )
 
-// handle judges each request by itself, since one connection can carry many names.
-func (c *webConn) handle(w http.ResponseWriter, r *http.Request) {
-	st := c.stream
+// exchange moves the bytes of one request and its reply. It decides nothing, and changes nothing in them.
+type exchange interface {
+	// send forwards the request, and returns the final reply. The end of the request's flow ends both.
+	send(*request) (*http.Response, error)
+	// deliver writes a reply, interim or final, to the client.
+	deliver(*http.Response) error
+	// takeOver ends the reading of requests, and returns the client's connection and the bytes that came after the last.
+	takeOver() (net.Conn, []byte, error)
+}
+
+// request is one HTTP request on its way through postern.
+type request struct {
+	*http.Request
+	conn     *webConn
+	exchange exchange
+	plan     session.Event
+	// flow is the request's own, so that a reload can revoke it alone.
+	flow *session.Flow
+	// mask is nil unless a secret may go to its server.
+	mask inspect.Mask
+	// switched takes the client's bytes once the server has switched protocols.
+	switched io.Writer
+}
+
+// serveRequest is the one path of a request, whether it is plain, proxied, inspected or for a host port.
+// It reports false if the client must be reset, because a clean end could mislead it.
+func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
+	defer c.stream.session.Recover(c.stream.plan.Flow, func() { whole = false })
+	r := &request{Request: from, conn: c, exchange: x}
+	err := r.judge()
+	if err == nil && r.Method == http.MethodConnect {
+		return r.tunnel()
+	}
+	if err == nil {
+		err = r.screen()
+	}
+	if err == nil {
+		r.addSecrets()
+		err = r.admit()
+	}
+	if err != nil {
+		return r.fail(err)
+	}
+	defer r.flow.Close()
+
+	r.prepare()
+	reply, err := x.send(r) //nolint:bodyclose // the end of the flow closes it, without waiting for the rest of a broken one
+	if err == nil {
+		err = r.prepareReply(reply)
+	}
 	switch {
-	case c.inspected:
-		c.handleInspected(w, r)
-		return
-	case st.naming == nameEachRequest:
-		c.handleExplicit(w, r)
-		return
-	case st.reopen != nil:
-		c.handleLoopback(w, r)
-		return
+	case err != nil:
+		return r.fail(err)
+	case reply.StatusCode == http.StatusSwitchingProtocols:
+		return r.upgrade(reply)
 	}
-	named := st.judgeStated(hostOf(r))
-	e := judgeRequest(r, named, st.judge)
-	if !c.screen(w, r, e) || !c.record(w, r, e) {
-		return
-	}
-	st.flow.Judged(e)
-	// URL.Host only chooses among the idle connections. A fallback address is good for one name alone.
-	r.URL.Scheme, r.URL.Host = "http", netip.AddrPortFrom(e.Address, e.Port).String()
-	if st.naming == nameRequired {
-		st.judged.Flow, r.URL.Host = named.Flow, net.JoinHostPort(e.Name.String(), strconv.Itoa(int(e.Port)))
-	}
-	c.pass(w, r, e, way{named.Flow, st.route(named.Flow)})
+	return x.deliver(reply) == nil
 }
 
-// pass forwards a request of a client that believes that it is talking to the server.
-func (c *webConn) pass(w http.ResponseWriter, r *http.Request, e session.Event, to way) {
-	if err := c.forward(w, r, to); errors.As(err, new(refusedError)) {
-		answerError(w, err)
-	} else if err != nil {
-		if isBadReply(err) {
-			c.stream.session.Record(e.Refused(session.ReasonBadReply))
+// judge finds the request's plan, and records it if it refuses. Each request is
+// judged by itself, since one connection can carry many names.
+func (r *request) judge() (err error) {
+	st, s := r.conn.stream, r.conn.stream.session
+	connect, host := r.Method == http.MethodConnect, hostOf(r.Request)
+	asked := &judge.Request{
+		Method: r.Method, Path: cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), Push: urlpath.AsksToPush(r.URL.RawQuery),
+		Unsupported: connect || r.URL.Opaque != "",
+	}
+	for _, name := range methodOverrides {
+		asked.Overrides = append(asked.Overrides, r.Header[name]...)
+	}
+
+	switch q := st.plan.Question; {
+	case r.conn.inspected:
+		asked.Host, q.Request = judge.ParseHost(host), asked
+		r.plan = s.Judge(q)
+	case !st.explicit:
+		q.Request = asked
+		r.plan = s.Judge(s.Stating(q, judge.HTTP, judge.ParseHost(host)))
+	case r.URL.Host == "", !connect && r.URL.Scheme != "http":
+		r.plan = st.plan.Refused(reason.Unsupported)
+	case connect:
+		r.plan = st.judgeTarget(host, r.URL.Port(), nil)
+	default:
+		r.plan = st.judgeTarget(host, cmp.Or(r.URL.Port(), "80"), asked)
+	}
+	if r.plan, err = st.proxy.settle(st.flow.Context(), s, r.plan); err != nil {
+		return err
+	}
+	if r.plan.Verdict != rules.Allow {
+		return r.refuse(r.plan)
+	}
+	if !st.explicit && !r.conn.inspected && (st.plan.Question.Opening != judge.HTTP || st.plan.Question.Host != r.plan.Question.Host) {
+		st.adopt(r.connectionPlan())
+	}
+	return nil
+}
+
+// connectionPlan is the plan of the connections that carry the request, and outlive it.
+func (r *request) connectionPlan() session.Event {
+	plan := r.plan
+	plan.Question.Request, plan.Flow.Method, plan.Flow.Path, plan.Detail = nil, "", "", ""
+	return plan
+}
+
+// screen looks for signatures. A long body is screened as it is sent on, and then fails with a refusedError.
+func (r *request) screen() error {
+	if !r.plan.Screens() {
+		return nil
+	}
+	s, plan := r.conn.stream.session, r.plan
+	refuse := func(found *signature.Signature) error {
+		plan.Decision = s.Policy().DecideSignature(found.Name, found.Action == signature.Kill, plan.Source)
+		return r.refuse(plan)
+	}
+	if found := s.Inspector().ScreenHead(r.Request); found != nil {
+		return refuse(found)
+	}
+	return s.Inspector().ScreenBody(r.Request, refuse)
+}
+
+// addSecrets is for inspected requests alone, which go on over verified TLS to the name that was judged.
+func (r *request) addSecrets() {
+	if !r.conn.inspected {
+		return
+	}
+	inspector := r.conn.stream.session.Inspector()
+	r.mask = inspector.Mask(r.plan.Flow)
+	if used := inspector.Fill(r.Header, r.plan.Flow); used != nil {
+		r.plan.Detail = "with the secret " + strings.Join(used, ", ")
+	}
+}
+
+// admit charges for the request and records it. Only then may it leave.
+func (r *request) admit() error {
+	flow, d := r.conn.stream.session.Admit(r.asLogged(r.plan))
+	if flow == nil {
+		return refusedError{d}
+	}
+	r.flow = flow
+	return nil
+}
+
+func (r *request) refuse(e session.Event) error {
+	return refusedError{r.conn.stream.session.Record(r.asLogged(e))}
+}
+
+// asLogged is e as the log shows a request. Unless screening has passed it, secrets in it are masked.
+func (r *request) asLogged(e session.Event) session.Event {
+	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.URL.EscapedPath())
+	if e.Verdict != rules.Allow || !e.Screens() {
+		set := r.conn.stream.session.Inspector().Signatures()
+		e.Method, e.Path = signature.Mask(e.Method, set.Find([]byte(e.Method))), signature.Mask(e.Path, set.Find([]byte(e.Path)))
+	}
+	return e
+}
+
+// prepare makes the changes that the manual lists, and points the request at its server.
+func (r *request) prepare() {
+	// The URL's host only chooses among idle connections: where a new one goes is the plan's to say.
+	host := r.plan.Name.String()
+	if host == "" {
+		host = r.plan.Address.String()
+	}
+	target := *r.URL
+	target.Scheme, target.Host, target.User = "http", net.JoinHostPort(host, strconv.Itoa(int(r.plan.Port))), nil
+	if r.conn.inspected {
+		target.Scheme = "https"
+	}
+	if judged := r.plan.Flow.Path; judged != "" {
+		target.RawPath = judged
+		target.Path, _ = url.PathUnescape(judged) // its escapes are whole
+		for _, name := range pathOverrides {
+			delete(r.Header, name)
 		}
-		c.abort()
 	}
+	r.URL = &target
+	prepareHeaders(r.Header, r.mask != nil)
 }
 
-// isBadReply tells a reply that cannot be passed on from a failure of the network.
-func isBadReply(err error) bool {
-	return errors.Is(err, errUpgrade) || strings.Contains(err.Error(), "malformed") // net/http has no type for these
+// tunnel dials before it answers, so that "200" means what it says.
+func (r *request) tunnel() (whole bool) {
+	st := r.conn.stream
+	st.plan = r.plan
+	if err := st.reach(); err != nil {
+		return r.fail(err)
+	}
+	_, first, err := r.exchange.takeOver()
+	if err != nil {
+		return false
+	}
+	r.conn.closeServers()
+	st.becomeTunnel("HTTP/1.1 200 Connection established\r\n\r\n")
+	r.conn.next = func() { st.serve(first) }
+	return true
+}
+
+// fail tells the client that its request got no reply. A client that believes that it is
+// talking to the server itself hears of a refusal, and is reset for anything else.
+func (r *request) fail(err error) (whole bool) {
+	refused := errors.As(err, new(refusedError))
+	if !refused && r.flow != nil && isBadReply(err) {
+		err = r.refuse(r.plan.Refused(reason.BadReply))
+	} else if !refused && r.mask != nil { // the error may quote the server
+		err = errors.New("the connection failed")
+	}
+	if !refused && !r.conn.stream.explicit && !r.conn.inspected {
+		return false
+	}
+	return r.exchange.deliver(errorReply(r.Request, err)) == nil //nolint:bodyclose // it is text in memory
 }
 
 // hostOf leaves a malformed host as it is, for the normaliser to refuse.
@@ -66,20 +239,4 @@ func hostOf(r *http.Request) string {
 		return r.Host
 	}
 	return host
-}
-
-// answerError keeps a refusal apart from an outage, so that a client does not retry it.
-func answerError(w http.ResponseWriter, err error) {
-	w.Header().Set("Connection", "close")
-	var refused refusedError
-	if !errors.As(err, &refused) {
-		http.Error(w, "postern: cannot reach the server: "+plain.Text(err.Error()), http.StatusBadGateway)
-		return
-	}
-	w.Header().Set("Postern-Reason", string(refused.Reason))
-	if refused.Rule != "" {
-		quoted := fmt.Sprintf("%+q", refused.Rule)
-		w.Header().Set("Postern-Rule", quoted[1:len(quoted)-1])
-	}
-	http.Error(w, refused.Error(), http.StatusForbidden)
 }

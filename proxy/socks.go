@@ -11,8 +11,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/net/packet"
-	"postern/internal/session"
-	"postern/rules"
+	"postern/internal/reason"
 )
 
 // Numbers from RFC 1928.
@@ -44,29 +43,22 @@ func (st *stream) serveSOCKS(read []byte) {
 		io.Writer
 	}{io.MultiReader(early, st.client), st.client})
 	_ = st.client.SetDeadline(time.Time{})
-	e, code := st.judged, byte(socksNotAllowed)
+	e, code := st.plan, byte(socksNotAllowed)
 	e.Kind = audit.Flow
-	var addresses []netip.Addr
 	switch {
 	case err != nil:
-		st.session.Record(e.Refused(session.ReasonMalformed))
+		st.session.Record(e.Refused(reason.Malformed))
 		st.close()
 		return
 	case command != socksConnect:
-		e, code = e.Refused(session.ReasonUnsupported), socksUnsupported
+		st.plan, code = e.Refused(reason.Unsupported), socksUnsupported
 	default:
-		e, addresses, err = st.judgeTarget(host, port)
+		st.plan = st.judgeTarget(host, port, nil)
 	}
-	if err == nil && e.Verdict != rules.Allow {
-		err = refusedError{st.session.Record(e)}
-	}
-	var out *outbound
-	if err == nil {
-		out, err = dialAny(st.flow.Context(), st.session, e.Flow, addresses)
-	}
-	switch {
+
+	switch err := st.reach(); {
 	case err == nil:
-		st.becomeTunnel(out, host, string(socksReply(socksSucceeded)))
+		st.becomeTunnel(string(socksReply(socksSucceeded)))
 		st.serve(early.Bytes())
 		return
 	case errors.As(err, new(refusedError)):

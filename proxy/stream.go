@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
 	"postern/internal/session"
@@ -15,10 +16,6 @@ import (
 )
 
 const (
-	// openingTimeout bounds the wait for a ClientHello or a request's headers.
-	openingTimeout = 60 * time.Second
-	// unsurePatience is how long bytes that might not be HTTP are held back.
-	unsurePatience = 200 * time.Millisecond
 	// lingerTimeout is how long a client has to take its last bytes before a reset.
 	lingerTimeout = time.Second
 	// deadCheck is how often a client that has half-closed is checked for life.
@@ -35,16 +32,26 @@ type stream struct {
 	client  *net.TCPConn
 	flow    *session.Flow // the client's side
 
-	judged session.Event
-	naming naming
-	// target is the name that a CONNECT asked for. No other may be stated inside.
-	target rules.Name
+	// plan is the latest for the connection as a whole, and connect opens the socket that it allows.
+	plan    session.Event
+	connect connector
+	// explicit says that the stream came to the explicit proxy, and has no destination of its own yet.
+	explicit bool
 
 	out *outbound
-	// reopen is set for a stream to a host port whose requests are judged.
-	reopen func() (*outbound, error)
 	// replies is set while bytes are copied from out to the client, and closed when that ends.
 	replies chan struct{}
+}
+
+// spawn drives the stream on a new goroutine.
+func (st *stream) spawn(drive func()) {
+	st.proxy.workers.Go(func() {
+		defer st.session.Recover(st.plan.Flow, func() {
+			st.abort()
+			st.close()
+		})
+		drive()
+	})
 }
 
 func (st *stream) attach(conn *net.TCPConn) bool {
@@ -73,39 +80,103 @@ func (st *stream) abort() {
 	st.flow.Cut()
 }
 
+// adopt makes a plan the connection's, and so what a reload asks about.
+func (st *stream) adopt(plan session.Event) {
+	st.plan = plan
+	st.flow.Judged(plan)
+}
+
+// reach settles the plan for the stream's destination and dials it, unless the opening must be read first.
+func (st *stream) reach() error {
+	plan, err := st.proxy.permit(st.flow.Context(), st.session, st.plan)
+	if err != nil {
+		return err
+	}
+	switch {
+	case plan.Carry != judge.ReadFirst:
+		st.out, plan.Address, err = st.dial(plan)
+		plan.Question = st.session.At(plan.Question, plan.Address)
+	case plan.Question.Way == judge.Direct && st.session.Policy().ParentProxy(plan.Address) == nil:
+		err = checkRoute(st.session, plan)
+	}
+	if err == nil {
+		st.adopt(plan)
+	}
+	return err
+}
+
 // serve has the stream carried to its end. first holds what was read from the client already.
 func (st *stream) serve(first []byte) {
 	if st.out != nil {
 		st.startReplies() // a server that speaks first is not kept waiting
 	}
-	if st.naming != nameUnread {
+	if st.plan.Carry != judge.Forward && st.plan.Carry != judge.Relay {
 		kind, serverName, rest, err := st.readOpening(first)
 		if err == nil && kind == opening.HTTP {
 			st.stopReplies()
-			st.proxy.web.serve(st, rest)
+			st.serveHTTP(rest)
 			return
 		}
-		var e session.Event
 		if err == nil {
-			e = st.judgeOpening(kind, serverName)
+			err = st.admit(kind, serverName)
 		}
-		if kind == opening.TLS && e.Verdict == rules.Allow && e.Inspect != rules.InspectNone {
-			st.inspect(e, rest)
-			return
-		}
-		first = rest
-		if err != nil || !st.admit(kind, e) {
+		switch {
+		case err != nil:
 			st.abort()
 			st.finish()
 			return
+		case st.plan.Carry == judge.Inspect:
+			st.inspect(rest)
+			return
 		}
+		first = rest
 	}
 	// A new goroutine's stack is small, and this may be a long wait.
 	err := st.send(first)
-	st.proxy.workers.Go(func() {
+	st.spawn(func() {
 		st.sendRequests(err)
 		st.finish()
 	})
+}
+
+// admit has an opening that is not HTTP judged, and dials if that is still to do.
+func (st *stream) admit(kind opening.Kind, serverName string) (err error) {
+	s, speaks, dialedAs := st.session, judge.Opaque, st.plan.Name
+	switch kind {
+	case opening.TLS:
+		speaks = judge.TLS
+	case opening.Malformed:
+		speaks = judge.Malformed
+	}
+	e := s.Settle(st.flow.Context(), s.Judge(s.Stating(st.plan.Question, speaks, judge.ParseHost(serverName))))
+	if e.Carry == judge.Inspect { // the certificate is for this name, whether or not the client stated it
+		e.Question.Host = judge.Host{Name: e.Name}
+	}
+	st.adopt(e)
+
+	switch {
+	case e.Verdict != rules.Allow:
+		err = refusedError{s.Record(e)}
+	case st.out == nil && e.Carry == judge.Inspect: // its first request dials
+	case st.out == nil:
+		if st.out, _, err = st.dial(e); err == nil {
+			st.startReplies()
+		}
+	case e.Name == dialedAs || e.Carry == judge.Inspect:
+		st.out.flow.Judged(e)
+	default:
+		if d := s.Record(e); d.Verdict == rules.Allow {
+			st.out.flow.Admitted(e)
+		} else {
+			err = refusedError{d}
+		}
+	}
+	if kind == opening.TLS && errors.As(err, new(refusedError)) {
+		st.stopReplies()
+		_, _ = io.WriteString(st.client, alertAccessDenied)
+		st.linger()
+	}
+	return err
 }
 
 func (st *stream) finish() {
@@ -123,97 +194,11 @@ func (st *stream) finish() {
 	st.close()
 }
 
-// readOpening reads until it is clear what the client speaks, and returns the
-// bytes that it has not passed on.
-func (st *stream) readOpening(data []byte) (kind opening.Kind, serverName string, unsent []byte, err error) {
-	defer func() { _ = st.client.SetReadDeadline(time.Time{}) }()
-	sent, limit := 0, time.Time{}
-	// strict says that no byte may be passed on unread.
-	strict := st.out == nil || st.judged.Inspect == rules.InspectAll
-	for {
-		kind, serverName = opening.Classify(data)
-		if sent > 0 && (kind == opening.HTTP || kind == opening.Partial) {
-			kind = opening.Malformed // dawdling must not get a request past its check
-		}
-		if kind != opening.Unsure && kind != opening.Partial {
-			return kind, serverName, data[sent:], nil
-		}
-		if limit.IsZero() && (strict || kind == opening.Partial) {
-			limit = time.Now().Add(openingTimeout)
-		}
-		deadline := limit
-		if limit.IsZero() && sent < len(data) {
-			deadline = time.Now().Add(unsurePatience)
-		}
-		_ = st.client.SetReadDeadline(deadline)
-		err := st.proxy.buffers.Read(st.client, func(more []byte) error {
-			data = append(data, more...)
-			if len(more) == 0 {
-				return io.EOF
-			}
-			return nil
-		})
-		switch ended := errors.Is(err, io.EOF); {
-		case socket.IsTimeout(err) && limit.IsZero():
-			if err := st.send(data[sent:]); err != nil {
-				return kind, "", nil, err
-			}
-			sent = len(data)
-		case err == nil:
-		case strict && len(data) == 0, !ended && !socket.IsTimeout(err):
-			return kind, "", nil, err // a port probe or a spare connection: there is nothing to judge
-		case kind == opening.Partial:
-			return opening.Malformed, "", nil, nil
-		default:
-			return opening.Opaque, "", data[sent:], nil
-		}
-	}
-}
-
-// judgeOpening judges an opening that is not HTTP.
-func (st *stream) judgeOpening(kind opening.Kind, serverName string) session.Event {
-	if st.reopen != nil {
-		return st.judged.Refused(session.ReasonNotInspectable)
-	}
-	switch e := st.judgeStated(serverName); {
-	case kind == opening.Malformed:
-		return e.Refused(session.ReasonMalformed)
-	case e.Verdict == rules.Allow && e.Inspect == rules.InspectAll && kind != opening.TLS:
-		return e.Refused(session.ReasonNotInspectable)
-	default:
-		return e
-	}
-}
-
-// admit acts on the decision on an opening, and dials if that is still to do.
-func (st *stream) admit(kind opening.Kind, e session.Event) bool {
-	st.flow.Judged(e)
-	if st.out != nil && e.Verdict == rules.Allow && e.Name == st.judged.Name {
-		return true
-	}
-	var err error
-	if st.out == nil && e.Verdict == rules.Allow {
-		if st.out, err = dialAny(st.flow.Context(), st.session, e.Flow, st.route(e.Flow)); err == nil {
-			st.startReplies()
-		}
-	} else if d := st.session.Record(e); d.Verdict == rules.Allow {
-		st.out.flow.Admitted(e)
-	} else {
-		err = refusedError{d}
-	}
-	if kind == opening.TLS && errors.As(err, new(refusedError)) {
-		st.stopReplies()
-		_, _ = io.WriteString(st.client, alertAccessDenied)
-		st.linger()
-	}
-	return err == nil
-}
-
 func (st *stream) send(data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	_, err := relay.Send(st.out.conn, st.out.flow, data)
+	_, err := st.out.Write(data)
 	return err
 }
 
@@ -238,9 +223,14 @@ func (st *stream) sendRequests(err error) {
 }
 
 func (st *stream) startReplies() {
-	replies, out, published := make(chan struct{}), st.out, st.judged.Reason == session.ReasonPublish
+	replies, out, published := make(chan struct{}), st.out, st.plan.Question.Way == judge.Published
 	st.replies = replies
 	go func() {
+		defer close(replies)
+		defer st.session.Recover(rules.Flow{}, func() {
+			out.flow.Cut()
+			st.flow.Cut()
+		})
 		err := st.proxy.buffers.Copy(st.client, out.tcp(), &out.flow.In)
 		// If it is the client that has gone, what it sent last is still to be passed on.
 		if err != nil && !socket.IsTimeout(err) && !errors.Is(err, relay.ErrWrite) {
@@ -250,16 +240,15 @@ func (st *stream) startReplies() {
 		if published { // here it is the server whose last bytes count
 			st.flow.SetBusy(false)
 		}
-		close(replies)
 	}()
 }
 
 // stopReplies takes the outbound socket back, with nothing lost.
 func (st *stream) stopReplies() {
 	if st.replies != nil {
-		_ = st.out.conn.SetReadDeadline(time.Unix(1, 0))
+		_ = st.out.SetReadDeadline(time.Unix(1, 0))
 		<-st.replies
-		_ = st.out.conn.SetReadDeadline(time.Time{})
+		_ = st.out.SetReadDeadline(time.Time{})
 		st.replies = nil
 	}
 }

@@ -6,22 +6,23 @@ import (
 
 	"postern/internal/net/packet"
 	"postern/internal/session"
-	"postern/rules"
 )
 
 // handshakeTimeout is how long a client has to finish a handshake that was let
 // through. A SYN scan never does.
 const handshakeTimeout = 5 * time.Second
 
-// heldSYN is a flow between its SYN and its arrival at the listener. A relay
-// that accepted first would make every port look open.
-type heldSYN struct {
-	released bool // guarded by Proxy.mu
+// heldFlow is a flow whose first packet waits in the kernel. A SYN is held until the
+// dial has succeeded, since a relay that accepted first would make every port look open.
+type heldFlow struct {
+	flow *session.Flow
+	// released says that the SYN was let through, and is guarded by Proxy.mu. arrived takes its connection.
+	released bool
 	arrived  chan *net.TCPConn
-	stream   *stream
 }
 
-func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func(packet.Fate)) {
+// hold begins a flow. If it cannot, or the packet repeats one that is held, it answers and returns nil.
+func (p *Proxy) hold(s *session.Session, key tuple, e session.Event, answer func(packet.Fate)) *heldFlow {
 	p.mu.Lock()
 	earlier := p.held[key]
 	released := earlier != nil && earlier.released
@@ -29,31 +30,40 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 	switch {
 	case released:
 		answer(packet.Relay)
-		return
+		return nil
 	case earlier != nil:
 		answer(packet.Drop)
-		return
+		return nil
 	}
-
-	st := &stream{proxy: p, session: s, key: key}
-	waits := st.judgeAddress(f)
-	if !waits && st.judged.Verdict != rules.Allow {
-		s.Record(st.judged)
-		answer(packet.Closed)
-		return
+	flow, _ := s.Open(e)
+	if flow == nil {
+		answer(packet.Refusal(key.protocol))
+		return nil
 	}
-	st.flow, _ = s.Open(st.judged)
-	if st.flow == nil {
-		answer(packet.Closed)
-		return
-	}
-	held := &heldSYN{arrived: make(chan *net.TCPConn, 1), stream: st}
+	held := &heldFlow{flow: flow, arrived: make(chan *net.TCPConn, 1)}
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.held[key] = held
-	p.mu.Unlock()
-	p.workers.Go(func() {
+	return held
+}
+
+func (p *Proxy) forget(key tuple, held *heldFlow) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held[key] == held {
+		delete(p.held, key)
+	}
+}
+
+func (p *Proxy) holdSYN(s *session.Session, key tuple, e session.Event, answer func(packet.Fate)) {
+	held := p.hold(s, key, e, answer)
+	if held == nil {
+		return
+	}
+	st := &stream{proxy: p, session: s, key: key, flow: held.flow, plan: e, connect: connectOutside}
+	st.spawn(func() {
 		growStack()
-		if conn := p.release(held, waits, answer); conn == nil {
+		if conn := st.release(held, answer); conn == nil {
 			st.close()
 		} else if st.attach(conn) {
 			st.serve(nil)
@@ -62,38 +72,31 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, f rules.Flow, answer func
 }
 
 // release dials, passes the outcome to the client, and waits for its connection.
-func (p *Proxy) release(held *heldSYN, waits bool, answer func(packet.Fate)) *net.TCPConn {
-	st, fate := held.stream, packet.Relay
-	var err error
-	switch {
-	case waits:
-		err = st.await()
-	case st.naming != nameRequired:
-		st.out, err = dial(st.flow.Context(), st.session, st.judged.Flow)
-	case st.session.Policy().ParentProxy(st.judged.Address) == nil:
-		err = checkRoute(st.session, st.judged)
-	}
-	if err != nil {
+func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn {
+	p, fate := st.proxy, packet.Drop
+	defer func() {
+		if fate != packet.Relay {
+			p.forget(st.key, held)
+			answer(fate)
+		}
+	}()
+	if err := st.reach(); err != nil {
 		fate = fateOf(packet.TCP, err)
-	}
-	if fate != packet.Relay {
-		p.forget(held)
-		answer(fate)
 		return nil
 	}
 
 	p.recent.Add(st.key, struct{}{})
 	p.mu.Lock()
-	held.released = true
+	held.released, fate = true, packet.Relay
 	p.mu.Unlock()
-	answer(packet.Relay)
+	answer(fate)
 	select {
 	case conn := <-held.arrived:
 		return conn
 	case <-time.After(handshakeTimeout):
 	case <-st.flow.Context().Done():
 	}
-	p.forget(held)
+	p.forget(st.key, held)
 	select {
 	case conn := <-held.arrived:
 		return conn
@@ -102,18 +105,10 @@ func (p *Proxy) release(held *heldSYN, waits bool, answer func(packet.Fate)) *ne
 	}
 }
 
-func (p *Proxy) forget(held *heldSYN) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if key := held.stream.key; p.held[key] == held {
-		delete(p.held, key)
-	}
-}
-
 // ServeTransparent takes the connections whose SYN HandlePacket let through.
 // The proxy closes the listener.
 func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
-	p.loops.Accept(listener, func(conn *net.TCPConn) {
+	p.accept(listener, func(conn *net.TCPConn) {
 		key := tuple{packet.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -123,7 +118,7 @@ func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 			return
 		}
 		delete(p.held, key)
-		held.stream.flow.SetBusy(true)
+		held.flow.SetBusy(true)
 		held.arrived <- conn
 	})
 }

@@ -32,39 +32,38 @@ type datagramFlow struct {
 
 // Continue sends a datagram on if its flow is being relayed. Otherwise it reports false, and does not call answer.
 func (p *Proxy) Continue(pkt packet.Packet, answer func(packet.Fate)) bool {
+	if pkt.Protocol != packet.UDP || pkt.Kind != packet.Opening {
+		return false
+	}
 	p.mu.Lock()
 	d := p.datagrams[tuple{pkt.Protocol, pkt.Source, pkt.Destination}]
 	p.mu.Unlock()
-	if d == nil || pkt.Kind != packet.Opening || !d.hold(answer) {
+	if d == nil || !d.hold(answer) {
 		return false
 	}
 	d.send(pkt.Payload)
 	return true
 }
 
-func (p *Proxy) sendDatagram(s *session.Session, key tuple, pkt packet.Packet, answer func(packet.Fate)) {
-	if p.Continue(pkt, answer) {
+// sendDatagram begins a flow.
+func (p *Proxy) sendDatagram(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	out, err := dial(context.Background(), s, e.Question, connectOutside)
+	if err != nil {
+		answer(fateOf(packet.UDP, err))
 		return
 	}
-	p.withFlow(s, key, pkt, answer, func(e session.Event, pkt packet.Packet) {
-		out, err := dial(context.Background(), s, e.Flow)
-		if err != nil {
-			answer(fateOf(packet.UDP, err))
-			return
-		}
-		d := &datagramFlow{out: out}
-		d.hold(answer)
-		p.mu.Lock()
-		p.datagrams[key] = d
-		p.mu.Unlock()
-		p.recent.Add(key, struct{}{})
-		d.send(pkt.Payload)
-		p.workers.Go(func() { p.relayReplies(s, key, d) })
-	})
+	key, d := tuple{pkt.Protocol, pkt.Source, pkt.Destination}, &datagramFlow{out: out}
+	d.hold(answer)
+	p.mu.Lock()
+	p.datagrams[key] = d
+	p.mu.Unlock()
+	p.recent.Add(key, struct{}{})
+	p.workers.Go(func() { p.relayReplies(e, key, d) })
+	d.send(pkt.Payload)
 }
 
 func (d *datagramFlow) send(payload []byte) {
-	_ = d.out.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
+	_ = d.out.SetWriteDeadline(time.Now().Add(sendTimeout))
 	if err := d.out.sendPacket(payload, len(payload)); err != nil {
 		d.release(fateOf(packet.UDP, err))
 	}
@@ -112,37 +111,42 @@ func (d *datagramFlow) step(err error) bool {
 	return d.over
 }
 
-func (p *Proxy) relayReplies(s *session.Session, key tuple, d *datagramFlow) {
+func (p *Proxy) relayReplies(e session.Event, key tuple, d *datagramFlow) {
+	s := d.out.session
 	var inside *net.UDPConn
 	var insideFlow *session.Flow
+	defer func() {
+		p.mu.Lock()
+		if p.datagrams[key] == d {
+			delete(p.datagrams, key)
+		}
+		p.mu.Unlock()
+		if insideFlow != nil {
+			insideFlow.Close()
+		}
+		d.out.flow.Close()
+	}()
+	defer s.Recover(e.Flow, func() { d.step(errFault) })
+
 	reply := func(data []byte) (err error) {
 		if inside == nil {
-			insideFlow, _ = s.Open(d.out.judged)
+			insideFlow, _ = s.Open(e)
 			if insideFlow == nil {
 				return net.ErrClosed
 			}
 			inside, err = p.config.Gate.ListenUDP(key.destination, true)
-			if err != nil || !insideFlow.Attach(inside) {
+			if err != nil || !insideFlow.AttachClient(inside) {
 				return net.ErrClosed
 			}
+			insideFlow.SetBusy(false) // the client's datagrams come by the queue
 		}
 		d.out.flow.In.Add(int64(len(data)))
 		_, err = inside.WriteToUDPAddrPort(data, key.source)
 		return err
 	}
-	conn, _ := d.out.conn.(*net.UDPConn)
+	conn, _ := d.out.Conn.(*net.UDPConn)
 	for over := false; !over; {
 		_ = conn.SetReadDeadline(time.Now().Add(errorWait))
 		over = d.step(p.buffers.Read(conn, reply))
 	}
-
-	p.mu.Lock()
-	if p.datagrams[key] == d {
-		delete(p.datagrams, key)
-	}
-	p.mu.Unlock()
-	if insideFlow != nil {
-		insideFlow.Close()
-	}
-	d.out.flow.Close()
 }

@@ -4,14 +4,11 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
-	"postern/internal/session"
 	"postern/proxy/internal/opening"
 	"postern/proxy/internal/relay"
-	"postern/rules"
 )
 
 const (
@@ -20,53 +17,60 @@ const (
 	maxReplyHead  = 4 * opening.MaxSize
 )
 
-// webConn is a stream as net/http sees it. It has upstream connections of its
+// webConn is a stream that carries HTTP requests. It has upstream connections of its
 // own, so nothing that a server ties to a connection is shared with another.
 type webConn struct {
 	net.Conn
-	stream    *stream
-	read      []byte
+	stream *stream
+	// read holds the client's bytes that have been read and not yet used.
+	read []byte
+	// transport is set when net/http takes the connection over.
 	transport *http.Transport
 	// dialed is the stream's outbound socket until a request uses it. If dialedFor is set,
 	// that must be a request for this host and port.
 	dialed    atomic.Pointer[outbound]
 	dialedFor string
 	ended     sync.Once
-
 	// inspected says that net/http sees the stream through TLS, and multiplexed that it speaks HTTP/2 there.
 	inspected, multiplexed bool
 	// unparsed says that bytes have come which are not yet a request.
 	unparsed bool
-	// stopped is called at the end of the client's bytes, once net/http no longer watches for that.
-	stopped func()
+	// next is set once a request has taken the connection over, and is what remains to be done with it.
+	next func()
 }
-
-// way is where a judged request may go.
-type way struct {
-	flow      rules.Flow
-	addresses []netip.Addr
-}
-
-type wayKey struct{}
 
 func newWebConn(st *stream, read []byte) *webConn {
 	c := &webConn{Conn: st.client, stream: st, read: read}
 	c.dialed.Store(st.out)
 	st.out = nil
+	return c
+}
+
+// serveHTTP takes a stream over. read holds what was read from the client already.
+func (st *stream) serveHTTP(read []byte) {
+	switch c := newWebConn(st, read); {
+	case !c.serveExpress():
+		c.handOver(c)
+	case c.next != nil:
+		c.next()
+	}
+}
+
+// handOver gives net/http the client's connection: c itself, or TLS over it.
+func (c *webConn) handOver(client net.Conn) {
 	c.transport = &http.Transport{
-		DialContext: c.dial, DisableCompression: true, MaxIdleConns: idlePerClient,
+		DialContext: c.dial, DialTLSContext: c.dialVerified, DisableCompression: true, MaxIdleConns: idlePerClient,
 		MaxResponseHeaderBytes: maxReplyHead, ExpectContinueTimeout: lingerTimeout,
 	}
-	return c
+	if c.multiplexed {
+		c.transport.ForceAttemptHTTP2, c.transport.MaxIdleConns, c.transport.MaxIdleConnsPerHost = true, 0, maxStreams
+	}
+	c.stream.proxy.web.conns <- client
 }
 
 func (c *webConn) Read(buffer []byte) (int, error) {
 	if len(c.read) == 0 {
-		n, err := c.Conn.Read(buffer)
-		if err != nil && c.stopped != nil {
-			c.stopped()
-		}
-		return n, err
+		return c.Conn.Read(buffer)
 	}
 	n := copy(buffer, c.read)
 	c.read = c.read[n:]
@@ -78,63 +82,50 @@ func (c *webConn) Read(buffer []byte) (int, error) {
 
 func (c *webConn) CloseWrite() error { return c.stream.client.CloseWrite() }
 
-// end is called when net/http, or whoever took the connection from it, is done.
+// abort resets the client, which a clean end of the connection could mislead.
+func (c *webConn) abort() {
+	c.stream.linger()
+	c.stream.flow.Cut()
+}
+
+// end is called when the last request is done.
 func (c *webConn) end() {
 	c.ended.Do(func() {
-		c.transport.CloseIdleConnections()
-		if unused := c.dialed.Swap(nil); unused != nil {
-			unused.flow.Close()
-		}
+		c.closeServers()
 		c.stream.close()
 	})
 }
 
-// dial does not go to the address that the transport asks for: only the way was judged.
-func (c *webConn) dial(ctx context.Context, _, key string) (net.Conn, error) {
-	to, _ := ctx.Value(wayKey{}).(way)
-	out, err := c.open(to, key)
+func (c *webConn) closeServers() {
+	if c.transport != nil {
+		c.transport.CloseIdleConnections()
+	}
+	if unused := c.dialed.Swap(nil); unused != nil {
+		unused.flow.Close()
+	}
+}
+
+// dial does not go to the address that the transport asks for, but where the request's plan leads.
+func (c *webConn) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+	r, _ := ctx.Value(requestKey{}).(*request)
+	defer c.stream.session.Recover(r.plan.Flow, func() { err = errFault })
+	out, err := c.open(r)
 	if err != nil {
 		return nil, err
 	}
-	return &countedConn{out.conn, out.flow}, nil
+	return out, nil
 }
 
-func (c *webConn) open(to way, key string) (*outbound, error) {
+// open gives a request a connection to its server that no other request has.
+func (c *webConn) open(r *request) (*outbound, error) {
+	plan := r.connectionPlan()
 	if out := c.dialed.Swap(nil); out != nil {
-		if c.dialedFor == "" || c.dialedFor == key && relay.Peek(out.tcp()) == relay.Silent {
+		if c.dialedFor == "" || c.dialedFor == r.URL.Host && relay.Peek(out.tcp()) == relay.Silent {
+			out.flow.Judged(plan)
 			return out, nil
 		}
 		out.flow.Close()
 	}
-	if c.stream.reopen != nil {
-		return c.stream.reopen()
-	}
-	return dialAny(c.stream.flow.Context(), c.stream.session, to.flow, to.addresses)
-}
-
-// countedConn is an outbound socket as net/http sees it.
-type countedConn struct {
-	net.Conn
-	flow *session.Flow
-}
-
-func (c *countedConn) Read(buffer []byte) (int, error) {
-	n, err := c.Conn.Read(buffer)
-	c.flow.In.Add(int64(n))
-	return n, err
-}
-
-func (c *countedConn) Write(data []byte) (int, error) {
-	n, err := relay.Send(c.Conn, c.flow, data)
-	return n, asRefusal(err)
-}
-
-func (c *countedConn) CloseWrite() error {
-	tcp, _ := c.Conn.(*net.TCPConn)
-	return tcp.CloseWrite()
-}
-
-func (c *countedConn) Close() error {
-	c.flow.Close()
-	return nil
+	out, _, err := c.stream.dial(plan)
+	return out, err
 }

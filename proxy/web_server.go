@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"postern/internal/audit"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/proxy/internal/opening"
 )
@@ -32,7 +33,7 @@ func startWebServer() *webServer {
 			if !c.multiplexed {
 				c.unparsed = false
 			}
-			c.handle(rw, r)
+			c.serveGeneral(rw, r)
 		}),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, webConnKey{}, webConnOf(conn))
@@ -44,7 +45,7 @@ func startWebServer() *webServer {
 				c.unparsed = true
 			case state == http.StateClosed:
 				if c.unparsed {
-					c.stream.session.Record(session.Event{Kind: audit.HTTP, Flow: c.stream.judged.Flow}.Refused(session.ReasonMalformed))
+					c.stream.session.Record(session.Refusal(audit.HTTP, c.stream.plan.Flow, reason.Malformed))
 				}
 				c.end()
 			}
@@ -65,13 +66,6 @@ func webConnOf(conn net.Conn) *webConn {
 	}
 	c, _ := conn.(*webConn)
 	return c
-}
-
-// serve takes a stream over. read holds what was read from the client already.
-func (w *webServer) serve(st *stream, read []byte) {
-	if c := newWebConn(st, read); !c.serveExpress() {
-		w.conns <- c
-	}
 }
 
 func (w *webServer) close() {

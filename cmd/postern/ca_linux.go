@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
-	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway"
 )
 
 func caCommand() *cobra.Command {
@@ -20,7 +20,7 @@ If there is no CA yet, this makes the one that serve will use. The key is never 
 		Example: "  sudo postern ca export > postern.crt",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			authority, err := supervisor.StoredAuthority(state)
+			authority, err := gateway.StoredAuthority(state)
 			if err == nil {
 				_, err = os.Stdout.Write(authority.Certificate())
 			}

@@ -8,7 +8,7 @@ import (
 
 	"postern/internal/plain"
 	"postern/internal/review/learn"
-	"postern/internal/supervisor"
+	"postern/internal/supervisor/wrap"
 	"postern/rules"
 )
 
@@ -20,7 +20,7 @@ type learningRun struct {
 }
 
 // startLearning has the run seal the file and report its decisions.
-func startLearning(r *supervisor.Run, path string) (*learningRun, error) {
+func startLearning(r *wrap.Run, path string) (*learningRun, error) {
 	for _, policy := range r.Input.Paths {
 		if info, err := os.Stat(policy); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s is not a file, and --learn must read it twice: save the policy to a file", policy)
@@ -34,7 +34,7 @@ func startLearning(r *supervisor.Run, path string) (*learningRun, error) {
 	base, err := rules.Load(rules.Input{Paths: append(slices.Clone(r.Input.Paths), path)})
 	if err != nil {
 		err = fmt.Errorf("--learn adds to %s, which must be a policy that fits with any other that is given: mend it, or name another file\n%w", path, err)
-	} else if file.Is(r.Audit) {
+	} else if file.Is(r.Log.Path) {
 		err = errors.New("--learn and --audit name the same file: name two")
 	}
 	if err != nil {
@@ -42,13 +42,13 @@ func startLearning(r *supervisor.Run, path string) (*learningRun, error) {
 		return nil, err
 	}
 	l := &learningRun{path, file, learn.New(base)}
-	r.Seal, r.Observe = []string{path}, l.learner.Observe
+	r.Seal, r.Log.Options.Observe = []string{path}, l.learner.Observe
 	remark("LEARNING: every public destination is let through, unless a deny or kill rule stops it. Run only what you trust.")
 	return l, nil
 }
 
 // finish saves what was learned, if the run got as far as a session.
-func (l *learningRun) finish(outcome supervisor.Outcome) error {
+func (l *learningRun) finish(outcome wrap.Outcome) error {
 	defer l.file.Close()
 	if outcome.Session == nil {
 		return nil

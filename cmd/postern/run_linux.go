@@ -14,12 +14,12 @@ import (
 	"postern/cmd/internal/cli"
 	"postern/internal/sandbox"
 	"postern/internal/supervisor"
-	"postern/internal/wording"
+	"postern/internal/supervisor/wrap"
 	"postern/rules"
 )
 
 func runCommand() *cobra.Command {
-	r := supervisor.Run{Notify: remark}
+	r := wrap.Run{Notify: remark}
 	var learnTo string
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
@@ -51,16 +51,16 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")
 	flags.StringArrayVar(&r.Env, "env", nil, "pass a variable on, or set it: `NAME[=VALUE]`")
 	flags.StringVar(&learnTo, "learn", "", "let public destinations through, and add rules that cover the run to this `file`")
-	cli.AuditFlags(command, &r.Audit, &r.Signing.Key, &r.Signing.Spool)
+	cli.AuditFlags(command, &r.Log.Path, &r.Log.Key, &r.Log.Spool)
 	flags.StringVar(&r.Control, "control", "", cli.ControlUsage)
 	return command
 }
 
-func run(r supervisor.Run, learnTo string) error {
+func run(r wrap.Run, learnTo string) error {
 	// A closed standard error must not replace the command's exit status.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	var learning *learningRun
-	r.Prepare = func(r *supervisor.Run) (err error) {
+	r.Prepare = func(r *wrap.Run) (err error) {
 		if r.Policy, err = rules.Load(r.Input); err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func run(r supervisor.Run, learnTo string) error {
 	}
 	outcome, err := r.Do()
 	if outcome.Session != nil {
-		fmt.Fprint(os.Stderr, wording.Summary(outcome.Session, outcome.Audit))
+		fmt.Fprint(os.Stderr, supervisor.Summary(outcome.Session, outcome.Audit))
 	}
 	if learning != nil {
 		if unsaved := learning.finish(outcome); unsaved != nil {

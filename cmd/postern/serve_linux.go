@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
-	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway"
 	"postern/rules"
 )
 
 func serveCommand() *cobra.Command {
-	s := supervisor.Serve{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	s := gateway.Serve{Logger: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	var maxSize string
 	command := &cobra.Command{
 		Use:   "serve --policy PATH [flags]",
@@ -32,7 +32,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 		RunE: func(command *cobra.Command, _ []string) error {
 			size, err := humanize.ParseBytes(maxSize)
 			switch {
-			case err != nil || int64(size) < 0 || s.Rotation.Keep < 0:
+			case err != nil || int64(size) < 0 || s.Log.Options.Keep < 0:
 				return errors.New("write --audit-max-size as a size such as 100MB, and --audit-keep as a number from 0")
 			case s.Input.Paths == nil && s.Input.Allow == nil:
 				return errors.New("no policy to enforce: name one with --policy")
@@ -41,7 +41,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 			case s.Interfaces == nil && s.Masquerade:
 				return errors.New("--masquerade is for a gateway: add --interface")
 			}
-			s.Rotation.MaxSize = int64(size)
+			s.Log.Options.MaxSize = int64(size)
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is an error to report, not a death
@@ -62,9 +62,9 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")
 	flags.StringArrayVar(&s.Clients, "clients", nil, "let this `CIDR` use the proxy and the resolver")
 	flags.StringVar(&s.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz at this `address`")
-	cli.AuditFlags(command, &s.Audit, &s.Signing.Key, &s.Signing.Spool)
+	cli.AuditFlags(command, &s.Log.Path, &s.Log.Key, &s.Log.Spool)
 	flags.StringVar(&maxSize, "audit-max-size", "100MB", "set the audit log aside at this `size`; 0 never does")
-	flags.IntVar(&s.Rotation.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
+	flags.IntVar(&s.Log.Options.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
 	flags.StringVar(&s.Control, "control", "", cli.ControlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")
 	flags.StringVar(&s.State, "state", "", "keep quarantine and the CA in this `folder` (default: quarantine in /var/lib/postern for a gateway, else in memory; the CA as for ca export)")
 	return command
@@ -81,7 +81,7 @@ func firewallCommand() *cobra.Command {
 			if interfaces == nil {
 				return errors.New("no segment to close: add --interface")
 			}
-			return cli.Failure(cli.StatusNo, supervisor.CloseSegment(interfaces))
+			return cli.Failure(cli.StatusNo, gateway.CloseSegment(interfaces))
 		},
 	}
 	closeSegment.Flags().StringArrayVar(&interfaces, "interface", nil, "the `name` of the segment's interface, which need not exist yet")
@@ -90,7 +90,7 @@ func firewallCommand() *cobra.Command {
 		Short: "Remove all of postern's rules, which leaves the segment unfiltered",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			err := supervisor.RemoveRules()
+			err := gateway.RemoveRules()
 			if err == nil {
 				fmt.Fprintln(os.Stderr, "postern: the rules are gone. Forwarding is as it was: sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0 turns it off")
 			}

@@ -20,7 +20,7 @@ func TestTheManualHasEveryFieldKindAndReason(t *testing.T) {
 		}
 	}
 	// A code is a constant, or a literal that is given to Note or to an entry.
-	codes := regexp.MustCompile(`(?:\b[Rr]eason[A-Z]\w* +(?:(?:rules\.)?Reason +)?=|\t\w+ +Kind =|\.Note\(audit\.\w+,|Kind: audit\.\w+, Reason:) "(\w+)"`)
+	codes := regexp.MustCompile(`(?:\b[Rr]eason[A-Z]\w* +(?:Reason +)?=|\w+ +rules\.Reason +=|\t\w+ +Kind =|\.Note\(audit\.\w+,|Kind: audit\.\w+, Reason:) "(\w+)"`)
 	for _, folder := range []string{"agent", "dnsguard", "internal", "proxy", "rules"} {
 		check(t, filepath.WalkDir("../../"+folder, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {

@@ -10,10 +10,10 @@ import (
 // Child begins the part of a session that is one tool call. It has its own
 // policy, pins and flows, and the parent's identifier, log, budgets and approvals. A kill of either kills both.
 func (s *Session) Child(config Config) *Session {
-	config.ID, config.Log, config.Inspector, config.Room = s.config.ID, s.config.Log, s.config.Inspector, s.config.Room
+	config.ID, config.Log, config.Inspector, config.Descriptors = s.config.ID, s.config.Log, s.config.Inspector, s.config.Descriptors
 	child := newSession(config)
 	child.parent, child.tool, child.ledger = s, config.Policy.ToolName(), s.ledger
-	child.desk = s.desk
+	child.approvals = s.approvals
 	s.mu.Lock()
 	s.children[child] = struct{}{}
 	s.mu.Unlock()

@@ -5,45 +5,22 @@ import (
 	"strconv"
 
 	"postern/internal/audit"
+	"postern/internal/judge"
 	"postern/internal/plain"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
-// The reasons that come from the data path, not from the policy.
+// maxText bounds each piece of a client's text in a record, and maxStack the stack of a fault.
 const (
-	ReasonAmbiguousPath     rules.Reason = "ambiguous_path"
-	ReasonClientHandshake   rules.Reason = "client_handshake"
-	ReasonNotInspectable    rules.Reason = "not_inspectable"
-	ReasonServerCertificate rules.Reason = "server_certificate"
-	ReasonAuditFailed       rules.Reason = "audit_failed"
-	ReasonBadReply          rules.Reason = "bad_reply"
-	ReasonClosed            rules.Reason = "closed"
-	ReasonICMPUnavailable   rules.Reason = "icmp_unavailable"
-	ReasonKilled            rules.Reason = "session_killed"
-	ReasonLimit             rules.Reason = "limit"
-	ReasonMalformed         rules.Reason = "malformed"
-	ReasonNameRequired      rules.Reason = "name_required"
-	ReasonOperator          rules.Reason = "operator"
-	ReasonQuarantined       rules.Reason = "quarantined_destination"
-	ReasonRevoked           rules.Reason = "revoked"
-	ReasonUnknownClient     rules.Reason = "unknown_client"
-	ReasonOverflow          rules.Reason = "overflow"
-	ReasonPublish           rules.Reason = "publish"
-	ReasonSpoofed           rules.Reason = "spoofed_source"
-	ReasonStray             rules.Reason = "stray_packet"
-	ReasonUnsupported       rules.Reason = "unsupported"
+	maxText  = 512
+	maxStack = 8 << 10
 )
 
-// maxText bounds each piece of a client's text in a record.
-const maxText = 512
-
-// Event is a decision and what it was about.
+// Event is a plan, and what else its record says.
 type Event struct {
 	Kind audit.Kind
-	rules.Flow
-	rules.Decision
-	// BadName is what the client gave as a name, if that was not one.
-	BadName string
+	judge.Plan
 	// Type is the record type of a lookup.
 	Type string
 	// Method and Path are a request's as the log shows them, whether or not the Flow's were judged.
@@ -52,23 +29,26 @@ type Event struct {
 	Tool, Param, Detail string
 	// Count is how many packets the event stands for. Zero means one.
 	Count int
-	// Inbound says that the flow comes from outside the segment, and Forwarded that the kernel carries it.
-	Inbound, Forwarded bool
+	// Forwarded says that the kernel carries the flow.
+	Forwarded bool
 
-	// policy is the one that made the decision. It is nil if none did.
+	// policy is the one that made the plan. It is nil if none did.
 	policy *rules.Policy
-	// attempt is set on a flow that a policy with limits has judged.
-	attempt *attempt
+}
+
+// Refusal is the event of something that could not even be put to the judge.
+func Refusal(kind audit.Kind, f rules.Flow, why rules.Reason) Event {
+	return Event{Kind: kind, Plan: judge.Plan{Flow: f, Decision: rules.Decision{Reason: why}}}
+}
+
+// Decided is the event of a decision that is about no flow.
+func Decided(kind audit.Kind, d rules.Decision) Event {
+	return Event{Kind: kind, Plan: judge.Plan{Decision: d}}
 }
 
 // Refused returns the event as a refusal for the given reason. A kill stays a kill.
-func (e Event) Refused(reason rules.Reason) Event {
-	if e.Verdict != rules.Kill {
-		e.Decision = rules.Decision{}
-	}
-	if e.Reason != rules.ReasonKillRule {
-		e.Reason = reason
-	}
+func (e Event) Refused(why rules.Reason) Event {
+	e.Plan = e.Plan.Refused(why)
 	return e
 }
 
@@ -84,19 +64,25 @@ func (s *Session) entry(e Event) audit.Entry {
 	d := audit.Decision{
 		Session: s.config.ID, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Source: e.Source, Name: e.ShownName(), Type: e.Type, Address: e.Address, Port: e.Port,
-		Inbound: e.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
+		Inbound: e.Question.Way == judge.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
 		Tool: ascii(cmp.Or(e.Tool, s.tool)), Param: ascii(e.Param),
 	}
 	if e.Protocol != 0 {
 		d.Protocol = e.Protocol.String()
 	}
-	return audit.Entry{Decision: d, Count: e.Count, Detail: ascii(e.Detail)}
+	limit := maxText
+	if e.Reason == reason.InternalError {
+		limit = maxStack
+	}
+	return audit.Entry{Decision: d, Count: e.Count, Detail: asciiUpTo(e.Detail, limit)}
 }
 
-func ascii(text string) string {
+func ascii(text string) string { return asciiUpTo(text, maxText) }
+
+func asciiUpTo(text string, limit int) string {
 	if text == "" {
 		return ""
 	}
-	quoted := strconv.QuoteToASCII(plain.Clip(text, maxText))
+	quoted := strconv.QuoteToASCII(plain.Clip(text, limit))
 	return quoted[1 : len(quoted)-1]
 }

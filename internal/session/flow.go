@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"postern/internal/lang/budget"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -18,7 +19,7 @@ const (
 	drainPatience = 30 * time.Second
 )
 
-// Flow is one side of a live flow: a socket that a kill must cut.
+// Flow is something live that a kill or a reload must cut: one socket of a flow, or one request on it.
 type Flow struct {
 	// Out and In count the bytes sent to the destination and received from it.
 	Out, In atomic.Int64
@@ -48,7 +49,7 @@ type Flow struct {
 // none, it records the refusal and returns nil with it.
 func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 	sockets := 1
-	if e.Forwarded {
+	if e.Forwarded || e.Question.Request != nil {
 		sockets = 0
 	}
 	s.mu.Lock()
@@ -56,12 +57,12 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 		ended := s.ended
 		s.mu.Unlock()
 		if ended {
-			return nil, rules.Decision{Reason: ReasonClosed}
+			return nil, rules.Decision{Reason: reason.Closed}
 		}
 		if s.Killed() != nil {
-			return nil, s.Record(e.Refused(ReasonKilled))
+			return nil, s.Record(e.Refused(reason.Killed))
 		}
-		return nil, s.Record(e.Refused(ReasonLimit))
+		return nil, s.Record(e.Refused(reason.Limit))
 	}
 	s.lastFlow++
 	f := &Flow{session: s, number: s.lastFlow, sockets: sockets, opened: time.Now(), judged: e}
@@ -69,11 +70,31 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 	s.flows[f] = struct{}{}
 	s.open.Add(1)
 	s.mu.Unlock()
-	if e.attempt != nil {
-		e.attempt.flow = f
-	}
 	f.Judged(e)
 	return f, e.Decision
+}
+
+// Admit records a decision and, if that allows a new flow or request, opens it and pays for it. Otherwise the flow is nil.
+func (s *Session) Admit(e Event) (*Flow, rules.Decision) {
+	if e.Verdict != rules.Allow {
+		return nil, s.Record(e)
+	}
+	f, d := s.Open(e)
+	if f == nil {
+		return nil, d
+	}
+	admitted := false
+	defer func() {
+		if !admitted {
+			f.Close()
+		}
+	}()
+	d = s.record(e, f)
+	admitted = d.Verdict == rules.Allow
+	if !admitted {
+		return nil, d
+	}
+	return f, d
 }
 
 // Context ends when the flow is cut or closed.
@@ -138,7 +159,7 @@ func (f *Flow) Close() {
 	f.recount()
 	if admitted != nil {
 		entry := s.entry(*admitted)
-		entry.Reason, entry.BytesOut, entry.BytesIn = string(ReasonClosed), f.Out.Load(), f.In.Load()
+		entry.Reason, entry.BytesOut, entry.BytesIn = string(reason.Closed), f.Out.Load(), f.In.Load()
 		_ = s.config.Log.Write(entry) // a failed log refuses the next flow
 	}
 }
@@ -178,7 +199,7 @@ func (s *Session) Drain(ctx context.Context) bool {
 			sent += f.Out.Load() + f.In.Load()
 		}
 		s.mu.Unlock()
-		s.desk.abandon()
+		s.approvals.abandon()
 		if !busy {
 			return true
 		}

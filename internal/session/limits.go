@@ -19,43 +19,13 @@ func newLedger(gateway bool) *budget.Ledger {
 	return budget.NewLedger(budget.Forever)
 }
 
-// attempt ties a judgement to the socket that was opened for it. Recording the
-// judgement charges for a new flow only if there is one, and only once.
-type attempt struct{ flow *Flow }
-
-// limitsOn lists the limits that an allowed event counts against.
-func (s *Session) limitsOn(e Event) []*budget.Limit {
-	policy, f := s.Policy(), e.Flow
-	if !policy.Limited() || e.Inbound || e.Reason == ReasonPublish {
-		return nil
-	}
-	limits := policy.AppendLimits(nil, f)
-	if stated := f.Name.IsValid() && !f.Unpinned && (e.Kind == audit.HTTP || StatesName(f)); !stated {
-		// Any name that is pinned to the address could be meant.
-		f.Unpinned = false
-		for f.Name = range s.pins.names(f.Address) {
-			limits = policy.AppendLimits(limits, f)
-		}
-	}
-	return limits
-}
-
-func bounds(limits []*budget.Limit, r budget.Resource) bool {
-	return slices.ContainsFunc(limits, func(l *budget.Limit) bool { return l.Most[r] > 0 })
-}
-
-// countsRequests reports whether a flow has to be read, for a limit on its requests.
-func (s *Session) countsRequests(f rules.Flow) bool {
-	return s.Policy().Limited() && bounds(s.limitsOn(s.about(audit.Flow, f)), budget.Requests)
-}
-
 // charge pays for an allowed event, and returns the decision that then stands.
-func (s *Session) charge(e Event) rules.Decision {
+func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
 	var cost budget.Cost
 	switch policy := s.Policy(); {
 	case e.Kind == audit.HTTP:
 		cost.Request = true
-	case e.Kind == audit.Flow && e.attempt != nil && e.attempt.flow != nil:
+	case e.Kind == audit.Flow && opened != nil:
 		cost.Flow = true
 	case e.Kind == audit.DNS && policy.AsksUpstream(e.Name):
 		if threshold, on := policy.Tunnelling(); on {
@@ -67,7 +37,7 @@ func (s *Session) charge(e Event) rules.Decision {
 	default:
 		return e.Decision
 	}
-	limits := s.limitsOn(e)
+	limits := s.judge().Limits(&e.Plan)
 	if len(limits) == 0 {
 		return e.Decision
 	}
@@ -75,11 +45,9 @@ func (s *Session) charge(e Event) rules.Decision {
 		return s.Policy().DecideExceeded(over.Limit, over.Resource, e.Source)
 	}
 	if cost.Flow {
-		f := e.attempt.flow
-		e.attempt.flow = nil
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.limits = limits
+		opened.mu.Lock()
+		defer opened.mu.Unlock()
+		opened.limits = limits
 	}
 	return e.Decision
 }
@@ -94,21 +62,17 @@ func (f *Flow) recount() {
 	case f.admitted == nil:
 		return
 	default:
-		limits = f.session.limitsOn(*f.admitted)
+		limits = f.session.judge().Limits(&f.admitted.Plan)
 	}
 	if f.limits != nil || limits != nil {
 		f.session.ledger.Move(f.limits, limits)
 		f.limits = limits
 	}
-	if !f.closed { // a write that is under way must not find itself free
-		f.meter(limits)
-	}
-}
-
-func (f *Flow) meter(limits []*budget.Limit) {
-	if bounds(limits, budget.Bytes) {
+	switch {
+	case f.closed: // a write that is under way must not find itself free
+	case slices.ContainsFunc(limits, func(l *budget.Limit) bool { return l.Most[budget.Bytes] > 0 }):
 		f.metered.Store(new(limits))
-	} else {
+	default:
 		f.metered.Store(nil)
 	}
 }

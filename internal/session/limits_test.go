@@ -11,9 +11,9 @@ import (
 
 func admitted(t *testing.T, s *Session, f rules.Flow) *Flow {
 	t.Helper()
-	e := s.Judge(f)
-	flow, _ := s.Open(e)
-	if d := s.Record(e); d.Verdict != rules.Allow {
+	e := unread(s, f)
+	flow, d := s.Admit(e)
+	if d.Verdict != rules.Allow {
 		t.Fatal(d)
 	}
 	flow.Admitted(e)
@@ -76,8 +76,8 @@ func TestNoLimitsCostNoAllocation(t *testing.T) {
 	s, _ := start(t, `allow "all" { cidrs = ["203.0.113.0/24"] }`)
 	flow := admitted(t, s, flowTo(443))
 	if n := testing.AllocsPerRun(100, func() {
-		s.charge(s.Judge(rules.Flow{Address: netip.AddrFrom4([4]byte{203, 0, 113, 1}), Port: 443, Protocol: rules.TCP}))
-		s.PassesUnread(flowTo(443))
+		e := unread(s, rules.Flow{Address: netip.AddrFrom4([4]byte{203, 0, 113, 1}), Port: 443, Protocol: rules.TCP})
+		s.charge(&e, flow)
 		flow.Take(1000)
 		flow.TakeWhole(1000)
 		flow.recount()

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"iter"
 	"net/netip"
 	"slices"
 	"sync"
@@ -31,14 +30,20 @@ type pins struct {
 	hosts     map[rules.Name][]netip.Addr
 	hostNames map[netip.Addr][]rules.Name
 
-	mu     sync.Mutex
-	byName *simplelru.LRU[rules.Name, []pin]
-	// byAddress holds lists that are only appended to or replaced, so one can be read without the lock.
-	byAddress map[netip.Addr][]rules.Name
+	mu        sync.Mutex
+	byName    *simplelru.LRU[rules.Name, []pin]
+	byAddress map[netip.Addr]pinned
+}
+
+// pinned is the names of one address. The list is only appended to or replaced, so a flow can keep it.
+type pinned struct {
+	names []rules.Name
+	// fresh is a time until which none of them expires.
+	fresh time.Time
 }
 
 func newPins(hosts map[rules.Name][]netip.Addr) *pins {
-	p := &pins{hosts: hosts, hostNames: map[netip.Addr][]rules.Name{}, byAddress: map[netip.Addr][]rules.Name{}}
+	p := &pins{hosts: hosts, hostNames: map[netip.Addr][]rules.Name{}, byAddress: map[netip.Addr]pinned{}}
 	for name, addresses := range hosts {
 		for _, a := range addresses {
 			p.hostNames[a] = append(p.hostNames[a], name)
@@ -61,7 +66,11 @@ func (s *Session) Pin(name rules.Name, a netip.Addr, ttl time.Duration) {
 		}
 		list = slices.Delete(list, i, i+1)
 	} else {
-		p.byAddress[a] = append(p.byAddress[a], name)
+		at := p.byAddress[a]
+		if at.names == nil || fresh.expires.Before(at.fresh) {
+			at.fresh = fresh.expires
+		}
+		p.byAddress[a] = pinned{append(at.names, name), at.fresh}
 	}
 	if len(list) == maxPinsPerName {
 		p.unlink(name, list[:1])
@@ -90,40 +99,47 @@ func (s *Session) Host(name rules.Name) []netip.Addr { return s.pins.hosts[name]
 
 func (p *pins) unlink(name rules.Name, list []pin) {
 	for _, pin := range list {
-		names := slices.DeleteFunc(slices.Clone(p.byAddress[pin.address]), func(n rules.Name) bool { return n == name })
-		p.byAddress[pin.address] = names
-		if len(names) == 0 {
-			delete(p.byAddress, pin.address)
-		}
+		at := p.byAddress[pin.address]
+		at.names = slices.DeleteFunc(slices.Clone(at.names), func(n rules.Name) bool { return n == name })
+		p.store(pin.address, at)
 	}
 }
 
-func (p *pins) has(name rules.Name, a netip.Addr) bool {
+func (p *pins) store(a netip.Addr, at pinned) {
+	if len(at.names) == 0 {
+		delete(p.byAddress, a)
+	} else {
+		p.byAddress[a] = at
+	}
+}
+
+// names lists the names that lead to an address, the oldest pin first. The list must not be changed.
+func (p *pins) names(a netip.Addr) []rules.Name {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Contains(p.hosts[name], a) || p.live(name, a, time.Now())
-}
-
-func (p *pins) live(name rules.Name, a netip.Addr, now time.Time) bool {
-	list, _ := p.byName.Peek(name)
-	return slices.ContainsFunc(list, func(pin pin) bool { return pin.address == a && now.Before(pin.expires) })
-}
-
-// names yields the names pinned to an address, the newest first. A shared address has
-// thousands, and the first often settles the matter, so none is looked at before its turn.
-func (p *pins) names(a netip.Addr) iter.Seq[rules.Name] {
-	return func(yield func(rules.Name) bool) {
-		p.mu.Lock()
-		list := p.byAddress[a]
-		p.mu.Unlock()
-		for _, name := range slices.Backward(list) {
-			p.mu.Lock()
-			live := p.live(name, a, time.Now())
-			p.mu.Unlock()
-			if live && !yield(name) {
-				return
-			}
-		}
-		slices.Values(p.hostNames[a])(yield)
+	at, known := p.byAddress[a]
+	if now := time.Now(); known && !now.Before(at.fresh) {
+		at = p.expire(a, at.names, now)
 	}
+	if listed := p.hostNames[a]; listed != nil {
+		return slices.Concat(listed, at.names)
+	}
+	return at.names
+}
+
+func (p *pins) expire(a netip.Addr, names []rules.Name, now time.Time) (left pinned) {
+	for _, name := range names {
+		list, _ := p.byName.Peek(name)
+		i := slices.IndexFunc(list, func(pin pin) bool { return pin.address == a })
+		if !now.Before(list[i].expires) {
+			list[i].address = netip.Addr{} // its place is taken back when the name's list is full
+			continue
+		}
+		if left.names == nil || list[i].expires.Before(left.fresh) {
+			left.fresh = list[i].expires
+		}
+		left.names = append(left.names, name)
+	}
+	p.store(a, left)
+	return left
 }

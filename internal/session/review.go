@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -15,17 +16,26 @@ import (
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
 	s.policy.Store(policy)
-	s.desk.review(s)
+	s.approvals.review(s)
 	flows := s.snapshot()
 	for _, f := range flows {
 		f.recount()
 	}
-	// The outer halves go first: each has the record, and would not outlive its inner half.
-	for _, inner := range []bool{false, true} {
-		for _, f := range flows {
-			if f.client.Load() == inner && f.review() {
-				revoked++
-			}
+	// A flow's outer half has its record, and would not outlive a request on it or its inner half.
+	var outer, requests, inner []*Flow
+	for _, f := range flows {
+		switch {
+		case f.client.Load():
+			inner = append(inner, f)
+		case f.latest().Question.Request != nil:
+			requests = append(requests, f)
+		default:
+			outer = append(outer, f)
+		}
+	}
+	for _, f := range slices.Concat(outer, requests, inner) {
+		if f.review() {
+			revoked++
 		}
 	}
 	return revoked
@@ -55,31 +65,31 @@ func (f *Flow) leadsOut() bool {
 	return f.judged.Verdict == rules.Allow
 }
 
-// review reports whether it cut a flow that had reached the outside.
-func (f *Flow) review() bool {
+func (f *Flow) latest() Event {
 	f.mu.Lock()
-	old, s := f.judged, f.session
-	f.mu.Unlock()
-	if old.policy == nil || old.Verdict != rules.Allow || f.ctx.Err() != nil {
+	defer f.mu.Unlock()
+	return f.judged
+}
+
+// review asks the flow's question again, and reports whether it cut something that had reached the outside.
+func (f *Flow) review() bool {
+	e, s := f.latest(), f.session
+	if e.policy == nil || e.Verdict != rules.Allow || f.ctx.Err() != nil {
 		return false
 	}
-	e := s.Judge(old.Flow)
-	switch {
-	case old.Inbound:
-		e = s.JudgeInbound(old.Flow)
-	case e.Verdict == rules.Allow && !old.Name.IsValid() && (old.Forwarded || !old.policy.RefusesByName()):
-		// Nobody read its name, so it may be any that is pinned to the address.
-		e = s.JudgePinned(old.Flow, false)
-	}
-	// What began unread cannot be read from the middle.
-	if e.Verdict == rules.Allow && e.Inspect <= old.Inspect {
+	s.refresh(&e.Question)
+	now, stands := s.judge().Review(e.Plan)
+	if stands {
 		return false
 	}
 	f.Cut()
-	if f.client.Load() {
-		return false // its other half has the record
+
+	connection := e.Question
+	connection.Request = nil
+	if f.client.Load() || e.Question.Request != nil && s.Judge(connection).Verdict != rules.Allow {
+		return false // the outer half has the record
 	}
-	e.Decision, e.Forwarded = rules.Decision{Rule: e.Rule, Reason: ReasonRevoked}, old.Forwarded
+	e.Flow, e.Decision, e.Detail = now.Flow, rules.Decision{Rule: now.Rule, Reason: reason.Revoked}, ""
 	s.Record(e)
 	return true
 }

@@ -15,6 +15,7 @@ import (
 	"postern/internal/inspect"
 	"postern/internal/lang/budget"
 	"postern/internal/net/address"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -26,15 +27,16 @@ type Config struct {
 	Own    *address.Own
 	// Inspector holds what was prepared for the policy in force. A supervisor's sessions share it.
 	Inspector *atomic.Pointer[inspect.Inspector]
-	// Room, if set, is shared by all the sessions of a process.
-	Room *Room
+	// Descriptors, if set, is shared by all the sessions of a process.
+	Descriptors *Descriptors
 	// Hosts holds the names that the client resolves without a lookup.
 	Hosts map[rules.Name][]netip.Addr
 	// Gateway says that flows have a source: the session is one of several clients.
 	Gateway bool
-	// Entering, if set, reports whether an address is another client's, and if so
-	// whether a flow may reach it.
-	Entering func(rules.Flow) (d rules.Decision, applies bool)
+	// ClientAt, if set, reports whether an address is in the segment, and if so whether its client is quarantined.
+	ClientAt func(netip.Addr) (inSegment, quarantined bool)
+	// Notify, if set, tells the user of a fault.
+	Notify func(string)
 	// AfterKill, if set, is called once a kill has cut the flows and is recorded.
 	AfterKill func(*Session, Event)
 	// OnKill, if set, is called before flows are cut. It must not block or use the session.
@@ -46,13 +48,14 @@ type Config struct {
 
 // Session is safe for concurrent use.
 type Session struct {
-	config   Config
-	policy   atomic.Pointer[rules.Policy]
-	pins     *pins
-	ledger   *budget.Ledger
-	desk     *desk
-	standIns standIns
-	killed   atomic.Pointer[Event]
+	config    Config
+	policy    atomic.Pointer[rules.Policy]
+	pins      *pins
+	ledger    *budget.Ledger
+	approvals *approvals
+	standIns  standIns
+	killed    atomic.Pointer[Event]
+	faulted   atomic.Bool
 	// parent and tool are set for one call of a tool.
 	parent *Session
 	tool   string
@@ -76,7 +79,7 @@ func Start(config Config) (*Session, error) {
 
 func newSession(config Config) *Session {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
-	s.ledger, s.desk = newLedger(config.Gateway), newDesk()
+	s.ledger, s.approvals = newLedger(config.Gateway), newApprovals()
 	s.policy.Store(config.Policy)
 	s.config.Policy = nil
 	return s
@@ -92,22 +95,28 @@ func (s *Session) End() {
 	s.mu.Unlock()
 	s.open.Wait()
 	if s.parent == nil {
-		s.desk.abandon()
+		s.approvals.abandon()
 	}
 	s.leaveParent()
 }
 
 // RecordEnd writes the session's last record, with an exit status if it has one.
 func (s *Session) RecordEnd(status *int) error {
-	reason := "ended"
+	how := "ended"
 	if s.Killed() != nil {
-		reason = "killed"
+		how = "killed"
 	}
-	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: audit.Session, Reason: reason}, Exit: status})
+	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: audit.Session, Reason: how}, Exit: status})
 }
 
 // Policy is the policy in force.
 func (s *Session) Policy() *rules.Policy { return s.policy.Load() }
+
+// Inspector is what the session's requests are inspected with.
+func (s *Session) Inspector() *inspect.Inspector { return s.config.Inspector.Load() }
+
+// SetInspector must come before SetPolicy, so that no rule is in force without its means.
+func (s *Session) SetInspector(in *inspect.Inspector) { s.config.Inspector.Store(in) }
 
 // ID is the session's name in the audit log.
 func (s *Session) ID() string { return s.config.ID }
@@ -119,7 +128,7 @@ func (s *Session) Note(kind audit.Kind, reason, detail string) {
 
 // Quarantine makes a new session one that an earlier supervisor killed.
 func (s *Session) Quarantine(d rules.Decision) {
-	s.killed.Store(&Event{Kind: audit.Session, Decision: d})
+	s.killed.Store(new(Decided(audit.Session, d)))
 	s.Note(audit.Session, "quarantined", d.Rule)
 }
 
@@ -134,14 +143,17 @@ func (s *Session) Killed() *Event { return s.killed.Load() }
 
 // Record audits a decision and acts on a kill. It returns the decision to obey,
 // which is a refusal if a budget is spent, the session is dead or the log cannot be written.
-func (s *Session) Record(e Event) rules.Decision {
+func (s *Session) Record(e Event) rules.Decision { return s.record(e, nil) }
+
+// record charges for a new flow if it is given one.
+func (s *Session) record(e Event, opened *Flow) rules.Decision {
 	defer s.awaitDeath()
 	if !s.config.Gateway {
 		e.Source = netip.Addr{}
 	}
 	e.Tool = cmp.Or(e.Tool, s.tool)
 	if e.Verdict == rules.Allow && s.Killed() == nil {
-		e.Decision = s.charge(e)
+		e.Decision = s.charge(&e, opened)
 	}
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e, true) {
 		s.spread(e)
@@ -151,12 +163,12 @@ func (s *Session) Record(e Event) rules.Decision {
 		return e.Decision
 	}
 	if s.Killed() != nil {
-		e.Decision = rules.Decision{Reason: ReasonKilled}
+		e.Decision = rules.Decision{Reason: reason.Killed}
 	}
 	if err := s.config.Log.Write(s.entry(e)); err != nil && e.Verdict == rules.Allow {
-		e.Decision = rules.Decision{Reason: ReasonAuditFailed}
+		e.Decision = rules.Decision{Reason: reason.AuditFailed}
 	}
-	if e.Verdict != rules.Allow && e.Verdict != rules.Ask && e.Reason != ReasonClosed && s.Killed() == nil {
+	if e.Verdict != rules.Allow && e.Verdict != rules.Ask && e.Reason != reason.Closed && s.Killed() == nil {
 		s.mu.Lock()
 		s.refusals.add(e)
 		s.mu.Unlock()
@@ -181,7 +193,7 @@ func (s *Session) kill(e Event, record bool) bool {
 	if s.config.OnKill != nil {
 		s.config.OnKill()
 	}
-	s.desk.answer("", ReasonKilled)
+	s.approvals.answer("", reason.Killed)
 	for f := range s.flows {
 		if !f.client.Load() && f.leadsOut() {
 			f.release(true)

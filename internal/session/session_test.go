@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"postern/internal/audit"
+	"postern/internal/judge"
 	"postern/internal/net/address"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -45,20 +47,24 @@ func flowTo(port uint16) rules.Flow {
 	return rules.Flow{Address: netip.MustParseAddr("203.0.113.1"), Port: port, Protocol: rules.TCP}
 }
 
+// unread judges a flow before its client has sent a byte.
+func unread(s *Session, f rules.Flow) Event { return s.Judge(s.About(judge.Direct, f)) }
+
 func TestPinOutlivesItsTTLByTheGracePeriod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, _ := start(t, `allow "a" { domains = ["a.test"] }`)
+		s, _ := start(t, `allow "a" { domains = ["a.test", "b.test"] }`)
 		f := flowTo(443)
 		s.Pin(name("a.test"), f.Address, time.Minute)
 		s.Pin(name("a.test"), f.Address, 0)
 		time.Sleep(16*time.Minute - time.Second)
-		if e := s.JudgePinned(f, true); e.Verdict != rules.Allow {
+		if e := unread(s, f); e.Verdict != rules.Allow {
 			t.Errorf("within the grace period: %+v", e.Decision)
 		}
 		time.Sleep(2 * time.Second)
-		pinned := s.JudgePinned(f, true)
+		pinned := unread(s, f)
+		s.Pin(name("b.test"), f.Address, 0) // so that a client gets as far as stating a name
 		f.Name = name("a.test")
-		if stated := s.JudgeStated(f); pinned.Verdict != rules.Deny || stated.Reason != rules.ReasonNameMismatch || s.Pinned(f.Name) != nil {
+		if stated := s.Judge(s.Stating(s.About(judge.Direct, flowTo(443)), judge.TLS, judge.Host{Name: f.Name})); pinned.Verdict != rules.Deny || stated.Reason != rules.ReasonNameMismatch || s.Pinned(f.Name) != nil {
 			t.Errorf("after it: %+v, %+v", pinned.Decision, stated.Decision)
 		}
 	})
@@ -91,24 +97,24 @@ func TestFlowThatStatesNoNameGetsTheWorstOfItsNames(t *testing.T) {
 		}`)
 	s.Pin(name("a.test"), flowTo(0).Address, 0)
 	s.Pin(name("b.test"), flowTo(0).Address, 0)
-	if silent, stating := s.JudgePinned(flowTo(22), false), s.JudgePinned(flowTo(443), true); silent.Rule != "b" || stating.Rule != "all" {
+	if silent, stating := unread(s, flowTo(22)), unread(s, flowTo(443)); silent.Rule != "b" || stating.Rule != "all" {
 		t.Errorf("got %+v and %+v", silent.Decision, stating.Decision)
 	}
 }
 
 func TestNothingIsAllowedAfterAKill(t *testing.T) {
 	s, kills := start(t, "")
-	allowed := Event{Decision: rules.Decision{Verdict: rules.Allow}}
+	allowed := Decided(audit.Flow, rules.Decision{Verdict: rules.Allow})
 	live, _ := s.Open(allowed)
-	s.Record(Event{Decision: rules.Decision{Verdict: rules.Kill, DryRun: true}})
+	s.Record(Decided(audit.Flow, rules.Decision{Verdict: rules.Kill, DryRun: true}))
 	if s.Record(allowed).Verdict != rules.Allow || live.Context().Err() != nil {
 		t.Error("a dry run ended something")
 	}
 	for _, rule := range []string{"first", "second"} {
-		s.Record(Event{Decision: rules.Decision{Verdict: rules.Kill, Rule: rule}})
+		s.Record(Decided(audit.Flow, rules.Decision{Verdict: rules.Kill, Rule: rule}))
 	}
 	late, _ := s.Open(allowed)
-	if *kills != 1 || s.Killed().Rule != "first" || s.Record(allowed).Reason != ReasonKilled || late != nil || live.Context().Err() == nil {
+	if *kills != 1 || s.Killed().Rule != "first" || s.Record(allowed).Reason != reason.Killed || late != nil || live.Context().Err() == nil {
 		t.Errorf("%d kills, by %q; a new flow: %v", *kills, s.Killed().Rule, late)
 	}
 }
@@ -119,7 +125,7 @@ func TestOpenSocketsAreBounded(t *testing.T) {
 	for range maxSockets {
 		last, _ = s.Open(Event{})
 	}
-	if f, d := s.Open(Event{}); f != nil || d.Reason != ReasonLimit {
+	if f, d := s.Open(Event{}); f != nil || d.Reason != reason.Limit {
 		t.Errorf("past the limit: %+v", d)
 	}
 	last.Close()

@@ -43,18 +43,16 @@ func (s *Session) StandIn(name rules.Name) netip.Addr {
 	return netip.AddrFrom4(a)
 }
 
-// Unmask gives a flow to a stand-in its name, and takes its address away.
-func (s *Session) Unmask(f rules.Flow) (_ rules.Flow, isStandIn bool) {
-	if !netip.PrefixFrom(netip.AddrFrom4(standInBase), 20).Contains(f.Address) {
-		return f, false
+// nameAt gives the name that an address stands in for.
+func (t *standIns) nameAt(address netip.Addr) (name rules.Name, isStandIn bool) {
+	if !netip.PrefixFrom(netip.AddrFrom4(standInBase), 20).Contains(address) {
+		return name, false
 	}
-	t, a := &s.standIns, f.Address.As4()
+	a := address.As4()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	place := int(a[2]-standInBase[2])<<8 + int(a[3]) - 1
-	isStandIn = place >= 0 && place < len(t.names)
-	if isStandIn {
-		f.Name, f.Address = t.names[place], netip.Addr{}
+	if place := int(a[2]-standInBase[2])<<8 + int(a[3]) - 1; place >= 0 && place < len(t.names) {
+		return t.names[place], true
 	}
-	return f, isStandIn
+	return name, false
 }

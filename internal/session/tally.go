@@ -13,8 +13,8 @@ const (
 	maxRefusalPorts = 3
 )
 
-// Refusal stands for refusals that differ at most in their port.
-type Refusal struct {
+// Refused stands for refusals that differ at most in their port.
+type Refused struct {
 	// Event is the first of them.
 	Event
 	Times int
@@ -35,7 +35,7 @@ type refusalKey struct {
 // tally keeps enough about a session's refusals to summarise them.
 type tally struct {
 	byKey map[refusalKey]int
-	list  []Refusal
+	list  []Refused
 	total int
 }
 
@@ -58,7 +58,7 @@ func (t *tally) add(e Event) {
 		if t.byKey == nil {
 			t.byKey = map[refusalKey]int{}
 		}
-		t.byKey[key], t.list = i, append(t.list, Refusal{Event: e, Lowest: e.Port})
+		t.byKey[key], t.list = i, append(t.list, Refused{Event: e, Lowest: e.Port})
 	}
 	r := &t.list[i]
 	r.Times += times
@@ -73,7 +73,7 @@ func (t *tally) add(e Event) {
 }
 
 // Refusals returns the first kinds of refusal before any kill, and the number of all refusals.
-func (s *Session) Refusals() (kinds []Refusal, total int) {
+func (s *Session) Refusals() (kinds []Refused, total int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.refusals.list), s.refusals.total

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"postern/internal/judge"
 	"postern/internal/lang/budget"
 	"postern/rules"
 )
@@ -57,7 +58,7 @@ func (tr trace) names() (names []rules.Name) {
 func passing(t *testing.T, names []rules.Name) int {
 	s, _ := start(t, tunnelPolicy)
 	for i, n := range names {
-		if d := s.Record(s.JudgeLookup(rules.Flow{Name: n})); d.Verdict != rules.Allow {
+		if d := s.Record(s.Judge(judge.Question{Way: judge.Lookup, Name: n})); d.Verdict != rules.Allow {
 			if d.Reason != rules.ReasonTunnelling {
 				t.Fatal(n, d)
 			}

@@ -14,21 +14,23 @@ import (
 	"postern/rules"
 )
 
-func (s *supervisor) Pending() (list []control.Pending) {
-	written := sync.OnceValue(s.self.Policy().Outline) // it copies the policy, and a console asks every second
-	for _, m := range s.mode.members() {
-		for _, p := range m.session.Pending() {
-			list = append(list, describePending(m.session, p, written()))
+// Pending lists the questions that wait, the oldest first.
+func (s *Supervisor) Pending() (list []control.Pending) {
+	written := sync.OnceValue(s.Session.Policy().Outline) // it copies the policy, and a console asks every second
+	for _, m := range s.members() {
+		for _, p := range m.Session.Pending() {
+			list = append(list, describePending(m.Session, p, written()))
 		}
 	}
 	slices.SortFunc(list, func(a, b control.Pending) int { return a.Since.Compare(b.Since) })
 	return list
 }
 
-func (s *supervisor) Answer(id string, approve bool) (control.Pending, error) {
-	for _, m := range s.mode.members() {
-		if p, found := m.session.Answer(strings.ToLower(id), approve); found {
-			return describePending(m.session, p, m.session.Policy().Outline()), nil
+// Answer approves or rejects one.
+func (s *Supervisor) Answer(id string, approve bool) (control.Pending, error) {
+	for _, m := range s.members() {
+		if p, found := m.Session.Answer(strings.ToLower(id), approve); found {
+			return describePending(m.Session, p, m.Session.Policy().Outline()), nil
 		}
 	}
 	return control.Pending{}, fmt.Errorf("nothing waits as %q; it may have timed out: postern ctl pending lists what does", id)

@@ -3,44 +3,44 @@ package supervisor
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"time"
 
 	"postern/internal/audit"
 	"postern/internal/audit/keys"
 )
 
-// Signing names what makes an audit log provable. The zero value asks for nothing.
-type Signing struct {
-	// Key is the file of the secret key, and Spool the folder for sealed segments.
+// Log says where and how the audit log is written.
+type Log struct {
+	// Path is empty for a new file in the default folder.
+	Path string
+	// Key, if set, is the file of the secret key, and Spool the folder for sealed segments.
 	Key, Spool string
+	Options    audit.Options
 }
 
-func (s Signing) openLog(path string, options audit.Options) (*audit.Log, error) {
-	if s.Key == "" {
-		if s.Spool != "" {
-			return nil, errors.New("--audit-spool needs --audit-key to seal its segments: postern audit keygen makes one")
+func (l Log) open(mode, id string) (log *audit.Log, path string, err error) {
+	if l.Path == "" {
+		folder, err := audit.DefaultFolder()
+		if err != nil {
+			return nil, "", err
 		}
-		return audit.Open(path, options)
+		l.Path = filepath.Join(folder, mode+"-"+time.Now().UTC().Format("20060102-150405")+"-"+id+".jsonl")
 	}
-	key, err := keys.Secret(s.Key, func() (string, error) {
-		return "", fmt.Errorf("%s has a password, which nobody is there to type: make a key with postern audit keygen", s.Key)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("--audit-key: %w", err)
+	switch {
+	case l.Key != "":
+		key, err := keys.Secret(l.Key, func() (string, error) {
+			return "", fmt.Errorf("%s has a password, which nobody is there to type: make a key with postern audit keygen", l.Key)
+		})
+		if err != nil {
+			return nil, "", fmt.Errorf("--audit-key: %w", err)
+		}
+		l.Options.Key, l.Options.Spool = &key, l.Spool
+	case l.Spool != "":
+		return nil, "", errors.New("--audit-spool needs --audit-key to seal its segments: postern audit keygen makes one")
 	}
-	options.Key, options.Spool = &key, s.Spool
-	return audit.Open(path, options)
-}
-
-// Private lists the files of a log that no sandbox may see.
-func (s Signing) Private(log string) []string {
-	paths := []string{log}
-	if s.Key != "" {
-		paths = append(paths, s.Key)
-	}
-	if s.Spool != "" {
-		paths = append(paths, s.Spool, audit.CursorPath(log))
-	}
-	return paths
+	log, err = audit.Open(l.Path, l.Options)
+	return log, l.Path, err
 }
 
 // closeLog words what a log or its spool lacks.

@@ -22,8 +22,8 @@ const (
 	descriptors = 16384
 )
 
-// thrift lets the heap grow while there is work, and hands it back afterwards.
-func thrift() (stop func()) {
+// TuneMemory lets the heap grow while there is work, and hands it back afterwards.
+func TuneMemory() (stop func()) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(heapGrowth)
 	}
@@ -33,12 +33,17 @@ func thrift() (stop func()) {
 	return stop
 }
 
+// descriptorLimit is the soft limit, which the runtime has raised to the hard one.
+func descriptorLimit() uint64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only for a bad argument
+	return limit.Cur
+}
+
 // growDescriptors enlarges the kernel's table of them once, while nobody waits. Each time that it
 // doubles under load, all new flows stall until every core has passed a quiescent state.
 func growDescriptors() {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
-	if fd, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, int(min(limit.Cur, descriptors))-1); err == nil {
+	if fd, err := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, int(min(descriptorLimit(), descriptors))-1); err == nil {
 		_ = unix.Close(fd)
 	}
 }

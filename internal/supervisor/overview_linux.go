@@ -10,8 +10,8 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/operator/control"
+	"postern/internal/reason"
 	"postern/internal/review/explain"
-	"postern/internal/wording"
 	"postern/rules"
 )
 
@@ -21,17 +21,19 @@ const (
 	maxPendingShown = 200
 )
 
-func (s *supervisor) Explain(q explain.Question) (explain.Answer, error) {
-	if _, isGateway := s.mode.(*server); !isGateway {
+// Explain asks the policy that is in force.
+func (s *Supervisor) Explain(q explain.Question) (explain.Answer, error) {
+	if s.config.Clients == nil {
 		q.Source = "" // as in its flows
 	}
-	return explain.Ask(s.self.Policy(), q)
+	return explain.Ask(s.Session.Policy(), q)
 }
 
-func (s *supervisor) Overview() *control.Overview {
+// Overview is all that the console shows.
+func (s *Supervisor) Overview() *control.Overview {
 	o := &control.Overview{Now: time.Now(), Status: s.Status(), Sessions: s.Sessions(), Flows: s.Flows(), Pending: s.Pending()}
 	o.Flows, o.Pending = o.Flows[max(0, len(o.Flows)-maxFlowsShown):], o.Pending[:min(len(o.Pending), maxPendingShown)]
-	past, policy := s.history.Snapshot(o.Now), s.self.Policy()
+	past, policy := s.history.Snapshot(o.Now), s.Session.Policy()
 	o.Plots, o.Refusals = past.Plots, describeRecords(past.Refusals, policy)
 	for _, f := range past.Top {
 		f.Method, f.Path = "", ""
@@ -77,9 +79,7 @@ func describeRecord(r audit.Record, policy *rules.Policy) control.Decision {
 	return d
 }
 
-func why(reason string) string {
-	return cmp.Or(wording.Why(rules.Decision{Reason: rules.Reason(reason)}), reason)
-}
+func why(code string) string { return cmp.Or(reason.Sentence(rules.Reason(code)), code) }
 
 func subject(d audit.Decision) (words, target string) {
 	host := d.Name
@@ -105,7 +105,11 @@ func subject(d audit.Decision) (words, target string) {
 	switch {
 	case d.Method != "" && d.Path != "":
 		// A record does not say whether there was TLS, and no rule depends on that.
-		return d.Method + " " + target + d.Path, d.Method + map[bool]string{true: " https://", false: " http://"}[d.Port == 443] + target + d.Path
+		scheme := " http://"
+		if d.Port == 443 {
+			scheme = " https://"
+		}
+		return d.Method + " " + target + d.Path, d.Method + scheme + target + d.Path
 	case d.Protocol != "" && d.Protocol != "tcp":
 		target = d.Protocol + "://" + target
 	}

@@ -1,217 +1,228 @@
+// Package supervisor is the one life cycle of run, serve and the agent runner: open the
+// log, begin a session, answer the operator, reload, and stop. What only run or only serve
+// adds is in wrap and gateway. It must never put a policy in force that is not wholly prepared.
 package supervisor
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"postern/internal/audit"
+	"postern/internal/inspect"
 	"postern/internal/operator/alert"
 	"postern/internal/operator/control"
 	"postern/internal/operator/history"
+	"postern/internal/sandbox"
 	"postern/internal/session"
 	"postern/rules"
 )
 
-// member is a session, and what its client is known by.
-type member struct {
-	session   *session.Session
-	mac       net.HardwareAddr
-	addresses []netip.Addr
+// DefaultState is the folder in which a gateway keeps its state, and which no sandbox may see.
+const DefaultState = "/var/lib/postern"
+
+// Config is what a supervisor is made from.
+type Config struct {
+	// Status has the mode, and for a gateway its interfaces.
+	Status control.Status
+	// Input is what Policy was loaded from, and Inspector what was prepared for it.
+	Input     rules.Input
+	Policy    *rules.Policy
+	Inspector *inspect.Inspector
+	Log       Log
+	// Control, if set, is the path of a control socket. If ControlOptional is set, postern can do without.
+	Control         string
+	ControlOptional bool
+	// Session holds what the mode adds to each session.
+	Session session.Config
+	// Adopt puts a reloaded policy in force, or changes nothing. It returns how many flows it revoked.
+	Adopt func(*rules.Policy) (revoked int, err error)
+	// Clients is nil if the supervisor's own session is the only one.
+	Clients Clients
+	// Notify tells the user something.
+	Notify func(string)
 }
 
-// mode is what differs between run and serve in the eyes of an operator.
-type mode interface {
-	members() []member
-	// adopt puts a policy in force, or changes nothing. It returns how many flows it revoked.
-	adopt(*rules.Policy) (int, error)
-	release(member) error
-	// problem is why the supervisor is not ready, or nil.
-	problem() error
+// Clients is the sessions of serve.
+type Clients interface {
+	Members() []Member
+	Release(Member) error
+	// Problem is why they cannot be served, or nil.
+	Problem() error
 }
 
-// supervisor answers the control socket.
-type supervisor struct {
-	mode    mode
-	input   rules.Input
+// Member is a session, and what its client is known by.
+type Member struct {
+	Session   *session.Session
+	MAC       net.HardwareAddr
+	Addresses []netip.Addr
+}
+
+// Supervisor is safe for concurrent use.
+type Supervisor struct {
+	// Session has the supervisor's own events and, unless there are Clients, all others.
+	Session *session.Session
+	// Audit is the log's path.
+	Audit string
+
+	config  Config
 	log     *audit.Log
-	alerts  *alerts
-	history history.History
-	// self is the session under which the supervisor's own events are recorded.
-	self *session.Session
+	alerts  *alert.Sender
+	control *control.Server
+	history *history.History
+	// alertFiles holds the files of the first policy's alert commands, which no sandbox can change.
+	alertFiles []string
 
 	reloading sync.Mutex
 	mu        sync.Mutex
 	status    control.Status
 }
 
-func newSupervisor(m mode, a *alerts, input rules.Input, log *audit.Log, status control.Status) *supervisor {
-	status.ID, status.PID, status.Started = a.self.ID(), os.Getpid(), time.Now()
-	status.PolicyLoaded = status.Started
-	s := &supervisor{mode: m, self: a.self, alerts: a, input: input, log: log, status: status}
-	log.Watch(s.history.Watch)
-	return s
+// Open opens the log and the control socket, and begins the session. Unless it fails, Close must follow.
+func Open(c Config) (s *Supervisor, err error) {
+	if names := c.Policy.LimitedToSources(); names != nil && c.Clients == nil {
+		c.Notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
+	}
+	if c.Policy.Asks() && c.Control == "" {
+		c.Notify("without --control nobody can answer for an ask rule, so its flows will wait and be refused")
+	}
+	s = &Supervisor{config: c, status: c.Status}
+	id := session.NewID()
+	if s.log, s.Audit, err = c.Log.open(c.Status.Mode, id); err != nil {
+		return nil, err
+	}
+	s.status.ID, s.status.PID, s.status.Audit, s.status.Started, s.status.PolicyLoaded = id, os.Getpid(), s.Audit, time.Now(), time.Now()
+	shared := &s.config.Session
+	shared.Log, shared.Descriptors, shared.Notify, shared.Inspector = s.log, session.NewDescriptors(descriptorLimit()), c.Notify, new(atomic.Pointer[inspect.Inspector])
+	shared.Inspector.Store(c.Inspector)
+	if s.Session, err = s.StartSession(id, c.Policy); err != nil {
+		return nil, closeLog(s.log) // which has the error
+	}
+
+	// Alerts come before anything that could be a kill.
+	s.alerts = alert.New(func(err error) {
+		s.Session.Note(audit.Policy, alert.ReasonFailed, err.Error())
+		c.Notify(err.Error())
+	})
+	plan, err := alert.Prepare(c.Policy, s.roots)
+	s.alertFiles = plan.Files
+	s.alerts.Adopt(plan)
+	s.log.Watch(s.alerts.Watch)
+	if err == nil && c.Control != "" {
+		err = s.listen()
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close(sandbox.StatusFailed))
+	}
+	return s, nil
 }
 
-// logPath gives the path of a supervisor's log, if the user has named none.
-func logPath(named, command, id string) (string, error) {
-	if named != "" {
-		return named, nil
+func (s *Supervisor) listen() (err error) {
+	s.control, err = control.Listen(s.config.Control)
+	switch {
+	case err == nil:
+		s.history = new(history.History)
+		s.log.Watch(s.history.Watch)
+	case s.config.ControlOptional:
+		s.config.Notify("postern ctl will not work: " + err.Error())
+		return nil
 	}
-	folder, err := audit.DefaultFolder()
-	return filepath.Join(folder, command+"-"+time.Now().UTC().Format("20060102-150405")+"-"+id+".jsonl"), err
+	return err
 }
 
-func (s *supervisor) Status() control.Status {
-	s.mu.Lock()
-	status := s.status
-	s.mu.Unlock()
-	status.PolicyFiles, status.Rules = append([]string{}, s.self.Policy().Files()...), s.self.Policy().Len()
-	for _, m := range s.mode.members() {
-		status.Sessions++
-		status.Pending += len(m.session.Pending())
-		if m.session.Killed() != nil {
-			status.Quarantined++
-		}
-	}
-	status.AuditSeq, status.AuditHead = s.log.Head()
-	status.Flows = len(s.live())
-	if err := s.log.Err(); err != nil {
-		status.Problem = "the audit log cannot be written: " + err.Error()
-	} else if err := s.mode.problem(); err != nil {
-		status.Problem = err.Error()
-	}
-	return status
+// StartSession begins a session that shares the supervisor's log. With an error, it refuses everything.
+func (s *Supervisor) StartSession(id string, policy *rules.Policy) (*session.Session, error) {
+	config := s.config.Session
+	config.ID, config.Policy = id, policy
+	return session.Start(config)
 }
 
-func (s *supervisor) describe(m member) control.Session {
-	d := control.Session{ID: m.session.ID(), MAC: m.mac.String(), Addresses: append([]netip.Addr{}, m.addresses...), State: "active"}
-	if m.mac != nil {
-		d.Name = s.self.Policy().ClientName([6]byte(m.mac))
+func (s *Supervisor) roots() *x509.CertPool { return s.Session.Inspector().Roots() }
+
+// Sealed lists the supervisor's files that no sandbox may change.
+func (s *Supervisor) Sealed() []string { return slices.Concat(s.config.Input.Paths, s.alertFiles) }
+
+// Private lists those that no sandbox may see.
+func (s *Supervisor) Private() []string {
+	paths := []string{s.Audit, s.config.Log.Key, s.config.Control}
+	if s.config.Log.Spool != "" {
+		paths = append(paths, s.config.Log.Spool, audit.CursorPath(s.Audit))
 	}
-	if e := m.session.Killed(); e != nil {
-		d.State, d.Rule, d.Reason, d.Why = "quarantined", e.Rule, string(e.Reason), why(string(e.Reason))
-	}
-	return d
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
-func (s *supervisor) Sessions() (list []control.Session) {
-	for _, m := range s.mode.members() {
-		d := s.describe(m)
-		d.Flows = len(m.session.Flows())
-		list = append(list, d)
+// LogError is what has stopped the audit log, or nil.
+func (s *Supervisor) LogError() error { return s.log.Err() }
+
+// Serve starts to answer the operator, once Adopt can be called.
+func (s *Supervisor) Serve() {
+	if s.control != nil {
+		s.control.Serve(s)
 	}
-	slices.SortFunc(list, func(a, b control.Session) int { return strings.Compare(a.ID, b.ID) })
-	return list
 }
 
-func (s *supervisor) live() []session.Live {
-	flows := s.self.Flows()
-	for _, m := range s.mode.members() {
-		if m.session != s.self {
-			flows = append(flows, m.session.Flows()...)
-		}
+// StopServing waits for the operator's requests that are under way, and takes no more.
+func (s *Supervisor) StopServing() {
+	if s.control != nil {
+		s.control.Close()
+		s.control = nil
 	}
-	return flows
 }
 
-func (s *supervisor) Flows() (list []control.Flow) {
-	for _, f := range s.live() {
-		list = append(list, control.Flow{
-			ID: f.ID, Session: f.Session.ID(), Source: f.Source, Name: f.Name.String(), Address: f.Address, Port: f.Port, Protocol: f.Protocol.String(),
-			Rule: f.Rule, Inbound: f.Inbound, Forwarded: f.Forwarded, Opened: f.Opened, BytesOut: f.Out, BytesIn: f.In,
-		})
-	}
-	slices.SortFunc(list, func(a, b control.Flow) int { return a.Opened.Compare(b.Opened) })
-	return list
-}
-
-func (s *supervisor) Reload() (revoked int, err error) {
+// Reload reads the policy again and puts it in force, or else keeps the old one.
+func (s *Supervisor) Reload() (revoked int, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	policy, err := s.load()
-	var plan alert.Plan
-	if err == nil {
-		_, isGateway := s.mode.(*server)
-		plan, err = s.alerts.prepare(policy, !isGateway)
-	}
-	if err == nil {
-		revoked, err = s.mode.adopt(policy)
-	}
-	if err == nil {
-		s.alerts.Adopt(plan)
-	}
+	policy, revoked, err := s.reload()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
 		// Only the first line is kept: the next is a snippet of the file, which may hold a password.
 		s.status.ReloadError, _, _ = strings.Cut(err.Error(), "\n")
-		s.self.Note(audit.Policy, "reload_failed", s.status.ReloadError)
+		s.Session.Note(audit.Policy, "reload_failed", s.status.ReloadError)
 		return 0, fmt.Errorf("the old policy stays in force:\n%w", err)
 	}
 	s.status.ReloadError, s.status.PolicyLoaded = "", time.Now()
-	s.self.Note(audit.Policy, "reloaded", strings.Join(policy.Files(), " "))
+	s.Session.Note(audit.Policy, "reloaded", strings.Join(policy.Files(), " "))
 	return revoked, nil
 }
 
-func (s *supervisor) load() (*rules.Policy, error) {
-	for _, path := range s.input.Paths {
+func (s *Supervisor) reload() (policy *rules.Policy, revoked int, err error) {
+	for _, path := range s.config.Input.Paths {
 		if info, err := os.Stat(path); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
-			return nil, fmt.Errorf("%s is not a file, and cannot be read again: start postern with a file", path)
+			return nil, 0, fmt.Errorf("%s is not a file, and cannot be read again: start postern with a file", path)
 		}
 	}
-	return rules.Load(s.input)
+	if policy, err = rules.Load(s.config.Input); err != nil {
+		return nil, 0, err
+	}
+	alerts, err := alert.Prepare(policy, s.roots)
+	if err != nil {
+		return nil, 0, err
+	}
+	// Commands on this machine may have written files since the start.
+	if s.config.Clients == nil && slices.ContainsFunc(alerts.Files, func(path string) bool { return !slices.Contains(s.alertFiles, path) }) {
+		return nil, 0, errors.New("an alert's command names a file that was not protected from the start: undo that change, or start again")
+	}
+	if revoked, err = s.config.Adopt(policy); err == nil {
+		s.alerts.Adopt(alerts)
+	}
+	return policy, revoked, err
 }
 
-// find takes a session's identifier, or its client's name, hardware address or address.
-func (s *supervisor) find(id string) (member, error) {
-	mac, _ := net.ParseMAC(id)
-	_, a, _ := rules.ParseHost(id)
-	members := s.mode.members()
-	for _, matches := range []func(member) bool{
-		func(m member) bool { return m.session.ID() == id },
-		func(m member) bool {
-			return id != "" && s.describe(m).Name == id || mac != nil && slices.Equal(m.mac, mac) || slices.Contains(m.addresses, a)
-		},
-	} {
-		if i := slices.IndexFunc(members, matches); i >= 0 {
-			return members[i], nil
-		}
-	}
-	return member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
-}
-
-func (s *supervisor) Kill(id string) error {
-	const rule = "postern ctl kill"
-	for _, f := range s.live() {
-		if f.ID == id {
-			f.Cut()
-			f.Decision = rules.Decision{Rule: rule, Reason: session.ReasonOperator}
-			f.Session.Record(f.Event)
-			return nil
-		}
-	}
-	m, err := s.find(id)
-	if err == nil && m.session.Killed() == nil {
-		m.session.Record(session.Event{Kind: audit.Session, Decision: rules.Decision{Verdict: rules.Kill, Rule: rule, Reason: session.ReasonOperator}})
-	}
-	return err
-}
-
-func (s *supervisor) Release(id string) error {
-	m, err := s.find(id)
-	switch {
-	case err != nil:
-		return err
-	case m.session.Killed() == nil:
-		return errors.New(m.session.ID() + " is not quarantined")
-	}
-	return s.mode.release(m)
+// Close ends the session with an exit status, and reports a log that is not whole.
+func (s *Supervisor) Close(status int) error {
+	s.StopServing()
+	s.Session.End()
+	s.alerts.Close()
+	_ = s.Session.RecordEnd(&status) // closeLog has the error
+	return closeLog(s.log)
 }

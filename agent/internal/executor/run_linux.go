@@ -15,7 +15,7 @@ import (
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
 	"postern/internal/session"
-	"postern/internal/supervisor"
+	"postern/internal/supervisor/wrap"
 )
 
 // RunHelper does the work of a process that was started from our own binary, and
@@ -64,7 +64,7 @@ func Run(ctx context.Context, job Job) (Outcome, error) {
 	}
 
 	stdout, stderr := &head{limit: job.MaxOutput}, &head{limit: job.MaxOutput}
-	ended, err := supervisor.Call{
+	ended, err := wrap.Call{
 		Tool: tool, MaxRuntime: job.MaxRuntime, Policy: job.Policy, Parent: job.Session,
 		Seal: slices.Concat(job.Seal, job.everyToolsPrograms()), Mask: job.Mask,
 		Files: view.Tool{

@@ -13,8 +13,7 @@ import (
 	"postern/internal/audit"
 	"postern/internal/audit/show"
 	"postern/internal/audit/verify"
-	"postern/internal/session"
-	"postern/internal/wording"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -104,7 +103,10 @@ func (r *Report) add(record audit.Record) {
 		r.trails.Add(id, t)
 	}
 	if v.Kill > 0 {
-		why := cmp.Or(wording.Why(rules.Decision{Reason: rules.Reason(record.Reason)}), show.Text(record.Detail), e.Reason)
+		why := cmp.Or(reason.Sentence(rules.Reason(record.Reason)), e.Reason)
+		if record.Kind == audit.Tool && record.Detail != "" {
+			why = show.Text(record.Detail)
+		}
 		r.Kills = append(r.Kills[max(0, len(r.Kills)+1-maxKills):], Kill{e, id, show.Text(record.Rule), why, slices.Clone(t.events), t.seen - len(t.events)})
 	}
 	t.seen++
@@ -132,7 +134,7 @@ func (r *Report) tabulate(record audit.Record, e Event, v Verdicts) {
 
 func verdictsOf(record audit.Record) (v Verdicts) {
 	switch count := int64(max(1, record.Count)); {
-	case record.Verdict == "allow" && record.Reason == string(session.ReasonClosed): // the flow was counted when it opened
+	case record.Verdict == "allow" && record.Reason == string(reason.Closed): // the flow was counted when it opened
 	case record.Verdict == "ask" && record.Kind == audit.DNS: // only the flow that follows is held
 	case record.Verdict == "allow":
 		v.Allow = count

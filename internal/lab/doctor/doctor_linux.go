@@ -15,10 +15,11 @@ import (
 	"postern/internal/audit"
 	"postern/internal/net/socket"
 	"postern/internal/plain"
+	"postern/internal/reason"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
 	"postern/internal/supervisor"
-	"postern/internal/wording"
+	"postern/internal/supervisor/wrap"
 	"postern/rules"
 )
 
@@ -43,7 +44,7 @@ func Examine(out io.Writer) (fit bool) {
 		{"Landlock keeps signals inside", false, lacking(confine.BlocksSignals,
 			"a command can signal the other processes of its job: use Linux 6.12 or later, with landlock in lsm=")},
 		{"postern-agent can confine its tools", false, confine.CheckTools},
-		{"ping sockets", false, lacking(socket.CanPing, "allowed pings cannot be relayed: run "+wording.PingFix)},
+		{"ping sockets", false, lacking(socket.CanPing, "allowed pings cannot be relayed: run "+reason.PingFix)},
 	} {
 		fit = c.report(out) && fit
 	}
@@ -94,6 +95,6 @@ func auditFolder() error {
 }
 
 func trial() error {
-	_, err := supervisor.Run{Command: []string{"true"}, Policy: new(rules.Policy), Audit: os.DevNull, Rehearsal: true, Notify: func(string) {}}.Do()
+	_, err := wrap.Run{Command: []string{"true"}, Policy: new(rules.Policy), Log: supervisor.Log{Path: os.DevNull}, Rehearsal: true, Notify: func(string) {}}.Do()
 	return err
 }

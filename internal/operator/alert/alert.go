@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -104,6 +105,8 @@ func occasion(r audit.Record) string {
 	switch {
 	case r.Verdict == "ask" && r.Kind == audit.DNS: // nothing waits yet
 		return ""
+	case r.Reason == string(reason.InternalError):
+		return "fault"
 	case r.Verdict != "":
 		return r.Verdict
 	case slices.Contains([]string{"reload_failed", "rules_restored", audit.ReasonLogFailed, audit.ReasonSpoolFailed}, r.Reason):

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
-	"postern/internal/session"
+	"postern/internal/reason"
 )
 
 const (
@@ -59,7 +59,7 @@ func steps() [3]time.Duration {
 // Watch is for audit.Log.Watch.
 func (h *History) Watch(r audit.Record, _ []byte) {
 	// The lookup of a name under an ask rule is neither held nor let out: its flow will be.
-	if r.Verdict == "" || r.Reason == string(session.ReasonClosed) || r.Verdict == "ask" && r.Kind == audit.DNS {
+	if r.Verdict == "" || r.Reason == string(reason.Closed) || r.Verdict == "ask" && r.Kind == audit.DNS {
 		return
 	}
 	h.mu.Lock()

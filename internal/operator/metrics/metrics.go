@@ -17,7 +17,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/operator/control"
-	"postern/internal/session"
+	"postern/internal/reason"
 )
 
 // Metrics is safe for concurrent use.
@@ -47,7 +47,7 @@ func (m *Metrics) Observe(e audit.Entry) {
 	switch {
 	case e.Verdict == "":
 		m.events.WithLabelValues(string(e.Kind), e.Reason).Inc()
-	case e.Reason == string(session.ReasonClosed):
+	case e.Reason == string(reason.Closed):
 		m.bytes.WithLabelValues("out").Add(float64(e.BytesOut))
 		m.bytes.WithLabelValues("in").Add(float64(e.BytesIn))
 	default:

@@ -6,9 +6,11 @@ import (
 	"net/netip"
 	"slices"
 
+	"postern/internal/judge"
 	"postern/internal/lang/outline"
 	"postern/internal/lang/signature"
 	"postern/internal/plain"
+	"postern/internal/reason"
 	"postern/internal/tool/toolguard"
 	"postern/rules"
 )
@@ -38,7 +40,7 @@ func (b *bench) try(ctx context.Context, test outline.Test, call outline.Call) (
 		f.Want, f.Got = call.Outcome, got.word
 	case call.Reason != "" && call.Reason != got.reason:
 		f.Want, f.Got = "the reason "+call.Reason, got.reason
-	case call.Reason == "" && got.reason == string(toolguard.ReasonUnknownTool):
+	case call.Reason == "" && got.reason == string(reason.UnknownTool):
 		// Otherwise a misspelt or renamed tool would pass every test of a refusal.
 		f.Want, f.Got = "a tool of this name", "none"
 	case call.Command != nil && !slices.Equal(call.Command, got.command):
@@ -53,7 +55,7 @@ func (b *bench) judge(ctx context.Context, call outline.Call, supposed netip.Add
 	}
 	tool := b.policy.Tooling().Tool(call.Tool)
 	if tool == nil {
-		return refused(b.policy, &toolguard.Refusal{Reason: toolguard.ReasonUnknownTool, Why: "there is no such tool"})
+		return refused(b.policy, &toolguard.Refusal{Reason: reason.UnknownTool, Why: "there is no such tool"})
 	}
 	g, known := b.guards[tool.Name]
 	if !known {
@@ -61,7 +63,7 @@ func (b *bench) judge(ctx context.Context, call outline.Call, supposed netip.Add
 		b.guards[tool.Name] = g
 	}
 	if limit := b.policy.Tooling().MaxCost; limit > 0 && tool.Cost > limit {
-		return refused(g.Policy, &toolguard.Refusal{Reason: toolguard.ReasonCostLimit, Why: "one call costs more than limits.cost"})
+		return refused(g.Policy, &toolguard.Refusal{Reason: reason.CostLimit, Why: "one call costs more than limits.cost"})
 	}
 	g.Resolve = func(_ context.Context, name rules.Name) ([]netip.Addr, error) {
 		return answers(g.Policy, name, supposed), nil
@@ -86,6 +88,6 @@ func answers(policy *rules.Policy, name rules.Name, supposed netip.Addr) []netip
 		addresses = append(addresses, zone.Records[name]...)
 	}
 	return slices.DeleteFunc(addresses, func(a netip.Addr) bool {
-		return policy.DecideLookup(rules.Flow{Name: name, Address: a}).Verdict != rules.Allow
+		return judge.Judge{Policy: policy}.Ask(judge.Question{Way: judge.Lookup, Name: name, Address: a}).Verdict != rules.Allow
 	})
 }

@@ -9,8 +9,8 @@ import (
 
 	"postern/internal/lang/outline"
 	"postern/internal/plain"
+	"postern/internal/reason"
 	"postern/internal/review/explain"
-	"postern/internal/wording"
 	"postern/rules"
 )
 
@@ -46,8 +46,9 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 				return Result{}, err
 			}
 			f.Source = test.Source
-			e, _ := explain.Judge(policy, explain.Resolve(policy, f, test.ResolvesTo))
-			for _, m := range explain.Trace(policy, e) {
+			f = explain.Resolve(policy, f, test.ResolvesTo)
+			e := explain.Judge(policy, f)
+			for _, m := range policy.Trace(explain.Reached(f, e)) {
 				decided[m.Rule] = decided[m.Rule] || m.Miss == "" && m.Verdict == e.Verdict.String()
 			}
 			if got := e.Verdict.String(); got != target.Verdict {
@@ -74,7 +75,7 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 }
 
 func grounds(policy *rules.Policy, d rules.Decision) string {
-	text := fmt.Sprintf("%s: %s", d.Reason, wording.Why(d))
+	text := fmt.Sprintf("%s: %s", d.Reason, reason.Sentence(d.Reason))
 	if position := policy.Position(d.Rule); position != "" && d.Reason != rules.ReasonZone {
 		return fmt.Sprintf("%s (%s at %s)", text, d.Rule, position)
 	}

@@ -1,5 +1,5 @@
 // Package explain answers what a policy would do with a target. It must never
-// judge by itself, nor send a packet: it puts the data path's questions to the policy.
+// judge by itself, nor send a packet: it has the judge follow an imagined client.
 package explain
 
 import (
@@ -7,11 +7,10 @@ import (
 	"net/netip"
 	"strings"
 
-	"postern/internal/audit"
+	"postern/internal/judge"
 	"postern/internal/net/address"
 	"postern/internal/plain"
-	"postern/internal/session"
-	"postern/internal/wording"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -63,48 +62,30 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	f = Resolve(policy, f, supposed)
 	f.Own = new(address.Own).Contains(f.Address)
 
-	e, note := Judge(policy, f)
+	e := Judge(policy, f)
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
-		Position: policy.Position(e.Rule), Address: f.Address, Why: wording.Why(e.Decision), Note: note,
-		Remedy: wording.Remedy(wording.Single(e), policy),
-	}
-	if f.Protocol != 0 && (f.Address.IsLoopback() && !f.Name.IsValid() || f.Name.String() == "localhost") {
-		a.Note = "this holds for the explicit proxy; under run, the loopback is the command's own, and --host-port joins it to the host's"
+		Position: policy.Position(e.Rule), Address: f.Address, Why: reason.Sentence(e.Reason), Method: f.Method, Path: f.Path,
+		Remedy: reason.Fix(reason.Attempt{Flow: e.Flow, Decision: e.Decision}, policy),
 	}
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
 	}
-	a.Method, a.Path = f.Method, f.Path
-	a.Matches, a.NearMisses = weigh(policy, e)
-	a.inspection(policy, f)
-	a.Note = strings.TrimPrefix(strings.Join(append([]string{a.Note}, otherWays(policy, connection(f), e.Decision)...), "; "), "; ")
-	return a, nil
-}
+	a.Matches, a.NearMisses = weigh(policy, Reached(f, e), e.Decision)
 
-// inspection says whether postern opens the flow's TLS, and which secrets it would put in.
-func (a *Answer) inspection(policy *rules.Policy, f rules.Flow) {
-	d := policy.Decide(connection(f))
-	if f.Protocol != rules.TCP || !passes(d) || f.Name.IsValid() && !passes(policy.DecideLookup(f)) {
-		return
+	connection := f
+	connection.Method, connection.Path, connection.Push = "", "", false
+	opened := Judge(policy, connection)
+	if f.Protocol == rules.TCP && opened.Passes() {
+		a.Inspected = new(opened.Inspect != rules.InspectNone)
 	}
-	a.Inspected = new(d.Inspect != rules.InspectNone)
 	for _, secret := range policy.Secrets() {
-		if secret.Serves(f) && passes(policy.Decide(f)) {
+		if opened.Inspect != rules.InspectNone && e.Passes() && secret.Serves(f) {
 			a.Secrets = append(a.Secrets, secret.Name)
 		}
 	}
-	if d.Inspect == rules.InspectAll && f.Method == "" {
-		a.Note = `this admits only the connection; each request is judged too: ask again with "GET https://host/path"`
-	}
-}
-
-func passes(d rules.Decision) bool { return d.Verdict == rules.Allow || d.Verdict == rules.Ask }
-
-// connection is the flow before it has made a request.
-func connection(f rules.Flow) rules.Flow {
-	f.Method, f.Path, f.Push = "", "", false
-	return f
+	a.Note = strings.Join(notes(policy, f, e), "; ")
+	return a, nil
 }
 
 func parseAddress(flag, text string) (netip.Addr, error) {
@@ -127,32 +108,31 @@ func Resolve(policy *rules.Policy, f rules.Flow, supposed netip.Addr) rules.Flow
 	return f
 }
 
-// Judge takes the steps that a client would: the lookup, its answer, the flow, the request.
-func Judge(policy *rules.Policy, request rules.Flow) (e session.Event, note string) {
-	f := connection(request)
-	lookup := session.Event{Kind: audit.DNS, Flow: f, Decision: policy.DecideLookup(f)}
-	if f.Protocol == 0 {
-		return lookup, ""
+// Judge gives the outcome for a client that looks the name up and then connects. If it
+// cannot look it up, only the explicit proxy would learn the port, so that decides.
+func Judge(policy *rules.Policy, f rules.Flow) judge.Plan {
+	steps := follow(policy, f, judge.Direct)
+	if first := steps[0]; f.Protocol != 0 && first.Question.Way == judge.Lookup && !first.Passes() {
+		steps = follow(policy, f, judge.Proxied)
 	}
-	unresolved := f
-	unresolved.Address = netip.Addr{}
-	switch name := policy.DecideLookup(unresolved); {
-	case !f.Name.IsValid():
-	case !passes(name):
-		f = unresolved
-		if policy.Decide(f) != name {
-			note = "a client that looks the name up first gets no further than that: " + brief(name)
-		}
-	case !passes(lookup.Decision):
-		return lookup, "the lookup's answer is withheld, so no flow follows"
-	case !f.Address.IsValid():
-		note = "where the name leads can change this: ask again with --resolves-to ADDRESS"
+	return judge.Outcome(steps)
+}
+
+// follow supposes that the client states its name, as TLS and HTTP do.
+func follow(policy *rules.Policy, f rules.Flow, way judge.Way) []judge.Plan {
+	v := judge.Visit{Flow: f, Way: way, Opening: judge.TLS}
+	if f.Method != "" {
+		v.Opening = judge.HTTP
 	}
-	d := policy.Decide(f)
-	if passes(d) && request.Method != "" {
-		f, d = request, policy.Decide(request)
+	return judge.Judge{Policy: policy}.Follow(v)
+}
+
+// Reached is as much of a target as had been put to the rules when it came to its outcome.
+func Reached(f rules.Flow, outcome judge.Plan) rules.Flow {
+	if outcome.Passes() {
+		return f
 	}
-	return session.Event{Kind: audit.Flow, Flow: f, Decision: d}, note
+	return outcome.Flow
 }
 
 // String gives the answer as text. Its first word is the verdict.

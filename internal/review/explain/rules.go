@@ -8,11 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"postern/internal/audit"
 	"postern/internal/lang/outline"
 	"postern/internal/plain"
-	"postern/internal/session"
-	"postern/internal/wording"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -35,16 +33,8 @@ func (r Rule) String() string {
 	return fmt.Sprintf("%s %q%s, by %s: %s", r.Verdict, r.Rule, r.Position, r.Entry, r.Why)
 }
 
-// Trace lists the rules that bear on the step at which Judge stopped.
-func Trace(policy *rules.Policy, e session.Event) []outline.Match {
-	if e.Kind == audit.DNS {
-		e.Protocol = 0
-	}
-	return policy.Trace(e.Flow)
-}
-
-func weigh(policy *rules.Policy, e session.Event) (matches, misses []Rule) {
-	traced := Trace(policy, e)
+func weigh(policy *rules.Policy, f rules.Flow, e rules.Decision) (matches, misses []Rule) {
+	traced := policy.Trace(f)
 	rank := func(m outline.Match) int { return slices.Index([]string{"kill", "deny", "allow", "ask"}, m.Verdict) }
 	slices.SortFunc(traced, func(a, b outline.Match) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Rule, b.Rule)) })
 	written := policy.Outline().Rules
@@ -52,7 +42,7 @@ func weigh(policy *rules.Policy, e session.Event) (matches, misses []Rule) {
 		r := Rule{Rule: m.Rule, Verdict: m.Verdict, Position: policy.Position(m.Rule), Entry: m.Entry, Miss: m.Miss}
 		if m.Miss != "" {
 			i, _ := slices.BinarySearchFunc(written, m.Rule, func(r outline.Rule, name string) int { return strings.Compare(r.Name, name) })
-			r.Why = plain.Text(whyNot(m, written[i], e.Flow))
+			r.Why = plain.Text(whyNot(m, written[i], f))
 			misses = append(misses, r)
 			continue
 		}
@@ -62,7 +52,7 @@ func weigh(policy *rules.Policy, e session.Event) (matches, misses []Rule) {
 		case r.Won:
 			r.Why = "wins"
 		case !byRule:
-			r.Why = "does not decide, since " + wording.Why(e.Decision)
+			r.Why = "does not decide, since " + reason.Sentence(e.Reason)
 		case m.Verdict == e.Verdict.String():
 			r.Why = "agrees, and the first by name is reported"
 		default:
@@ -93,7 +83,7 @@ func whyNot(m outline.Match, r outline.Rule, f rules.Flow) string {
 	case outline.MissRequest:
 		return "only for " + few(r.Requests, requests)
 	}
-	return wording.Why(rules.Decision{Reason: rules.Reason(m.Miss)})
+	return reason.Sentence(rules.Reason(m.Miss))
 }
 
 func ports(p outline.PortRange) string {

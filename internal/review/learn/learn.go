@@ -11,8 +11,9 @@ import (
 	"strings"
 
 	"postern/internal/audit"
+	"postern/internal/judge"
 	"postern/internal/net/address"
-	"postern/internal/session"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -49,6 +50,10 @@ type attempt struct {
 
 func (a attempt) flow() rules.Flow {
 	return rules.Flow{Source: a.source, Name: a.name, Address: a.address, Protocol: a.protocol, Port: a.port, Method: a.method, Path: a.path}
+}
+
+func (a attempt) putTo(policy *rules.Policy) judge.Plan {
+	return judge.Judge{Policy: policy}.Ask(judge.About(a.flow()))
 }
 
 // destination is what a stop applies to, whoever asked and wherever the name led.
@@ -125,14 +130,14 @@ func (l *Learner) Read(path string, notify func(string)) error {
 
 // Observe takes one decision into account.
 func (l *Learner) Observe(e audit.Entry) {
-	reason := rules.Reason(e.Reason)
-	switch reason {
-	case session.ReasonClosed:
+	why := rules.Reason(e.Reason)
+	switch why {
+	case reason.Closed:
 		if a, _ := attemptOf(e.Decision); l.dialed[a] {
 			l.connected[a] = true
 		}
 		return
-	case rules.ReasonHostPort, session.ReasonPublish, session.ReasonStray, rules.ReasonLocal, rules.ReasonLinkLocal, rules.ReasonServiceLookup:
+	case rules.ReasonHostPort, reason.Publish, reason.Stray, rules.ReasonLocal, rules.ReasonLinkLocal, rules.ReasonServiceLookup:
 		return
 	}
 	if e.Inbound || e.Kind != audit.DNS && e.Kind != audit.Flow && e.Kind != audit.HTTP {
@@ -140,31 +145,31 @@ func (l *Learner) Observe(e audit.Entry) {
 	}
 	a, ok := attemptOf(e.Decision)
 	allowed := e.Verdict == rules.Allow.String()
-	if ok && e.Rule == rules.LearnedByAddress && e.Name == "" && e.Kind == audit.Flow && session.StatesName(a.flow()) {
+	if ok && e.Rule == rules.LearnedByAddress && e.Name == "" && e.Kind == audit.Flow && judge.StatesName(a.flow()) {
 		l.mark(l.dialed, a)
 		return
 	}
-	if ok && e.Name != "" && session.StatesName(a.flow()) {
+	if ok && e.Name != "" && judge.StatesName(a.flow()) {
 		l.mark(l.named, attempt{host: host{address: e.Address}, source: a.source, protocol: a.protocol, port: a.port})
 	}
 	switch {
 	case !ok && e.Name == "" && !e.Address.IsValid():
-		if reason == rules.ReasonNoRule {
+		if why == rules.ReasonNoRule {
 			l.missed += max(1, e.Count)
 		}
 	case !ok:
 		l.refuse(fmt.Sprintf("%.260q", cmp.Or(e.Name, e.Address.String())), "no rule can name it")
-	case e.Verdict == rules.Kill.String(), reason == rules.ReasonDenyRule, reason == session.ReasonKilled:
+	case e.Verdict == rules.Kill.String(), why == rules.ReasonDenyRule, why == reason.Killed:
 		// One withheld answer says nothing against the name's others.
 		if e.Kind != audit.DNS || !e.Address.IsValid() || e.Verdict == rules.Kill.String() {
 			l.mark(l.stopped, a.destination())
 		}
 		l.refuse(a.target(), "stopped by "+cmp.Or(e.Rule, "a kill"))
-	case reason == rules.ReasonRequestNotAllowed:
+	case why == rules.ReasonRequestNotAllowed:
 		l.wantRequest(a)
 	case allowed:
 		l.want(a, true)
-	case reason != rules.ReasonNoRule && reason != session.ReasonNameRequired:
+	case why != rules.ReasonNoRule && why != reason.NameRequired:
 		l.refuse(a.described(), e.Reason)
 	case e.Tool != "":
 		l.refuse(a.target(), "outside the rules of tool "+e.Tool)
@@ -185,7 +190,7 @@ func (a attempt) described() string {
 // attemptOf reports false for what no rule could be about.
 func attemptOf(d audit.Decision) (a attempt, ok bool) {
 	a = attempt{host: host{address: address.Canonical(d.Address)}, source: address.Canonical(d.Source), port: d.Port}
-	if d.Name != "" && d.Rule != rules.LearnedByAddress && d.Reason != string(session.ReasonNameRequired) {
+	if d.Name != "" && d.Rule != rules.LearnedByAddress && d.Reason != string(reason.NameRequired) {
 		var err error
 		if a.name, err = rules.ParseName(d.Name); err != nil {
 			return a, false
@@ -206,14 +211,10 @@ func attemptOf(d audit.Decision) (a attempt, ok bool) {
 }
 
 func (l *Learner) want(a attempt, allowed bool) {
-	d := l.base.Decide(a.flow())
-	if a.protocol == 0 {
-		d = l.base.DecideLookup(a.flow())
-	}
-	switch {
+	switch d := a.putTo(l.base); {
 	case d.Verdict == rules.Allow:
 		return
-	case d.Reason == rules.ReasonDenyRule, d.Reason == rules.ReasonKillRule:
+	case d.Forbidden():
 		l.refuse(a.target(), "stopped by "+d.Rule)
 		return
 	case d.Reason == rules.ReasonOutsideResolvesTo:

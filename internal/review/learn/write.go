@@ -169,7 +169,7 @@ func (l *Learner) writeTest(f *compose.File, label string, p proposal, learned *
 	}
 	a.host = p.hosts[0]
 	for _, miss := range a.nearMisses() {
-		if d := l.base.Decide(miss.flow()); d.Verdict != rules.Allow && learned.Decide(miss.flow()).Verdict != rules.Allow {
+		if d := miss.putTo(l.base); d.Verdict != rules.Allow && miss.putTo(learned).Verdict != rules.Allow {
 			expected[d.Verdict] = append(expected[d.Verdict], miss.target())
 		}
 	}

@@ -12,10 +12,11 @@ import (
 	"strings"
 
 	"postern/internal/audit"
+	"postern/internal/judge"
 	"postern/internal/lang/urlpath"
 	"postern/internal/net/address"
+	"postern/internal/reason"
 	"postern/internal/review/diff"
-	"postern/internal/session"
 	"postern/rules"
 )
 
@@ -46,8 +47,9 @@ type Flow struct {
 
 type question struct {
 	rules.Flow
-	tool              string
-	inbound, hostPort bool
+	tool    string
+	way     judge.Way
+	flagged bool
 }
 
 type replayer struct {
@@ -84,7 +86,7 @@ func Run(before, after *rules.Policy, own []netip.Addr, logs []string) (*Result,
 
 func (r *replayer) replay(record audit.Record) {
 	// The end of a flow is its second record.
-	if reason := rules.Reason(record.Reason); record.Verdict == "" || reason == session.ReasonClosed || reason == session.ReasonRevoked ||
+	if why := rules.Reason(record.Reason); record.Verdict == "" || why == reason.Closed || why == reason.Revoked ||
 		!slices.Contains([]audit.Kind{audit.DNS, audit.Flow, audit.HTTP}, record.Kind) {
 		return
 	}
@@ -118,7 +120,7 @@ func (r *replayer) replay(record audit.Record) {
 
 func (r *replayer) note(key, q question, kind diff.Kind, count int, before, after diff.Answer) {
 	if r.changed[key] == nil && len(r.changed) < maxDistinct {
-		r.changed[key] = &Flow{Kind: kind, Inbound: q.inbound, Tool: q.tool, Example: diff.ExampleOf(q.Flow), Before: before, After: after, order: len(r.changed)}
+		r.changed[key] = &Flow{Kind: kind, Inbound: q.way == judge.Inbound, Tool: q.tool, Example: diff.ExampleOf(q.Flow), Before: before, After: after, order: len(r.changed)}
 	}
 	if f := r.changed[key]; f != nil {
 		f.Count += count
@@ -137,7 +139,15 @@ func (r *replayer) forTool(name string) [2]*rules.Policy {
 }
 
 func questionOf(record audit.Record) (q question, ok bool) {
-	q = question{tool: record.Tool, inbound: record.Inbound, hostPort: rules.Reason(record.Reason) == rules.ReasonHostPort}
+	q = question{tool: record.Tool, flagged: strings.HasPrefix(record.Rule, "--host-port")}
+	switch {
+	case record.Kind == audit.DNS:
+		q.way = judge.Lookup
+	case record.Inbound:
+		q.way = judge.Inbound
+	case rules.Reason(record.Reason) == rules.ReasonHostPort, strings.HasPrefix(record.Rule, "host_port."):
+		q.way = judge.HostPort
+	}
 	q.Source, q.Address = record.Source, address.Canonical(record.Address)
 	var err error
 	if record.Name != "" {
@@ -150,7 +160,6 @@ func questionOf(record audit.Record) (q question, ok bool) {
 	}
 	q.Port, q.Method, q.Path = record.Port, record.Method, record.Path
 	q.Unpinned = rules.Reason(record.Reason) == rules.ReasonNameMismatch
-	q.hostPort = q.hostPort || strings.HasPrefix(record.Rule, "host_port.")
 	if q.Method != "" {
 		if q.Path, err = urlpath.Normalize(q.Path); err != nil {
 			return q, false
@@ -164,21 +173,14 @@ func questionOf(record audit.Record) (q question, ok bool) {
 			q.Protocol = p
 		}
 	}
-	// No policy has a say in what a flag opened.
-	return q, q.Protocol != 0 && (q.Name.IsValid() || q.Address.IsValid()) && rules.Reason(record.Reason) != session.ReasonPublish && record.Rule != "--host-port"
+	// No policy has a say in what --publish opened.
+	return q, q.Protocol != 0 && (q.Name.IsValid() || q.Address.IsValid()) && rules.Reason(record.Reason) != reason.Publish
 }
 
-func (q question) putTo(policy *rules.Policy) (d rules.Decision) {
-	switch {
-	case q.hostPort:
-		d = policy.DecideHostPort(q.Flow)
-	case q.inbound:
-		d = policy.DecideInbound(q.Flow)
-	case q.Protocol == 0:
-		d = policy.DecideLookup(q.Flow)
-	default:
-		d = policy.Decide(q.Flow)
-	}
+func (q question) putTo(policy *rules.Policy) rules.Decision {
+	asked := judge.About(q.Flow)
+	asked.Way, asked.Flagged = q.way, q.flagged
+	d := judge.Judge{Policy: policy}.Ask(asked).Decision
 	if q.Method != "" {
 		d.Inspect = rules.InspectNone
 	}

@@ -46,6 +46,10 @@ func asSeen(conn net.Conn, replies *bufio.Reader, request string) string {
 	_, _ = io.WriteString(conn, request)
 	method, _, _ := strings.Cut(request, " ")
 	reply, err := http.ReadResponse(replies, &http.Request{Method: method})
+	if err == nil && reply.StatusCode == http.StatusEarlyHints {
+		_ = reply.Body.Close()
+		reply, err = http.ReadResponse(replies, &http.Request{Method: method})
+	}
 	if err != nil {
 		return "no reply"
 	}

@@ -13,7 +13,7 @@ func TestProgramsTypeCheckForOtherPlatforms(t *testing.T) {
 		programs, err := packages.Load(&packages.Config{
 			Mode: packages.NeedName | packages.NeedTypes | packages.NeedSyntax | packages.NeedImports | packages.NeedDeps,
 			Env:  append(os.Environ(), "GOOS="+system, "GOARCH=arm64", "CGO_ENABLED=0"),
-		}, "postern/cmd/...")
+		}, "postern/cmd/postern", "postern/cmd/postern-agent")
 		if err != nil || len(programs) != 2 {
 			t.Fatalf("%s: %d programs, %v", system, len(programs), err)
 		}

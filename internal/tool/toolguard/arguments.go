@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"postern/internal/lang/tooling"
+	"postern/internal/reason"
 )
 
 const maxListEntries = 256
@@ -17,7 +18,7 @@ const maxListEntries = 256
 // keys, match keys in any letter case, and let null pass for anything.
 func decode(tool *tooling.Tool, arguments json.RawMessage) (values, *Refusal) {
 	bad := func(param, why string) (values, *Refusal) {
-		return nil, &Refusal{Reason: ReasonBadArguments, Param: param, Why: why}
+		return nil, &Refusal{Reason: reason.BadArguments, Param: param, Why: why}
 	}
 	arguments = bytes.TrimSpace(arguments)
 	switch {

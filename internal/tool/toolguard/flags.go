@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"postern/internal/lang/tooling"
+	"postern/internal/reason"
 )
 
 // flag is a word that begins with a dash, or an entry of allow_flags or deny_flags.
@@ -46,7 +47,7 @@ func checkFlags(tool *tooling.Tool, words []word) *Refusal {
 				}
 			}
 			if spelled && (denied.hasValue && culprit.param != "" && denied.deniesValue(value) || !denied.hasValue && w.listed) {
-				return &Refusal{Reason: ReasonDeniedFlag, Param: culprit.param, Value: culprit.text, Why: "it can be read as the denied flag " + entry}
+				return &Refusal{Reason: reason.DeniedFlag, Param: culprit.param, Value: culprit.text, Why: "it can be read as the denied flag " + entry}
 			}
 		}
 		if w.listed && tool.AllowFlags != nil && !allowed {
@@ -54,7 +55,7 @@ func checkFlags(tool *tooling.Tool, words []word) *Refusal {
 			if len(tool.AllowFlags) > 0 {
 				why = "the allowed flags are " + strings.Join(tool.AllowFlags, " ") + "; give each flag, and each value, as an entry of its own"
 			}
-			return &Refusal{Reason: ReasonDeniedFlag, Param: w.param, Value: w.text, Why: why}
+			return &Refusal{Reason: reason.DeniedFlag, Param: w.param, Value: w.text, Why: why}
 		}
 	}
 	return nil

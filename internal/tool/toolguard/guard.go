@@ -16,19 +16,6 @@ import (
 	"postern/rules"
 )
 
-// The reasons for which a call is refused.
-const (
-	ReasonUnknownTool  rules.Reason = "unknown_tool"
-	ReasonOffPlan      rules.Reason = "off_plan"
-	ReasonCallLimit    rules.Reason = "call_limit"
-	ReasonCostLimit    rules.Reason = "cost_limit"
-	ReasonBadArguments rules.Reason = "bad_arguments"
-	ReasonBadValue     rules.Reason = "bad_value"
-	ReasonDeniedValue  rules.Reason = "denied_value"
-	ReasonDeniedFlag   rules.Reason = "denied_flag"
-	ReasonSignature    rules.Reason = "signature"
-)
-
 // Refusal says why a call must not run.
 type Refusal struct {
 	Reason rules.Reason
@@ -37,7 +24,7 @@ type Refusal struct {
 	Why string
 	// Value is the part of the call that is at fault, unless that may be a secret.
 	Value string
-	// Signature is set with ReasonSignature.
+	// Signature is set with rules.ReasonSignature.
 	Signature *signature.Signature
 }
 

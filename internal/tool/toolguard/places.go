@@ -15,8 +15,10 @@ import (
 
 	"go4.org/netipx"
 
+	"postern/internal/judge"
 	"postern/internal/lang/tooling"
 	"postern/internal/plain"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -48,7 +50,7 @@ func (g Guard) checkPlaces(ctx context.Context, v values) *Refusal {
 	return nil
 }
 
-func badValue(why string) *Refusal { return &Refusal{Reason: ReasonBadValue, Why: why} }
+func badValue(why string) *Refusal { return &Refusal{Reason: reason.BadValue, Why: why} }
 
 func (g Guard) checkAddress(ctx context.Context, text string) *Refusal {
 	if prefix, err := netip.ParsePrefix(text); err == nil {
@@ -91,7 +93,7 @@ func (g Guard) checkName(ctx context.Context, name rules.Name) *Refusal {
 	if g.Policy.Scope() == nil {
 		return nil
 	}
-	if g.Policy.DecideLookup(rules.Flow{Name: name}).Verdict != rules.Allow {
+	if (judge.Judge{Policy: g.Policy}).Ask(judge.Question{Way: judge.Lookup, Name: name}).Verdict != rules.Allow {
 		return &Refusal{Reason: rules.ReasonOutOfScope, Why: "this tool may not look that name up"}
 	}
 	addresses, err := g.Resolve(ctx, name)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"postern/internal/lang/tooling"
+	"postern/internal/reason"
 )
 
 // request escapes each value for its place in an http tool's request.
@@ -20,7 +21,7 @@ func request(ctx context.Context, tool *tooling.Tool, v values) (*http.Request, 
 	h := tool.HTTP
 	var refusal *Refusal
 	refuse := func(value, why string) {
-		refusal = &Refusal{Reason: ReasonBadValue, Value: value, Why: why}
+		refusal = &Refusal{Reason: reason.BadValue, Value: value, Why: why}
 		for _, p := range tool.Params {
 			if slices.Contains(v.of(p), value) {
 				refusal.Param = p.Name

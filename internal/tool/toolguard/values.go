@@ -6,6 +6,7 @@ import (
 
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
+	"postern/internal/reason"
 	"postern/rules"
 )
 
@@ -18,20 +19,20 @@ func (g Guard) checkValues(given values) (downgrades []Downgrade, _ *Refusal) {
 			}
 			spelled, err := p.Spell(text)
 			if err != nil {
-				return refuse(ReasonBadValue, err.Error())
+				return refuse(reason.BadValue, err.Error())
 			}
 			if p.Denies(spelled) {
-				return refuse(ReasonDeniedValue, "is denied")
+				return refuse(reason.DeniedValue, "is denied")
 			}
 			if to, found := p.Rewrite[tooling.Fold(spelled)]; found {
 				downgrades, spelled = append(downgrades, Downgrade{p.Name, tooling.Fold(spelled), to}), to
 			}
 			if given[p.Name][i], err = p.Check(spelled); err != nil {
-				return refuse(ReasonBadValue, err.Error())
+				return refuse(reason.BadValue, err.Error())
 			}
 			mayBeNegative := isNumeric(p.Type) && p.Min != nil
 			if g.Tool.Command != nil && p.Type != tooling.List && !mayBeNegative && strings.HasPrefix(strings.TrimSpace(spelled), "-") {
-				return refuse(ReasonDeniedFlag, "begins with -, and the program would take it for a flag")
+				return refuse(reason.DeniedFlag, "begins with -, and the program would take it for a flag")
 			}
 		}
 	}
@@ -123,5 +124,5 @@ func (g Guard) checkSignatures(given values) *Refusal {
 		return nil
 	}
 	m := signature.Worst(matches)
-	return &Refusal{Reason: ReasonSignature, Param: blamed[m], Signature: m.Signature, Why: "it matches the exfiltration signature " + m.Name}
+	return &Refusal{Reason: rules.ReasonSignature, Param: blamed[m], Signature: m.Signature, Why: "it matches the exfiltration signature " + m.Name}
 }

@@ -61,7 +61,7 @@ func FuzzRequestAgreesWithNetHTTP(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		r, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(data)))
-		if err != nil || r.ProtoMajor != 1 || len(r.Method) > maxMethod || len(data) >= MaxSize {
+		if err != nil || r.ProtoMajor != 1 || len(data) >= MaxSize {
 			return
 		}
 		if kind, _ := Classify(data); kind != HTTP {

@@ -8,10 +8,8 @@ import (
 	"strings"
 )
 
-// MaxSize is the most that Classify needs in order to decide.
+// MaxSize is the most that Classify reads.
 const MaxSize = 64 << 10
-
-const maxMethod = 32
 
 // Kind is what the bytes so far turn out to be.
 type Kind int
@@ -44,13 +42,27 @@ func Classify(data []byte) (kind Kind, serverName string) {
 			kind = Malformed
 		}
 	}
-	switch {
-	case len(data) == MaxSize && kind == Partial:
+	if len(data) == MaxSize && kind == Partial {
 		return Malformed, ""
-	case len(data) == MaxSize && kind == Unsure:
-		return Opaque, ""
 	}
 	return kind, serverName
+}
+
+// Shorten gives a few bytes that stand for a first line of MaxSize that is still Unsure:
+// whatever follows, Classify makes the same of both. So a line of any length can be watched.
+func Shorten(data []byte) (short []byte) {
+	const kept = 16
+	words := bytes.Fields(data)
+	if len(words) > 3 {
+		words = [][]byte{words[0], words[1], words[len(words)-1]}
+	}
+	for _, word := range words {
+		short = append(append(short, ' '), word[:min(len(word), kept)]...)
+	}
+	if len(words) == 0 || !bytes.HasSuffix(data, words[len(words)-1]) {
+		short = append(short, ' ')
+	}
+	return short
 }
 
 // classifyText calls anything HTTP that a lenient server might, so that the
@@ -62,7 +74,7 @@ func classifyText(data []byte) Kind {
 	if i := bytes.IndexAny(line, space); i >= 0 {
 		method, rest = line[:i], bytes.TrimLeft(line[i:], space)
 	}
-	if len(method) > maxMethod || bytes.ContainsFunc(method, notToken) {
+	if bytes.ContainsFunc(method, notToken) {
 		return Opaque
 	}
 	hasTarget := bytes.HasPrefix(rest, []byte("/")) || bytes.HasPrefix(rest, []byte("http"))

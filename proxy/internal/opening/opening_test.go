@@ -65,10 +65,31 @@ func TestText(t *testing.T) {
 		"GET / HTTP/1.1\r\n": HTTP, "\r\n get\t/  http/1.0\n": HTTP, "M-SEARCH * HTTP/1.1\r\n": HTTP, "GET /a b HTTP/1.1\r\n": HTTP,
 		"": Unsure, "GE": Unsure, "PING": Unsure, "LIST /tmp": Unsure, "\r\n": Unsure, "GET /index": Partial,
 		"SSH-2.0-x\r\n": Opaque, "GET key\r\n": Opaque, "\x00\x00\x00\x08": Opaque, "*1\r\n": Opaque, "\x16\x00\x00\x00\x07\x00": Opaque,
-		"PRI * HTTP/2.0\r\n": Opaque, strings.Repeat("a", 40): Opaque, "GET /" + strings.Repeat("a", MaxSize): Malformed,
+		"PRI * HTTP/2.0\r\n": Opaque, strings.Repeat("a", 40) + "\n": Opaque, strings.Repeat("A", 33) + " / HTTP/1.1\r\n": HTTP, "GET /" + strings.Repeat("a", MaxSize): Malformed,
 	} {
 		if kind, _ := Classify([]byte(text)); kind != want {
 			t.Errorf("%.40q: got %d, want %d", text, kind, want)
+		}
+	}
+}
+
+func TestShortenedLineEndsAsTheWholeWould(t *testing.T) {
+	long := strings.Repeat("A", MaxSize)
+	for start, ends := range map[string]map[string]Kind{
+		long:                                   {" / HTTP/1.1\r\n": HTTP, "\n": Opaque, "\x00": Opaque, "A": Unsure},
+		"FOO /" + long:                         {" HTTP/1.1\r\n": HTTP, "HTTP/1.1\r\n": Opaque},
+		strings.Repeat("\r\n", MaxSize/2):      {"GET / HTTP/1.1\r\n": HTTP},
+		"GET" + strings.Repeat(" ", MaxSize):   {"/ HTTP/1.1\r\n": HTTP, "HTTP/1.1\r\n": Opaque},
+		strings.Repeat("A b ", MaxSize) + "HT": {"TP/1.0\n": HTTP, " TP/1.0\n": Opaque},
+	} {
+		if kind, _ := Classify([]byte(start)); kind != Unsure {
+			t.Errorf("%.20q is %d", start, kind)
+		}
+		for end, want := range ends {
+			short := Shorten([]byte(start))
+			if kind, _ := Classify(append(short, end...)); kind != want || len(short) > 64 {
+				t.Errorf("%.20q, as %q, and then %q: got %d, want %d", start, short, end, kind, want)
+			}
 		}
 	}
 }

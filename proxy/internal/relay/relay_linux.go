@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -23,6 +24,17 @@ type Buffers struct {
 	pipes pipes
 }
 
+// Get lends a buffer.
+func (b *Buffers) Get() []byte {
+	if buffer, _ := b.pool.Get().(*[bufferSize]byte); buffer != nil {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+// Put takes back what Get lent.
+func (b *Buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }
+
 // Read waits for bytes or a datagram, and lends them to use. At the end of a
 // stream they are empty.
 func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
@@ -30,19 +42,16 @@ func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
 	if err != nil {
 		return err
 	}
-	var buffer *[bufferSize]byte
+	var buffer []byte
 	var n int
 	var readErr error
 	err = raw.Read(func(fd uintptr) bool {
-		buffer, _ = b.pool.Get().(*[bufferSize]byte)
-		if buffer == nil {
-			buffer = new([bufferSize]byte)
-		}
-		for n, readErr = unix.Read(int(fd), buffer[:]); errors.Is(readErr, unix.EINTR); {
-			n, readErr = unix.Read(int(fd), buffer[:])
+		buffer = b.Get()
+		for n, readErr = unix.Read(int(fd), buffer); errors.Is(readErr, unix.EINTR); {
+			n, readErr = unix.Read(int(fd), buffer)
 		}
 		if readErr != nil {
-			b.pool.Put(buffer)
+			b.Put(buffer)
 		}
 		return !errors.Is(readErr, unix.EAGAIN)
 	})
@@ -52,8 +61,25 @@ func (b *Buffers) Read(conn socket.Conn, use func([]byte) error) error {
 	case readErr != nil:
 		return readErr
 	}
-	defer b.pool.Put(buffer)
+	defer b.Put(buffer)
 	return use(buffer[:n])
+}
+
+// Pour copies through a lent buffer, whatever else the two could do.
+func (b *Buffers) Pour(dst io.Writer, src io.Reader) error {
+	buffer := b.Get()
+	defer b.Put(buffer)
+	_, err := io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, buffer)
+	return err
+}
+
+// Take is Read for a caller that keeps the bytes.
+func (b *Buffers) Take(conn socket.Conn) (data []byte, err error) {
+	err = b.Read(conn, func(lent []byte) error {
+		data = slices.Clone(lent)
+		return nil
+	})
+	return data, err
 }
 
 // Copy sends all that src yields to dst, and then half-closes dst.

@@ -97,20 +97,20 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 	}
 	// The later packets of a metered flow come here only to be counted.
 	counting := f != nil && f.Metered()
-	if f == nil {
-		live, _ := s.Open(e)
+	switch {
+	case f == nil:
+		live, _ := s.Admit(e)
 		if live == nil {
 			return packet.Refusal(p.Protocol)
 		}
 		f = &flow{Flow: live, owner: s, opened: time.Now(), counted: map[uint32][2]int64{}}
 		t.flows[k] = f
 		context.AfterFunc(live.Context(), func() { t.cut(k, f) })
+	case !counting && s.Record(e).Verdict != rules.Allow:
+		f.Cut()
+		return packet.Refusal(p.Protocol)
 	}
 	if !counting {
-		if s.Record(e).Verdict != rules.Allow {
-			f.Cut()
-			return packet.Refusal(p.Protocol)
-		}
 		f.Admitted(e)
 	}
 	if _, ok := f.TakeWhole(p.Load()); !ok {

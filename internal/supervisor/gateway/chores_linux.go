@@ -1,0 +1,94 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"postern/firewall"
+	"postern/internal/net/packet"
+)
+
+const repairInterval = time.Second
+
+// probe takes each lock that a decision needs, and so does not return while the supervisor is stuck.
+func (s *server) probe() {
+	s.path.Probe()
+	s.Session.Probe()
+	for _, m := range s.Members() {
+		m.Session.Probe()
+	}
+	if s.segment.table != nil {
+		s.segment.table.Answers(packet.Packet{})
+	}
+}
+
+// attend keeps the segment open and its rules in place until ctx ends.
+func (s *server) attend(ctx context.Context) {
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	every := func(interval time.Duration, chore func()) {
+		chores.Go(func() {
+			for ticks := time.Tick(interval); ; chore() {
+				select {
+				case <-ctx.Done():
+					return
+				case <-ticks:
+				}
+			}
+		})
+	}
+	every(firewall.KeepAliveInterval, func() {
+		s.probe() // a stuck supervisor stops forwarding
+		s.report("keeping forwarding on", s.segment.each((*firewall.Gateway).KeepAlive))
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog)
+	})
+	every(repairInterval, func() {
+		if err := s.segment.repair(ctx); ctx.Err() == nil {
+			s.report("checking the rules", err)
+		}
+		s.report("writing the audit log", s.LogError())
+		if s.state.stale.Load() {
+			s.report("saving state", s.state.save(s.Members))
+		}
+	})
+	every(time.Minute, func() { s.roster.forget(false) })
+
+	s.noteUnused(s.config.Policy)
+	s.config.Logger.Info("ready", "interfaces", s.config.Interfaces, "proxy", s.config.ListenProxy, "dns", s.config.ListenDNS, "audit", s.Audit)
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
+	for {
+		select {
+		case <-ctx.Done():
+			_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
+			return
+		case <-s.config.Hangups:
+			if _, err := s.Reload(); err != nil {
+				s.config.Logger.Error("cannot reload", "error", s.Status().ReloadError)
+			}
+		}
+	}
+}
+
+// report notes how a chore went, and logs a failure when it is new.
+func (s *server) report(chore string, err error) {
+	s.problemsMu.Lock()
+	defer s.problemsMu.Unlock()
+	if err != nil && s.problems[chore] == nil {
+		s.config.Logger.Error("trouble with "+chore, "error", err)
+	}
+	s.problems[chore] = err
+}
+
+// Problem joins the failures of the latest chores.
+func (s *server) Problem() (err error) {
+	s.problemsMu.Lock()
+	defer s.problemsMu.Unlock()
+	for _, problem := range s.problems {
+		err = errors.Join(err, problem)
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package gateway
+
+import (
+	"net/netip"
+	"reflect"
+
+	"postern/internal/inspect"
+	"postern/internal/session"
+	"postern/internal/supervisor"
+	"postern/rules"
+)
+
+func (s *server) noteUnused(policy *rules.Policy) {
+	if names := policy.ForAgentOnly(); len(names) > 0 {
+		s.config.Logger.Warn("only postern-agent sees a model and its calls, so these trip nothing here", "settings", names)
+	}
+	if !reflect.DeepEqual(policy.Sandbox(), rules.Sandbox{}) {
+		s.config.Logger.Warn("filesystem, environment and host_port are for postern run: a client's own files and variables are beyond a gateway's reach")
+	}
+}
+
+// Members lists the clients.
+func (s *server) Members() []supervisor.Member { return s.roster.members() }
+
+func (s *server) adopt(policy *rules.Policy) (revoked int, err error) {
+	s.adopting.Lock()
+	defer s.adopting.Unlock()
+	inspector, err := inspect.Prepare(policy, s.authority)
+	if err != nil {
+		return 0, err
+	}
+	if err := s.segment.allow(policy); err != nil {
+		return 0, err
+	}
+	s.Session.SetInspector(inspector)
+	s.roster.policy.Store(policy)
+	revoked = s.review()
+	s.path.Resolver.Forget()
+	s.noteUnused(policy)
+	s.config.Logger.Info("reloaded", "rules", policy.Len(), "revoked", revoked)
+	return revoked, nil
+}
+
+// review judges every live flow again. The caller holds s.adopting.
+func (s *server) review() int {
+	policy := s.roster.policy.Load()
+	revoked := s.Session.SetPolicy(policy)
+	for _, m := range s.Members() {
+		revoked += m.Session.SetPolicy(policy)
+		for _, f := range m.Session.Flows() {
+			if m.MAC != nil && !policy.MayUse([6]byte(m.MAC), f.Source) {
+				f.Cut()
+				revoked++
+			}
+		}
+	}
+	return revoked
+}
+
+// clientAt reports whether an address is in the segment, and if so whether its client is quarantined.
+func (s *server) clientAt(a netip.Addr) (inSegment, quarantined bool) {
+	if !s.near.contains(a) {
+		return false, false
+	}
+	to := s.roster.at(a)
+	return true, to != nil && to.Killed() != nil
+}
+
+func (s *server) afterKill(killed *session.Session, e session.Event) {
+	s.config.Logger.Warn("quarantined", "session", killed.ID(), "rule", e.Rule, "reason", e.Reason)
+	// Others' flows to the client would be a way out for it.
+	for _, f := range s.Live() {
+		if s.near.contains(f.Address) && s.roster.at(f.Address) == killed {
+			f.Cut()
+		}
+	}
+	s.report("saving state", s.state.save(s.Members))
+}
+
+// Release ends a quarantine, also for the next supervisor.
+func (s *server) Release(m supervisor.Member) error {
+	m.Session.Release()
+	s.config.Logger.Info("released", "session", m.Session.ID())
+	err := s.state.save(s.Members)
+	s.report("saving state", err)
+	return err
+}

@@ -1,0 +1,61 @@
+package gateway
+
+import (
+	"net"
+
+	"postern/internal/audit"
+	"postern/internal/judge"
+	"postern/internal/net/packet"
+	"postern/internal/reason"
+	"postern/internal/session"
+)
+
+// handleOutbound finds the session of a packet from the segment, and leaves the rest to the proxy.
+func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
+	// A packet that the kernel split off a larger one, as QUIC sends them, has lost its
+	// hardware address. It can go on with a flow, but cannot open one.
+	if p.MAC == [6]byte{} {
+		if !g.path.Proxy.Continue(p, answer) {
+			g.Session.Record(session.Refusal(audit.Flow, judge.FlowOf(p), reason.Stray))
+			answer(packet.Drop)
+		}
+		return
+	}
+
+	mac, source := net.HardwareAddr(p.MAC[:]), p.Source.Addr()
+	plausible := g.near.contains(source) && !g.own.Contains(source) && g.Session.Policy().MayUse(p.MAC, source)
+	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return g.near.owns(mac, source) })
+	switch {
+	case err != nil:
+		g.Session.Record(session.Refusal(audit.Flow, judge.FlowOf(p), reason.Limit))
+		if plausible {
+			answer(packet.Refusal(p.Protocol))
+		} else { // a refusal would quote the packet to its forged source
+			answer(packet.Drop)
+		}
+	case genuine && p.Kind == packet.Opening && s.Killed() == nil && g.listensAt(p.Protocol, p.Destination):
+		answer(packet.Accept)
+	default:
+		g.path.Proxy.HandlePacket(s, p, !genuine, answer)
+	}
+}
+
+// handleInbound takes a packet that would enter the segment.
+func (g *segment) handleInbound(p packet.Packet, answer func(packet.Fate)) {
+	if p.Kind == packet.Stray && p.Protocol == packet.TCP && g.table.Answers(p) {
+		answer(packet.Forward)
+		return
+	}
+	q := judge.About(judge.FlowOf(p))
+	q.Way = judge.Inbound
+	switch e := g.Session.JudgePacket(q, judge.Packet{Kind: p.Kind, Routed: true}); e.Carry {
+	case judge.Forward:
+		answer(g.table.Admit(g.Session, e, p))
+	case judge.Ignore:
+		g.Session.Record(e)
+		answer(packet.Drop)
+	default:
+		g.Session.Record(e)
+		answer(packet.Refusal(p.Protocol))
+	}
+}

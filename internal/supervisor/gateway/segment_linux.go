@@ -1,0 +1,168 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+
+	"postern/firewall"
+	"postern/internal/audit"
+	"postern/internal/net/netns"
+	"postern/internal/net/socket"
+	"postern/internal/sandbox"
+	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway/forward"
+	"postern/rules"
+)
+
+const resolverPort = 15053
+
+// gateways describes the rules of each address family that the kernel has.
+func gateways(interfaces []string, masquerade bool) (list []*firewall.Gateway, err error) {
+	for _, name := range interfaces {
+		if !regexp.MustCompile(`^\w[\w.@-]{0,14}$`).MatchString(name) || name == "lo" {
+			return nil, fmt.Errorf("--interface %q cannot be a segment's interface: ip link lists the names", name)
+		}
+	}
+	for _, gate := range sandbox.Gates() {
+		if gate.Address.Is6() && !netns.HasIPv6() {
+			continue
+		}
+		if err := (firewall.Ruleset{IPv6: gate.Address.Is6()}).Installed(); err != nil {
+			return nil, err
+		}
+		list = append(list, &firewall.Gateway{Segment: firewall.Segment{
+			Interfaces: slices.Compact(slices.Sorted(slices.Values(interfaces))), Masquerade: masquerade,
+			Address: gate.Address, ResolverPort: resolverPort, RelayPort: gate.RelayPort,
+		}})
+	}
+	return list, nil
+}
+
+// withoutSupervisor changes the rules of each family, unless a supervisor is using them.
+func withoutSupervisor(interfaces []string, change func(*firewall.Gateway) error) error {
+	families, err := gateways(interfaces, false)
+	if err != nil {
+		return err
+	}
+	queue, err := firewall.OpenQueue(socket.Here)
+	if err != nil {
+		return err
+	}
+	defer queue.Close(context.Background())
+	for _, g := range families {
+		err = errors.Join(err, change(g))
+	}
+	return err
+}
+
+// CloseSegment installs a gateway's rules with nobody to open them.
+func CloseSegment(interfaces []string) error {
+	return withoutSupervisor(interfaces, func(g *firewall.Gateway) error {
+		if err := g.Install(context.Background()); err != nil {
+			return err
+		}
+		return g.Halt()
+	})
+}
+
+// RemoveRules takes a gateway's rules away.
+func RemoveRules() error { return withoutSupervisor(nil, (*firewall.Gateway).Remove) }
+
+// segment is the part of serve that stands between interfaces and the rest.
+type segment struct {
+	*server
+	families []*firewall.Gateway
+	queues   []*firewall.Queue
+	table    *forward.Table
+}
+
+// claim closes the segment. It comes first, and only one supervisor can do it.
+func (g *segment) claim() (err error) {
+	if g.families, err = gateways(g.config.Interfaces, g.config.Masquerade); err != nil {
+		return err
+	}
+	for _, name := range g.config.Interfaces {
+		if link, err := net.InterfaceByName(name); err != nil || len(link.HardwareAddr) != 6 {
+			return fmt.Errorf("--interface %s is not an Ethernet interface of this machine: ip link lists them", name)
+		}
+	}
+	for _, open := range []func(socket.Namespace) (*firewall.Queue, error){firewall.OpenQueue, firewall.OpenInboundQueue} {
+		queue, err := open(socket.Here)
+		if err != nil {
+			return err
+		}
+		g.queues = append(g.queues, queue)
+	}
+	return g.each(func(family *firewall.Gateway) error {
+		if err := family.Install(context.Background()); err != nil {
+			return err
+		}
+		return errors.Join(family.Halt(), family.Route())
+	})
+}
+
+func (g *segment) each(do func(*firewall.Gateway) error) (err error) {
+	for _, family := range g.families {
+		err = errors.Join(err, do(family))
+	}
+	return err
+}
+
+// allow puts a policy's CIDRs in force, or none of them.
+func (g *segment) allow(policy *rules.Policy) error {
+	if err := g.each(func(family *firewall.Gateway) error { return family.Stage(policy.AllowedCIDRs()) }); err != nil {
+		return err
+	}
+	return g.each((*firewall.Gateway).Commit)
+}
+
+// open starts to judge, and only then lets the kernel forward.
+func (g *segment) open() (err error) {
+	settings := []string{"netfilter/nf_conntrack_acct=1", "ipv4/ip_forward=1"}
+	for _, family := range g.families {
+		at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(family.Address, port) }
+		if err := g.path.Listen(socket.Here, supervisor.Listeners{ResolverUDP: at(53), ResolverTCP: at(family.ResolverPort), Relay: at(family.RelayPort)}); err != nil {
+			return fmt.Errorf("%w: have any other resolver listen on its own addresses only", err)
+		}
+		if family.Address.Is6() {
+			settings = append(settings, "ipv6/conf/all/forwarding=1")
+		}
+	}
+	if err := g.allow(g.Session.Policy()); err != nil {
+		return err
+	}
+	if g.table, err = forward.Open(func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
+		return err
+	}
+	g.path.ServeQueue(g.queues[0], g.handleOutbound)
+	g.path.ServeQueue(g.queues[1], g.handleInbound)
+	if err := netns.Set(settings...); err != nil {
+		return fmt.Errorf("cannot turn forwarding on: %w", err)
+	}
+	return g.each((*firewall.Gateway).KeepAlive)
+}
+
+// repair restores rules that someone has removed.
+func (g *segment) repair(ctx context.Context) error {
+	return g.each(func(family *firewall.Gateway) error {
+		tampered, flooded, err := family.Repair(ctx)
+		g.path.Overflow(audit.Flow, flooded)
+		if tampered {
+			which := "IPv4"
+			if family.Address.Is6() {
+				which = "IPv6"
+			}
+			g.Session.Note(audit.Policy, "rules_restored", which)
+			g.config.Logger.Warn("postern's rules were changed, and have been restored", "family", which)
+			g.adopting.Lock()
+			defer g.adopting.Unlock()
+			err = errors.Join(err, g.allow(g.Session.Policy()))
+		}
+		return err
+	})
+}

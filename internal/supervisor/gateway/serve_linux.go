@@ -1,0 +1,190 @@
+// Package gateway is what serve adds to a supervisor: a segment, listeners, and a session
+// for each client. It must never leave a segment open that no live supervisor is judging.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"postern/firewall"
+	"postern/internal/audit"
+	"postern/internal/inspect"
+	"postern/internal/net/address"
+	"postern/internal/net/packet"
+	"postern/internal/net/socket"
+	"postern/internal/operator/control"
+	"postern/internal/operator/metrics"
+	"postern/internal/sandbox"
+	"postern/internal/session"
+	"postern/internal/supervisor"
+	"postern/proxy"
+	"postern/rules"
+)
+
+// Serve describes a gateway, a plain proxy and resolver, or both.
+type Serve struct {
+	Input                           rules.Input
+	Policy                          *rules.Policy
+	Interfaces                      []string
+	Masquerade                      bool
+	ListenProxy, ListenDNS, Metrics string
+	// Clients holds the CIDRs that the listeners serve.
+	Clients        []string
+	Control, State string
+	Log            supervisor.Log
+	Logger         *slog.Logger
+	// Hangups asks for the policy to be read again.
+	Hangups <-chan os.Signal
+}
+
+// server is a Serve that is under way.
+type server struct {
+	config Serve
+	*supervisor.Supervisor
+	own       address.Own
+	near      neighbourhood
+	roster    roster
+	state     state
+	path      *supervisor.DataPath
+	segment   segment
+	authority func() (*inspect.Authority, error)
+
+	served              []netip.Prefix
+	proxyAt, resolverAt netip.AddrPort
+	adopting            sync.Mutex
+
+	problemsMu sync.Mutex
+	problems   map[string]error
+}
+
+// Do serves until ctx ends. A gateway's rules stay, closed, however it ends.
+func (c Serve) Do(ctx context.Context) (err error) {
+	defer supervisor.TuneMemory()()
+	s := newServer(c)
+	if err := s.planListeners(); err != nil {
+		return err
+	}
+
+	// Everything is undone in the opposite order, and without waiting for clients.
+	hurried, hurry := context.WithCancel(context.Background())
+	hurry()
+	closeQueues := func() {
+		for _, queue := range s.segment.queues {
+			queue.Close(hurried)
+		}
+	}
+	defer closeQueues()
+	if c.Interfaces != nil {
+		if err := s.segment.claim(); err != nil {
+			return err
+		}
+	}
+	counters := metrics.New()
+	if err := s.begin(counters.Observe); err != nil {
+		return err
+	}
+	defer func() {
+		s.StopServing()
+		closeQueues()
+		s.stop(hurried)
+		status := 0
+		if err != nil {
+			status = sandbox.StatusFailed
+		}
+		err = errors.Join(err, s.Close(status))
+	}()
+	if err := s.open(); err != nil {
+		return err
+	}
+	if c.Metrics != "" {
+		listener, err := net.Listen("tcp", c.Metrics)
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		counters.Serve(listener, s.Status)
+		defer counters.Close()
+	}
+	s.Serve()
+	s.attend(ctx)
+	s.report("checking the rules", s.segment.repair(context.WithoutCancel(ctx))) // this counts the last second's flood
+	return nil
+}
+
+func newServer(c Serve) *server {
+	s := &server{config: c, problems: map[string]error{}, authority: lastingAuthority(c.State)}
+	s.near.interfaces, s.segment.server = c.Interfaces, s
+	s.near.readSubnets()
+	for _, gate := range sandbox.Gates() {
+		s.own.Extra = append(s.own.Extra, gate.Address)
+	}
+	s.roster.byKey, s.roster.byAddress = map[string]*client{}, map[netip.Addr]*client{}
+	s.roster.policy.Store(c.Policy)
+	return s
+}
+
+// begin opens the supervisor and makes the data path.
+func (s *server) begin(observe func(audit.Entry)) error {
+	c := s.config
+	inspector, err := inspect.Prepare(c.Policy, s.authority)
+	if err != nil {
+		return err
+	}
+	c.Log.Options.Observe = observe
+	s.Supervisor, err = supervisor.Open(supervisor.Config{
+		Status: control.Status{Mode: "serve", Interfaces: c.Interfaces}, Input: c.Input, Policy: c.Policy, Inspector: inspector, Log: c.Log,
+		// A plain proxy does without a socket that nobody asked for.
+		Control: cmp.Or(c.Control, control.DefaultSocket()), ControlOptional: c.Control == "" && c.Interfaces == nil,
+		Session: session.Config{Own: &s.own, Gateway: true, ClientAt: s.clientAt, AfterKill: s.afterKill},
+		Adopt:   s.adopt, Clients: s, Notify: func(notice string) { c.Logger.Warn(notice) },
+	})
+	if err != nil {
+		return err
+	}
+	s.roster.start = s.StartSession
+	path := proxy.Config{Supervisor: s.Session, Sessions: s.sessionAt, Gate: socket.Here}
+	if c.Interfaces != nil {
+		path.Forward = func(client *session.Session, e session.Event, p packet.Packet) packet.Fate {
+			return s.segment.table.Admit(client, e, p)
+		}
+	}
+	s.path = supervisor.NewDataPath(path)
+	return nil
+}
+
+func (s *server) open() error {
+	folder := s.config.State
+	if s.config.Interfaces != nil {
+		folder = cmp.Or(folder, supervisor.DefaultState)
+	}
+	if folder != "" {
+		if err := s.state.open(folder, &s.roster); err != nil {
+			return err
+		}
+	}
+	if err := s.openListeners(); err != nil || s.config.Interfaces == nil {
+		return err
+	}
+	return s.segment.open()
+}
+
+// stop resets the forwarded flows while their resets can still cross, and then closes the segment.
+func (s *server) stop(hurried context.Context) {
+	s.path.Close(hurried, func() {}, func() {
+		s.state.close()
+		s.roster.forget(true)
+		s.Session.End()
+	})
+	if s.segment.table != nil {
+		s.segment.table.Close()
+		time.Sleep(100 * time.Millisecond)
+	}
+	s.report("closing", s.segment.each((*firewall.Gateway).Halt))
+}

@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/supervisor"
+	"postern/rules"
+)
+
+const (
+	stateVersion = 1
+	stateFile    = "state.json"
+)
+
+// storedState is the content of the state file.
+type storedState struct {
+	Version     int            `json:"version"`
+	Quarantined []storedClient `json:"quarantined"`
+}
+
+type storedClient struct {
+	MAC       string       `json:"mac,omitempty"`
+	Addresses []netip.Addr `json:"addresses"`
+	Rule      string       `json:"rule"`
+	Reason    rules.Reason `json:"reason"`
+}
+
+// state keeps quarantine across restarts. The zero value keeps nothing.
+type state struct {
+	mu     sync.Mutex
+	folder *os.File
+	// stale says that the last save failed.
+	stale atomic.Bool
+}
+
+// open locks the folder, and quarantines the clients that it lists. A file that
+// cannot be understood is an error, since passing over it would release them.
+func (s *state) open(path string, r *roster) (err error) {
+	if err = os.MkdirAll(path, 0o700); err == nil {
+		s.folder, err = os.Open(path)
+	}
+	if err == nil {
+		err = unix.Access(path, unix.W_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use %s for state: %w: name a folder of yours with --state", path, err)
+	}
+	if err := unix.Flock(int(s.folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return fmt.Errorf("another postern keeps its state in %s: give each its own --state", path)
+	}
+	file := filepath.Join(path, stateFile)
+	content, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = r.restore(content)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read %s: %w: mend it, or remove it to release every client", file, err)
+	}
+	return nil
+}
+
+func (r *roster) restore(content []byte) error {
+	var stored storedState
+	if err := json.Unmarshal(content, &stored); err != nil {
+		return err
+	}
+	if stored.Version != stateVersion {
+		return fmt.Errorf("this release does not know state version %d", stored.Version)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, q := range stored.Quarantined {
+		mac, _ := net.ParseMAC(q.MAC)
+		if len(mac) != 6 && (q.MAC != "" || len(q.Addresses) == 0) {
+			return errors.New("a client has neither a hardware address nor an address")
+		}
+		c, err := r.enrol(mac, append(q.Addresses, netip.Addr{})[0])
+		if err != nil {
+			return err
+		}
+		for _, a := range q.Addresses {
+			r.bind(c, a)
+		}
+		c.Session.Quarantine(rules.Decision{Verdict: rules.Kill, Rule: q.Rule, Reason: q.Reason})
+	}
+	return nil
+}
+
+// save replaces the file in one step, and returns when it is on the disk.
+func (s *state) save(members func() []supervisor.Member) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.folder == nil {
+		return nil
+	}
+	stored := storedState{stateVersion, []storedClient{}}
+	for _, m := range members() {
+		if e := m.Session.Killed(); e != nil {
+			stored.Quarantined = append(stored.Quarantined, storedClient{m.MAC.String(), m.Addresses, e.Rule, e.Reason})
+		}
+	}
+	slices.SortFunc(stored.Quarantined, func(a, b storedClient) int { return strings.Compare(a.MAC, b.MAC) })
+	path := filepath.Join(s.folder.Name(), stateFile)
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err == nil {
+		err = errors.Join(json.NewEncoder(file).Encode(stored), file.Sync(), file.Close())
+	}
+	if err == nil {
+		err = errors.Join(os.Rename(path+".new", path), s.folder.Sync())
+	}
+	s.stale.Store(err != nil)
+	if err != nil {
+		return fmt.Errorf("quarantine would not survive a restart: %w", err)
+	}
+	return nil
+}
+
+// close makes further saves do nothing.
+func (s *state) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.folder.Close()
+	s.folder = nil
+}

@@ -1,0 +1,144 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"postern/internal/audit"
+	"postern/internal/judge"
+	"postern/internal/operator/control"
+	"postern/internal/reason"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+func (s *Supervisor) members() []Member {
+	if s.config.Clients == nil {
+		return []Member{{Session: s.Session}}
+	}
+	return s.config.Clients.Members()
+}
+
+// Status sums the supervisor up, and says why if it is not ready.
+func (s *Supervisor) Status() control.Status {
+	s.mu.Lock()
+	status := s.status
+	s.mu.Unlock()
+	status.PolicyFiles, status.Rules = append([]string{}, s.Session.Policy().Files()...), s.Session.Policy().Len()
+	for _, m := range s.members() {
+		status.Sessions++
+		status.Pending += len(m.Session.Pending())
+		if m.Session.Killed() != nil {
+			status.Quarantined++
+		}
+	}
+	status.AuditSeq, status.AuditHead = s.log.Head()
+	status.Flows = len(s.Live())
+	if err := s.log.Err(); err != nil {
+		status.Problem = "the audit log cannot be written: " + err.Error()
+	} else if s.config.Clients != nil {
+		if err := s.config.Clients.Problem(); err != nil {
+			status.Problem = err.Error()
+		}
+	}
+	return status
+}
+
+func (s *Supervisor) describe(m Member) control.Session {
+	d := control.Session{ID: m.Session.ID(), MAC: m.MAC.String(), Addresses: append([]netip.Addr{}, m.Addresses...), State: "active"}
+	if m.MAC != nil {
+		d.Name = s.Session.Policy().ClientName([6]byte(m.MAC))
+	}
+	if e := m.Session.Killed(); e != nil {
+		d.State, d.Rule, d.Reason, d.Why = "quarantined", e.Rule, string(e.Reason), why(string(e.Reason))
+	}
+	return d
+}
+
+// Sessions lists the sessions by identifier.
+func (s *Supervisor) Sessions() (list []control.Session) {
+	for _, m := range s.members() {
+		d := s.describe(m)
+		d.Flows = len(m.Session.Flows())
+		list = append(list, d)
+	}
+	slices.SortFunc(list, func(a, b control.Session) int { return strings.Compare(a.ID, b.ID) })
+	return list
+}
+
+// Live lists every session's live flows.
+func (s *Supervisor) Live() []session.Live {
+	flows := s.Session.Flows()
+	for _, m := range s.members() {
+		if m.Session != s.Session {
+			flows = append(flows, m.Session.Flows()...)
+		}
+	}
+	return flows
+}
+
+// Flows describes the live flows, the oldest first.
+func (s *Supervisor) Flows() (list []control.Flow) {
+	for _, f := range s.Live() {
+		list = append(list, control.Flow{
+			ID: f.ID, Session: f.Session.ID(), Source: f.Source, Name: f.Name.String(), Address: f.Address, Port: f.Port, Protocol: f.Protocol.String(),
+			Rule: f.Rule, Inbound: f.Question.Way == judge.Inbound, Forwarded: f.Forwarded, Opened: f.Opened, BytesOut: f.Out, BytesIn: f.In,
+		})
+	}
+	slices.SortFunc(list, func(a, b control.Flow) int { return a.Opened.Compare(b.Opened) })
+	return list
+}
+
+// find takes a session's identifier, or its client's name, hardware address or address.
+func (s *Supervisor) find(id string) (Member, error) {
+	mac, _ := net.ParseMAC(id)
+	_, a, _ := rules.ParseHost(id)
+	members := s.members()
+	for _, matches := range []func(Member) bool{
+		func(m Member) bool { return m.Session.ID() == id },
+		func(m Member) bool {
+			return id != "" && s.describe(m).Name == id || mac != nil && slices.Equal(m.MAC, mac) || slices.Contains(m.Addresses, a)
+		},
+	} {
+		if i := slices.IndexFunc(members, matches); i >= 0 {
+			return members[i], nil
+		}
+	}
+	return Member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
+}
+
+// Kill resets a flow, or kills a session.
+func (s *Supervisor) Kill(id string) error {
+	const rule = "postern ctl kill"
+	for _, f := range s.Live() {
+		if f.ID == id {
+			f.Cut()
+			f.Decision = rules.Decision{Rule: rule, Reason: reason.Operator}
+			f.Session.Record(f.Event)
+			return nil
+		}
+	}
+	m, err := s.find(id)
+	if err == nil && m.Session.Killed() == nil {
+		m.Session.Record(session.Decided(audit.Session, rules.Decision{Verdict: rules.Kill, Rule: rule, Reason: reason.Operator}))
+	}
+	return err
+}
+
+// Release ends a client's quarantine.
+func (s *Supervisor) Release(id string) error {
+	m, err := s.find(id)
+	switch {
+	case err != nil:
+		return err
+	case m.Session.Killed() == nil:
+		return errors.New(m.Session.ID() + " is not quarantined")
+	case s.config.Clients == nil:
+		return errors.New("a run that was killed has ended: start it again")
+	}
+	return s.config.Clients.Release(m)
+}

@@ -1,0 +1,52 @@
+package wrap
+
+import (
+	"net/netip"
+	"os"
+
+	"postern/firewall"
+	"postern/internal/audit"
+	"postern/internal/inspect"
+	"postern/internal/inspect/trust"
+	"postern/internal/sandbox"
+	"postern/internal/sandbox/confine"
+	"postern/internal/sandbox/view"
+	"postern/internal/supervisor"
+)
+
+// setFiles adds to a request what every sandbox needs, and gives the sandbox its files and variables.
+func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspector, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
+	if self, err := os.Executable(); err == nil {
+		request.Seal = append(request.Seal, self)
+	}
+	if folder, err := audit.DefaultFolder(); err == nil {
+		request.Mask = append(request.Mask, folder)
+	}
+	request.Mask = append(append(request.Mask, supervisor.DefaultState), inspector.Files()...)
+	if inspector.CAFile != "" {
+		request.Seal = append(request.Seal, inspector.CAFile)
+	}
+	v, err := view.Plan(request)
+	if err != nil {
+		return nil, err
+	}
+	for _, notice := range v.Notices {
+		notify(notice)
+	}
+	own := inspector.Placeholders()
+	own["HOME"], own["PWD"], own["POSTERN_PROXY"] = v.Home, v.Dir, "http://"+netip.AddrPortFrom(link.Address, link.ProxyPort).String()
+	env, err := sandbox.Environment(request.Policy.Pass, own, variables)
+	if err != nil {
+		return nil, err
+	}
+	if inspector.Authority != nil {
+		added := trust.Add(inspector.Authority.Certificate(), env)
+		v.Supply(added.Files, added.Covers)
+		for _, notice := range added.Notices {
+			notify(notice)
+		}
+		env = added.Env
+	}
+	return v, box.Furnish(v, inspector.Withhold(env))
+}

@@ -1,0 +1,205 @@
+// Package wrap runs a command, or one call of a tool, in a sandbox behind a gate of its
+// own. It must never start it before the gate, the files and the log are all ready.
+package wrap
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"postern/firewall"
+	"postern/internal/inspect"
+	"postern/internal/judge"
+	"postern/internal/net/socket"
+	"postern/internal/operator/control"
+	"postern/internal/sandbox"
+	"postern/internal/sandbox/view"
+	"postern/internal/session"
+	"postern/internal/supervisor"
+	"postern/rules"
+)
+
+// statusKilled is the exit status of a run that the kill switch ended.
+const statusKilled = 122
+
+const undelivered = "a server did not take the last bytes that the command sent, so its flow was reset"
+
+// Run describes one wrapped command.
+type Run struct {
+	Command []string
+	Policy  *rules.Policy
+	// Prepare, if set, fills in Policy and what depends on it, while the sandbox is being built.
+	Prepare func(*Run) error
+	// Input is what the policy was loaded from.
+	Input              rules.Input
+	Read, Write, Env   []string
+	HostPorts, Publish []uint16
+	Log                supervisor.Log
+	// Control, if set, is the path of a control socket.
+	Control string
+	// Seal holds further files that the command must not change.
+	Seal []string
+	// Rehearsal builds and checks everything, but does not start the command.
+	Rehearsal bool
+	// Notify tells the user something.
+	Notify func(string)
+}
+
+// Outcome is how a run ended.
+type Outcome struct {
+	// Status is the exit status, and Signal what ended the command, if anything did.
+	Status int
+	Signal syscall.Signal
+	Audit  string
+	// Session is nil if the run failed before it had one.
+	Session *session.Session
+}
+
+// wrapped is a run that is under way.
+type wrapped struct {
+	Run
+	supervisor *supervisor.Supervisor
+	box        *sandbox.Sandbox
+	links      []firewall.Gate
+	view       *view.View
+	gate       *gate
+}
+
+// Do runs the command, and returns when nothing of it is left. The outcome is valid even with an error.
+func (r Run) Do() (Outcome, error) {
+	defer supervisor.TuneMemory()()
+	w, o := &wrapped{Run: r}, Outcome{Status: sandbox.StatusFailed}
+	etc, err := w.open()
+	if err != nil {
+		if w.box != nil {
+			w.box.Close()
+		}
+		return o, err
+	}
+	o.Session, o.Audit = w.supervisor.Session, w.supervisor.Audit
+
+	status, err := w.supervise(etc)
+	o.Status = exitStatus(status, err)
+	if o.Session.Killed() != nil {
+		o.Status, err = statusKilled, nil
+	} else if err == nil && status.Signaled() {
+		o.Signal = status.Signal()
+	}
+	unwritten := w.supervisor.Close(o.Status)
+	if unwritten != nil && o.Session.Killed() == nil {
+		o.Status, o.Signal = sandbox.StatusFailed, 0
+	}
+	return o, errors.Join(err, unwritten)
+}
+
+// exitStatus is what a shell would report.
+func exitStatus(status syscall.WaitStatus, err error) int {
+	switch notStarted, ok := errors.AsType[*sandbox.StartError](err); {
+	case ok:
+		return notStarted.Status
+	case err != nil:
+		return sandbox.StatusFailed
+	case status.Signaled():
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+// open launches the sandbox and opens the supervisor. It returns the files for the sandbox's /etc.
+func (w *wrapped) open() (etc map[string]string, err error) {
+	// The gate's rules are the same for any policy, so they load while that is read.
+	var rulesets []firewall.Ruleset
+	if w.links, rulesets, err = gateLinks(w.Notify); err == nil {
+		w.box, err = sandbox.Launch(w.Command, rulesets, w.Rehearsal)
+	}
+	inspector, unfit := w.prepare()
+	if err = cmp.Or(unfit, err); err != nil {
+		return nil, err
+	}
+	w.box.Amend(inspector.Withhold(w.Command))
+	etc, hosts := sandbox.Etc(w.links[0].Address)
+	w.supervisor, err = supervisor.Open(supervisor.Config{
+		Status: control.Status{Mode: "run"}, Input: w.Input, Policy: w.Policy, Inspector: inspector, Log: w.Log, Control: w.Control,
+		Session: session.Config{Own: gateAddresses(), Hosts: hosts, OnKill: w.box.Kill, Dead: w.box.Ended}, Adopt: w.adopt, Notify: w.Notify,
+	})
+	return etc, err
+}
+
+// prepare checks that the policy fits the run, and makes what its rules need.
+func (r *Run) prepare() (*inspect.Inspector, error) {
+	if r.Prepare != nil {
+		if err := r.Prepare(r); err != nil {
+			return nil, err
+		}
+	}
+	for _, port := range r.hostPorts() {
+		if slices.Contains(r.Publish, port) {
+			return nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
+		}
+		if slices.Contains(r.HostPorts, port) && slices.Contains(r.Policy.Sandbox().HostPorts, rules.HostPort{Port: port, Limited: true}) {
+			return nil, fmt.Errorf("--host-port %d would lift the limits of the policy's host_port block, which opens that port already: remove the flag", port)
+		}
+	}
+	return inspect.Prepare(r.Policy, inspect.NewAuthority)
+}
+
+// hostPorts lists the host's ports that the command gets, by a flag or by the policy.
+func (r *Run) hostPorts() []uint16 {
+	ports := slices.Clone(r.HostPorts)
+	for _, h := range r.Policy.Sandbox().HostPorts {
+		ports = append(ports, h.Port)
+	}
+	return distinct(ports)
+}
+
+func distinct(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
+
+// supervise gives the sandbox its files and its gate, runs the command, and closes the sandbox.
+func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, err error) {
+	s := w.supervisor.Session
+	w.view, err = setFiles(w.box, w.links[0], s.Inspector(), view.Request{
+		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
+		Seal: slices.Concat(w.supervisor.Sealed(), w.Policy.Files(), w.Seal), Mask: w.supervisor.Private(),
+	}, w.Env, w.Notify)
+	if err != nil {
+		w.box.Close()
+		return 0, err
+	}
+
+	err = w.openGate()
+	if err == nil && !w.Rehearsal {
+		w.supervisor.Serve()
+		if err = w.box.Start(); err == nil {
+			status, err = w.box.Wait()
+		}
+	}
+	patience, cancel := w.box.Interruptible()
+	defer cancel()
+	if err != nil {
+		cancel()
+	}
+	delivered := w.gate.close(patience)
+	w.box.Close()
+	if !delivered && err == nil {
+		w.Notify(undelivered)
+	}
+	for _, notice := range w.view.Disarm() {
+		w.Notify(notice)
+	}
+	return status, err
+}
+
+func (w *wrapped) openGate() (err error) {
+	if w.gate, err = openGate(w.supervisor.Session, w.box.Gate, w.links); err != nil {
+		return err
+	}
+	for _, port := range w.hostPorts() {
+		err = cmp.Or(err, w.gate.join(port, w.box.Agent, socket.Here, judge.HostPort, slices.Contains(w.HostPorts, port)))
+	}
+	for _, port := range distinct(w.Publish) {
+		err = cmp.Or(err, w.gate.join(port, socket.Here, w.box.Agent, judge.Published, true))
+	}
+	return err
+}

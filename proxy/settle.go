@@ -1,0 +1,58 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+
+	"postern/internal/judge"
+	"postern/internal/session"
+	"postern/rules"
+)
+
+// settle carries out a plan that waits for an operator or for a lookup, and returns the one
+// that follows. That is yet to be recorded. An error is a failed lookup, or a refused one.
+func (p *Proxy) settle(ctx context.Context, s *session.Session, e session.Event) (session.Event, error) {
+	e = s.Settle(ctx, e)
+	if e.Carry != judge.Resolve {
+		return e, nil
+	}
+	found, d, err := p.config.Resolve(ctx, s, e.Flow)
+	switch {
+	case err != nil:
+		return e, err
+	case d.Verdict != rules.Allow:
+		return e, refusedError{d}
+	}
+	for _, a := range found {
+		if there := s.Judge(s.At(e.Question, a)); there.Verdict == rules.Allow {
+			return there, nil
+		}
+	}
+	return s.Settle(ctx, s.Judge(s.At(e.Question, found[0]))), nil
+}
+
+// permit is settle for a flow, of which a refusal is recorded and returned as an error.
+func (p *Proxy) permit(ctx context.Context, s *session.Session, e session.Event) (session.Event, error) {
+	e, err := p.settle(ctx, s, e)
+	if err == nil && e.Verdict != rules.Allow {
+		err = refusedError{s.Record(e)}
+	}
+	return e, err
+}
+
+// fallbacks lists the questions to dial an allowed flow by: its own and then, if the client has
+// named its destination and so cannot see the dial fail, those for the name's other addresses.
+func fallbacks(s *session.Session, e session.Event) []judge.Question {
+	list := []judge.Question{e.Question}
+	if !e.Name.IsValid() || e.Unpinned || e.Name != cmp.Or(e.Question.Name, e.Question.Host.Name) {
+		return list
+	}
+	for _, a := range slices.DeleteFunc(s.Pinned(e.Name), func(a netip.Addr) bool { return a == e.Address }) {
+		if q := s.At(e.Question, a); len(list) < maxFallbacks && s.Judge(q).Verdict == rules.Allow {
+			list = append(list, q)
+		}
+	}
+	return list
+}
