@@ -1,12 +1,9 @@
 package rules
 
 import (
-	"fmt"
 	"net/url"
 	"path/filepath"
 	"strings"
-
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/rules/internal/syntax"
 )
@@ -27,15 +24,11 @@ type Alert struct {
 // Alerts lists the alert blocks.
 func (p *Policy) Alerts() []Alert { return p.alerts }
 
-func (d *decoder) alert(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("alert named %q", name), block.DefRange(), "rename one of them") {
-		return
-	}
-	a := Alert{Name: name, On: []string{"kill", "ask", "fault"}}
-	a.Folder, _ = filepath.Abs(filepath.Dir(block.DefRange().Filename)) // with no working directory, the command fails and says so
+func (d *decoder) alert(b block) {
+	a := Alert{Name: b.label, On: []string{"kill", "ask", "fault"}}
+	a.Folder, _ = filepath.Abs(filepath.Dir(b.DefRange().Filename)) // with no working directory, the command fails and says so
 	receivers := 0
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"on": func(v syntax.Value) {
 			a.On = syntax.Some(d.Reader, v, parseChoice("an occasion", "kill", "ask", "deny", "fault"))
 		},
@@ -57,9 +50,9 @@ func (d *decoder) alert(block *hclsyntax.Block) {
 			a.Syslog, _ = syntax.One(d.Reader, v, parseSyslog)
 			receivers++
 		},
-	}})
+	})
 	if receivers != 1 {
-		d.Report(block.DefRange(), "an alert needs exactly one of webhook, command and syslog", "make one block for each receiver")
+		d.Report(b.DefRange(), "an alert needs exactly one of webhook, command and syslog", "make one block for each receiver")
 	}
 	d.policy.alerts = append(d.policy.alerts, a)
 }

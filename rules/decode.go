@@ -2,13 +2,13 @@ package rules
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"postern/internal/lang/schema"
 	"postern/internal/plain"
 	"postern/rules/internal/syntax"
 )
@@ -25,66 +25,63 @@ type decoder struct {
 	drafts  []*draft
 	defined map[string]hcl.Range
 	// within holds the types and labels of the blocks being read, and draft the rule among them.
-	within  []string
-	draft   *draft
-	entered map[*hclsyntax.Block]bool
+	within []string
+	draft  *draft
 	// toolRules holds the entries of tools' rules, to be checked once every rule is known.
 	toolRules []syntax.Value
 }
 
+// block is a block as it was written, and as the schema describes it.
+type block struct {
+	*hclsyntax.Block
+	schema *schema.Block
+	// label is empty if there is none, or it has been reported.
+	label string
+}
+
+func (b block) has(attribute string) bool { return b.Body.Attributes[attribute] != nil }
+
 type (
 	attributes map[string]func(syntax.Value)
-	blocks     map[string]func(*hclsyntax.Block)
+	blocks     map[string]func(block)
 )
 
-// schema says what a body may hold.
-type schema struct {
+// readers holds a function for each word that the schema allows in one block.
+type readers struct {
 	attributes attributes
 	blocks     blocks
+	// first is the type of the blocks that the rest may refer to, wherever they are written.
+	first string
 }
 
 func (d *decoder) files(bodies []*hclsyntax.Body) {
-	// Locals come first, so that the order of blocks and files never matters.
-	locals := d.single(func(block *hclsyntax.Block) {
-		d.Define(block.Body)
-		d.body(&hclsyntax.Body{Blocks: block.Body.Blocks}, schema{})
-	})
-	for _, body := range bodies {
-		for _, block := range body.Blocks {
-			if block.Type == "locals" {
-				locals(block)
-			}
-		}
-	}
-	top := schema{
+	d.read(schema.Policy, readers{
 		attributes: attributes{"version": d.version},
+		first:      "locals",
 		blocks: blocks{
-			"locals":      func(*hclsyntax.Block) {},
-			"allow":       d.rule(Allow),
-			"ask":         d.rule(Ask),
-			"secret":      d.secret,
+			"locals":      d.locals,
+			"allow":       d.named("rule", d.rule(Allow)),
+			"ask":         d.named("rule", d.rule(Ask)),
+			"deny":        d.named("rule", d.rule(Deny)),
+			"kill":        d.named("rule", d.rule(Kill)),
+			"inbound":     d.named("rule", d.inbound),
+			"secret":      d.named("secret", d.secret),
+			"alert":       d.named("alert", d.alert),
+			"client":      d.named("client", d.client),
+			"test":        d.named("test", d.test),
+			"kill_switch": func(b block) { d.policy.switches = d.killSwitch(d.policy.switches, b, "") },
+			"limits":      func(b block) { d.policy.limits.session = d.limit(d.policy.limits.session, b, "") },
 			"host_port":   d.hostPort,
-			"alert":       d.alert,
-			"deny":        d.rule(Deny),
-			"kill":        d.rule(Kill),
-			"kill_switch": func(block *hclsyntax.Block) { d.policy.switches = d.killSwitch(d.policy.switches, block, "") },
-			"client":      d.client,
-			"inbound":     d.inbound,
-			"upstream":    d.single(d.upstream),
-			"dns":         d.single(d.dns),
-			"filesystem":  d.single(d.filesystem),
-			"environment": d.single(d.environment),
-			"agent":       d.single(d.agent),
+			"upstream":    d.upstream,
+			"dns":         d.dns,
+			"filesystem":  d.filesystem,
+			"environment": d.environment,
+			"agent":       d.agent,
 			"tool":        d.tool,
-			"test":        d.test,
-			"knowledge":   d.single(d.knowledge),
+			"knowledge":   d.knowledge,
 			"signature":   d.signature,
-			"limits":      d.limits,
 		},
-	}
-	for _, body := range bodies {
-		d.body(body, top)
-	}
+	}, bodies...)
 	d.finishTools()
 	d.policy.review.Silences = d.Silences()
 	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
@@ -97,50 +94,121 @@ func (d *decoder) version(v syntax.Value) {
 	}
 }
 
-func (d *decoder) body(body *hclsyntax.Body, s schema) {
-	for _, attribute := range syntax.Attributes(body) {
-		if read := s.attributes[attribute.Name]; read != nil {
-			v := d.Evaluate(attribute.Expr)
-			d.note(attribute.Name, attribute.NameRange, v)
-			read(v)
-		} else {
-			d.unknown("attribute", attribute.Name, attribute.NameRange, s)
+func (d *decoder) locals(b block) {
+	d.Define(b.Body)
+	d.read(b.schema, readers{}, &hclsyntax.Body{Blocks: b.Body.Blocks})
+}
+
+// attributes reads a block that holds no others.
+func (d *decoder) attributes(b block, known attributes) {
+	d.read(b.schema, readers{attributes: known}, b.Body)
+}
+
+// read hands each word that the schema allows to its reader, and reports the others.
+func (d *decoder) read(s *schema.Block, r readers, bodies ...*hclsyntax.Body) {
+	// A reader that the schema lacks would never run, and nothing else would show it.
+	if len(r.attributes) != len(s.Attributes) || len(r.blocks) != len(s.Blocks) {
+		panic(fmt.Sprintf("rules: the readers of block %q do not match its schema", s.Type))
+	}
+	for _, body := range bodies {
+		for _, inner := range body.Blocks {
+			if inner.Type == r.first {
+				d.block(s, inner, r)
+			}
 		}
 	}
-	for _, block := range body.Blocks {
-		if read := s.blocks[block.Type]; read != nil {
-			leave := d.enter(block)
-			read(block)
-			leave()
-		} else {
-			d.unknown("block", block.Type, block.TypeRange, s)
+	for _, body := range bodies {
+		for _, attribute := range syntax.Attributes(body) {
+			if !s.HasAttribute(attribute.Name) {
+				d.unknown("attribute", attribute.Name, attribute.NameRange, s)
+				continue
+			}
+			v := d.Evaluate(attribute.Expr)
+			d.note(attribute.Name, attribute.NameRange, v)
+			r.attributes[attribute.Name](v)
+		}
+		for _, inner := range body.Blocks {
+			if inner.Type != r.first {
+				d.block(s, inner, r)
+			}
 		}
 	}
 }
 
-func (d *decoder) unknown(kind, word string, at hcl.Range, s schema) {
-	known := slices.Concat(slices.Sorted(maps.Keys(s.attributes)), slices.Sorted(maps.Keys(s.blocks)))
+// block checks a block's form, and hands it to its reader.
+func (d *decoder) block(outer *schema.Block, written *hclsyntax.Block, r readers) {
+	b := block{Block: written, schema: outer.Block(written.Type)}
 	switch {
-	case s.attributes[word] != nil:
+	case b.schema == nil:
+		d.unknown("block", b.Type, b.TypeRange, outer)
+		return
+	case b.schema.Form == schema.Labelled, b.schema.Form == schema.OptionalLabel && len(b.Labels) > 0:
+		b.label = d.label(b)
+	case b.schema.Form == schema.Single && outer.Form == schema.Single: // inside a block that repeats, its reader counts
+		if len(b.Labels) > 0 {
+			d.Report(b.LabelRanges[0], fmt.Sprintf("a %s block takes no label", b.Type), "remove the label")
+		}
+		if !d.unique(b.Type+" block", b.DefRange(), "merge the two") {
+			return
+		}
+	}
+	within, draft := d.within, d.draft
+	d.within = append(slices.Clip(within), b.Type)
+	if b.label != "" {
+		d.within = append(d.within, b.label)
+	}
+	d.note("", b.DefRange(), syntax.Value{})
+	r.blocks[b.Type](b)
+	d.within, d.draft = within, draft
+}
+
+func (d *decoder) unknown(kind, word string, at hcl.Range, s *schema.Block) {
+	var known []string
+	for _, a := range s.Attributes {
+		known = append(known, a.Name)
+	}
+	for _, b := range s.Blocks {
+		known = append(known, b.Type)
+	}
+	slices.Sort(known[:len(s.Attributes)])
+	slices.Sort(known[len(s.Attributes):])
+	switch {
+	case s.HasAttribute(word):
 		d.Report(at, fmt.Sprintf("%q is an attribute, not a block", word), fmt.Sprintf("write %s = ...", word))
-	case s.blocks[word] != nil:
+	case s.Block(word) != nil:
 		d.Report(at, fmt.Sprintf("%q is a block, not an attribute", word), fmt.Sprintf("write %s { ... } with no equals sign", word))
-	case len(known) == 0:
+	case s.FreeNames:
 		d.Report(at, fmt.Sprintf("unknown %s %q", kind, word), "write NAME = VALUE")
 	default:
 		d.Report(at, fmt.Sprintf("unknown %s %q", kind, word), syntax.Suggest(word, known, "use one of "+strings.Join(known, ", ")))
 	}
 }
 
-// single guards a block that takes no label and may appear once in all the files.
-func (d *decoder) single(read func(*hclsyntax.Block)) func(*hclsyntax.Block) {
-	return func(block *hclsyntax.Block) {
-		if len(block.Labels) > 0 {
-			d.Report(block.LabelRanges[0], fmt.Sprintf("a %s block takes no label", block.Type), "remove the label")
+// named guards a block whose label no other of its kind may have.
+func (d *decoder) named(kind string, read func(block)) func(block) {
+	return func(b block) {
+		if b.label != "" && d.unique(fmt.Sprintf("%s named %q", kind, b.label), b.DefRange(), "rename one of them") {
+			read(b)
 		}
-		if d.unique(block.Type+" block", block.DefRange(), "merge the two") {
-			read(block)
+	}
+}
+
+// fullName names a block whose label is optional, and reports whether that name is sound and its own.
+func (d *decoder) fullName(prefix string, b block) (name string, ok bool) {
+	name = prefix + b.Type
+	if len(b.Labels) > 0 {
+		if b.label == "" {
+			return "", false
 		}
+		name += "." + b.label
+	}
+	return name, d.unique(name+" block", b.DefRange(), "merge the two, or give each a label of its own")
+}
+
+// require reports a block that lacks an attribute.
+func (d *decoder) require(b block, attribute, subject, fix string) {
+	if !b.has(attribute) {
+		d.Report(b.DefRange(), "this "+subject+" has no "+attribute, fix)
 	}
 }
 
@@ -153,16 +221,16 @@ func (d *decoder) unique(what string, at hcl.Range, fix string) bool {
 	return true
 }
 
-func (d *decoder) label(block *hclsyntax.Block) (string, bool) {
-	if len(block.Labels) != 1 {
-		d.Report(block.DefRange(), "this block needs exactly one label", fmt.Sprintf(`write %s "name" { ... }`, block.Type))
-		return "", false
+func (d *decoder) label(b block) string {
+	if len(b.Labels) != 1 {
+		d.Report(b.DefRange(), "this block needs exactly one label", fmt.Sprintf(`write %s "name" { ... }`, b.Type))
+		return ""
 	}
-	label := strings.TrimSpace(block.Labels[0])
+	label := strings.TrimSpace(b.Labels[0])
 	if label == "" || len(label) > maxRuleName || plain.Text(label) != label || strings.HasPrefix(label, "--") {
-		d.Report(block.LabelRanges[0], "this label cannot be shown in a log",
+		d.Report(b.LabelRanges[0], "this label cannot be shown in a log",
 			fmt.Sprintf("use 1 to %d printable characters that do not begin with --", maxRuleName))
-		return "", false
+		return ""
 	}
-	return label, true
+	return label
 }

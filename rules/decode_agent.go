@@ -7,22 +7,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 
-func (d *decoder) agent(block *hclsyntax.Block) {
+func (d *decoder) agent(b block) {
 	a := &d.policy.tools.config.Agent
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"model":          func(v syntax.Value) { a.Model = d.text(v) },
 		"model_digest":   func(v syntax.Value) { a.ModelDigest, _ = syntax.One(d.Reader, v, parseDigest) },
 		"max_steps":      func(v syntax.Value) { a.MaxSteps = int(d.count(v, 1, 10_000)) },
 		"context_tokens": func(v syntax.Value) { a.ContextTokens = int(d.count(v, 256, 1<<24)) },
 		"instructions":   func(v syntax.Value) { a.Instructions = d.text(v) },
-	}})
+	})
 }
 
 func parseDigest(text string) (string, error) {
@@ -33,22 +31,22 @@ func parseDigest(text string) (string, error) {
 	return digest, nil
 }
 
-func (d *decoder) knowledge(block *hclsyntax.Block) {
+func (d *decoder) knowledge(b block) {
 	k := &tooling.Knowledge{MaxResults: 5}
 	name, description := "search_knowledge", "Search the read-only reference notes."
 	var maxCalls int64
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"snapshot":    func(v syntax.Value) { k.Snapshot = d.nearby(v) },
 		"public_keys": func(v syntax.Value) { k.PublicKeys = syntax.Some(d.Reader, v, parsePublicKey) },
 		"tool":        func(v syntax.Value) { name = d.text(v) },
 		"description": func(v syntax.Value) { description = d.text(v) },
 		"max_results": func(v syntax.Value) { k.MaxResults = int(d.count(v, 1, 50)) },
 		"max_calls":   func(v syntax.Value) { maxCalls = d.count(v, 1, maxCount) },
-	}})
-	if block.Body.Attributes["snapshot"] == nil || block.Body.Attributes["public_keys"] == nil {
-		d.Report(block.DefRange(), "this block needs snapshot and public_keys", "postern-agent knowledge keygen prints the key, and knowledge build makes the snapshot")
+	})
+	if !b.has("snapshot") || !b.has("public_keys") {
+		d.Report(b.DefRange(), "this block needs snapshot and public_keys", "postern-agent knowledge keygen prints the key, and knowledge build makes the snapshot")
 	}
-	k.Tool = d.newTool(name, block.DefRange())
+	k.Tool = d.newTool(name, b.DefRange())
 	k.Tool.Description, k.Tool.MaxCalls, k.Tool.MaxOutput = description, maxCalls, 128<<10
 	k.Tool.Params = []*tooling.Param{{Name: "query", Type: tooling.String, Description: "A few plain words.", MaxLength: 1000}}
 	d.policy.tools.config.Knowledge = k
@@ -62,13 +60,13 @@ func parsePublicKey(text string) (string, error) {
 	return text, nil
 }
 
-func (d *decoder) signature(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("signature named %q", name), block.DefRange(), "merge the two, or rename one") {
+func (d *decoder) signature(b block) {
+	name := b.label
+	if name == "" || !d.unique(fmt.Sprintf("signature named %q", name), b.DefRange(), "merge the two, or rename one") {
 		return
 	}
 	s := signature.Signature{Name: name}
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"pattern": func(v syntax.Value) {
 			s.Pattern = d.pattern(v, "", "")
 			if s.Pattern != nil && s.Pattern.MatchString("") {
@@ -79,11 +77,11 @@ func (d *decoder) signature(block *hclsyntax.Block) {
 			action, _ := syntax.One(d.Reader, v, parseChoice("an action", "deny", "kill", "off"))
 			s.Action = map[string]signature.Action{"kill": signature.Kill, "off": signature.Off}[action]
 		},
-	}})
+	})
 	builtIn := signature.BuiltInNames()
-	switch pattern := block.Body.Attributes["pattern"]; {
+	switch pattern := b.Body.Attributes["pattern"]; {
 	case pattern == nil && !slices.Contains(builtIn, name):
-		d.Report(block.DefRange(), "this signature has no pattern, and is not built in", syntax.Suggest(name, builtIn, "add pattern, or name one of "+strings.Join(builtIn, ", ")))
+		d.Report(b.DefRange(), "this signature has no pattern, and is not built in", syntax.Suggest(name, builtIn, "add pattern, or name one of "+strings.Join(builtIn, ", ")))
 	case pattern != nil && slices.Contains(builtIn, name):
 		d.Report(pattern.NameRange, "a built-in signature keeps its own pattern", "give this one another name")
 	}

@@ -6,23 +6,21 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 
-func (d *decoder) param(t *tooling.Tool, block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("param %q of tool %q", name, t.Name), block.DefRange(), "rename one of them") {
+func (d *decoder) param(t *tooling.Tool, b block) {
+	name := b.label
+	if name == "" || !d.unique(fmt.Sprintf("param %q of tool %q", name, t.Name), b.DefRange(), "rename one of them") {
 		return
 	}
-	d.checkIdentifier(name, block.LabelRanges[0])
+	d.checkIdentifier(name, b.LabelRanges[0])
 	p := &tooling.Param{Name: name}
 	t.Params = append(t.Params, p)
 	// Values are read last, when the type and its bounds are known.
 	var fallback, enum, deny, rewrite syntax.Value
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"description": func(v syntax.Value) { p.Description = d.text(v) },
 		"type": func(v syntax.Value) {
 			p.Type, _ = syntax.One(d.Reader, v, parseChoice("a type", tooling.String, tooling.Integer, tooling.Number,
@@ -36,11 +34,9 @@ func (d *decoder) param(t *tooling.Tool, block *hclsyntax.Block) {
 		"enum":       func(v syntax.Value) { enum = v },
 		"deny":       func(v syntax.Value) { deny = v },
 		"rewrite":    func(v syntax.Value) { rewrite = v },
-	}})
-	written := block.Body.Attributes
-	if written["type"] == nil {
-		d.Report(block.DefRange(), "this param has no type", `add one, such as type = "string"`)
-	}
+	})
+	d.require(b, "type", "param", `add one, such as type = "string"`)
+	written := b.Body.Attributes
 	for _, word := range []string{"min", "max"} {
 		if a := written[word]; a != nil && p.Type != tooling.Integer && p.Type != tooling.Number && p.Type != "" {
 			d.Report(a.NameRange, word+" is for an integer or a number", "use max_length or pattern for text")

@@ -5,16 +5,14 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
 )
 
 // request reads the http block of a tool.
-func (d *decoder) request(t *tooling.Tool, block *hclsyntax.Block) *tooling.HTTP {
+func (d *decoder) request(t *tooling.Tool, b block) *tooling.HTTP {
 	h := &tooling.HTTP{Method: http.MethodGet}
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"method": func(v syntax.Value) {
 			h.Method, _ = syntax.One(d.Reader, v, parseChoice("a method", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 		},
@@ -26,10 +24,8 @@ func (d *decoder) request(t *tooling.Tool, block *hclsyntax.Block) *tooling.HTTP
 			}
 			h.Body = new(d.requestBody(t, v))
 		},
-	}})
-	if block.Body.Attributes["url"] == nil {
-		d.Report(block.DefRange(), "this block has no url", `add one, such as url = "https://api.example.com/items/${param.id}"`)
-	}
+	})
+	d.require(b, "url", "block", `add one, such as url = "https://api.example.com/items/${param.id}"`)
 	return h
 }
 

@@ -1,33 +1,25 @@
 package rules
 
 import (
-	"fmt"
 	"slices"
 	"time"
-
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
 )
 
-func (d *decoder) newDraft(block *hclsyntax.Block, verdict Verdict) (*draft, bool) {
-	name, ok := d.label(block)
-	ok = ok && d.unique(fmt.Sprintf("rule named %q", name), block.DefRange(), "rename one of them")
-	d.draft = &draft{name: name, verdict: verdict, place: place(block.DefRange()), entries: map[string][]outline.Place{}}
-	return d.draft, ok
+func (d *decoder) newDraft(b block, verdict Verdict) *draft {
+	d.draft = &draft{name: b.label, verdict: verdict, place: syntax.Place(b.DefRange()), entries: map[string][]outline.Place{}}
+	return d.draft
 }
 
-func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
-	return func(block *hclsyntax.Block) {
-		r, ok := d.newDraft(block, verdict)
-		if !ok {
-			return
-		}
+func (d *decoder) rule(verdict Verdict) func(block) {
+	return func(b block) {
+		r := d.newDraft(b, verdict)
 		if verdict == Ask {
 			r.timeout = time.Minute
 		}
-		d.body(block.Body, schema{
+		d.read(b.schema, readers{
 			attributes: d.requestAttributes(&r.requests, attributes{
 				"git":         func(v syntax.Value) { d.git(r, v) },
 				"inspect":     func(v syntax.Value) { r.inspect = d.Bool(v) },
@@ -40,27 +32,27 @@ func (d *decoder) rule(verdict Verdict) func(*hclsyntax.Block) {
 				"resolves_to": func(v syntax.Value) { r.resolvesTo = syntax.Some(d.Reader, v, parsePrefix) },
 				"direct_dns":  func(v syntax.Value) { r.directDNS = d.Bool(v) },
 				"except": func(v syntax.Value) {
-					if block.Body.Attributes["domains"] != nil {
+					if b.has("domains") {
 						r.exceptDomains = syntax.Some(d.Reader, v, parsePattern)
-					} else if block.Body.Attributes["cidrs"] != nil {
+					} else if b.has("cidrs") {
 						r.exceptCIDRs = syntax.Some(d.Reader, v, parsePrefix)
 					}
 				},
 			}),
-			blocks: blocks{"limits": d.ruleLimits(block, r)},
-		})
-		d.checkRule(block, r)
+			blocks: blocks{"limits": d.ruleLimits(b, r)},
+		}, b.Body)
+		d.checkRule(b, r)
 		d.drafts = append(d.drafts, r)
 	}
 }
 
 // checkRule reports attributes that are each well formed but make no sense together.
-func (d *decoder) checkRule(block *hclsyntax.Block, r *draft) {
-	written := block.Body.Attributes
+func (d *decoder) checkRule(b block, r *draft) {
+	written := b.Body.Attributes
 	domains, cidrs := written["domains"], written["cidrs"]
 	switch {
 	case domains == nil && cidrs == nil:
-		d.Report(block.DefRange(), "this rule has neither domains nor cidrs",
+		d.Report(b.DefRange(), "this rule has neither domains nor cidrs",
 			`add one: domains = ["*"] is every name, and cidrs = ["0.0.0.0/0", "::/0"] every address`)
 		return
 	case domains != nil && cidrs != nil:
@@ -80,13 +72,13 @@ func (d *decoder) checkRule(block *hclsyntax.Block, r *draft) {
 	if a := written["timeout_s"]; a != nil && r.verdict != Ask {
 		d.Report(a.NameRange, "timeout_s belongs in an ask rule", "remove it")
 	}
-	d.checkPorts(block, r)
-	d.checkRequests(block, r)
+	d.checkPorts(b, r)
+	d.checkRequests(b, r)
 }
 
-func (d *decoder) checkPorts(block *hclsyntax.Block, r *draft) {
+func (d *decoder) checkPorts(b block, r *draft) {
 	onlyICMP := len(r.protocols) > 0 && !slices.Contains(r.protocols, TCP) && !slices.Contains(r.protocols, UDP)
-	if a := block.Body.Attributes["ports"]; a != nil && onlyICMP {
+	if a := b.Body.Attributes["ports"]; a != nil && onlyICMP {
 		d.Report(a.NameRange, "icmp has no ports", `remove ports, or add "tcp" or "udp" to protocols`)
 	}
 }

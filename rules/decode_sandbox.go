@@ -4,23 +4,21 @@ import (
 	"path"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/rules/internal/syntax"
 )
 
-func (d *decoder) filesystem(block *hclsyntax.Block) {
+func (d *decoder) filesystem(b block) {
 	s := &d.policy.sandbox
 	paths := func(into *[]string) func(syntax.Value) {
 		return func(v syntax.Value) { *into = syntax.Each(d.Reader, v, parsePath) }
 	}
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"home":    func(v syntax.Value) { s.Home, _ = syntax.One(d.Reader, v, parsePath) },
 		"read":    paths(&s.Read),
 		"write":   paths(&s.Write),
 		"hide":    func(v syntax.Value) { s.Hide = syntax.Each(d.Reader, v, parseGlob) },
 		"sockets": paths(&s.Sockets),
-	}})
+	})
 }
 
 func parsePath(text string) (string, error) {
@@ -45,10 +43,10 @@ func parseGlob(text string) (string, error) {
 	return parsePath(text)
 }
 
-func (d *decoder) environment(block *hclsyntax.Block) {
-	d.body(block.Body, schema{attributes: attributes{
+func (d *decoder) environment(b block) {
+	d.attributes(b, attributes{
 		"pass": func(v syntax.Value) { d.policy.sandbox.Pass = syntax.Each(d.Reader, v, parseVariable) },
-	}})
+	})
 }
 
 func parseVariable(text string) (string, error) {

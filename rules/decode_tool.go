@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
@@ -35,22 +34,14 @@ func (d *decoder) checkIdentifier(name string, at hcl.Range) {
 	}
 }
 
-func (d *decoder) tool(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok {
+func (d *decoder) tool(b block) {
+	name := b.label
+	if name == "" {
 		return
 	}
-	t := d.newTool(name, block.DefRange())
-	for _, inner := range block.Body.Blocks {
-		if inner.Type == "param" {
-			leave := d.enter(inner)
-			d.param(t, inner)
-			leave()
-		}
-	}
+	t := d.newTool(name, b.DefRange())
 	var switches []killSwitch
-	requests := 0
-	d.body(block.Body, schema{
+	d.read(b.schema, readers{
 		attributes: attributes{
 			"description": func(v syntax.Value) { t.Description = d.text(v) },
 			"command":     func(v syntax.Value) { t.Command = d.command(t, v) },
@@ -71,28 +62,28 @@ func (d *decoder) tool(block *hclsyntax.Block) {
 			"read":            func(v syntax.Value) { t.Read = syntax.Each(d.Reader, v, parsePath) },
 			"write":           func(v syntax.Value) { t.Write = syntax.Each(d.Reader, v, parsePath) },
 		},
+		first: "param",
 		blocks: blocks{
-			"param":       func(*hclsyntax.Block) {},
-			"kill_switch": func(inner *hclsyntax.Block) { switches = d.killSwitch(switches, inner, "tool."+name+".") },
-			"http": func(inner *hclsyntax.Block) {
-				requests++
-				if requests > 1 || len(inner.Labels) > 0 {
+			"param":       func(inner block) { d.param(t, inner) },
+			"kill_switch": func(inner block) { switches = d.killSwitch(switches, inner, "tool."+name+".") },
+			"http": func(inner block) {
+				if t.HTTP != nil || len(inner.Labels) > 0 {
 					d.Report(inner.DefRange(), "a tool has one http block, with no label", "make one tool for each request")
 				}
 				t.HTTP = d.request(t, inner)
 			},
 		},
-	})
+	}, b.Body)
 	if d.policy.tools.switches == nil {
 		d.policy.tools.switches = map[string][]killSwitch{}
 	}
 	d.policy.tools.switches[name] = switches
 
-	if (block.Body.Attributes["command"] == nil) == (t.HTTP == nil) {
-		d.Report(block.DefRange(), "a tool needs either a command or an http block", `write one, such as command = ["dig", param.name]`)
+	if b.has("command") == (t.HTTP != nil) {
+		d.Report(b.DefRange(), "a tool needs either a command or an http block", `write one, such as command = ["dig", param.name]`)
 	}
 	for _, word := range []string{"allow_flags", "deny_flags", "executables", "seccomp_profile", "read", "write"} {
-		if a := block.Body.Attributes[word]; a != nil && t.HTTP != nil {
+		if a := b.Body.Attributes[word]; a != nil && t.HTTP != nil {
 			d.Report(a.NameRange, word+" has no effect on an http tool", "remove it")
 		}
 	}

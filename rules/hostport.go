@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/rules/internal/syntax"
 )
 
@@ -40,26 +38,22 @@ func (p *Policy) DecideHostPort(f Flow) Decision {
 	return p.trip(refusal, onUnexpectedEgress, f.Source)
 }
 
-func (d *decoder) hostPort(block *hclsyntax.Block) {
+func (d *decoder) hostPort(b block) {
 	var h hostPort
-	var label string
-	if len(block.Labels) > 0 {
-		label, _ = d.label(block)
-		if ports, err := parsePorts(label); err == nil && ports.low == ports.high {
-			h.port = ports.low
-		}
+	if ports, err := parsePorts(b.label); err == nil && ports.low == ports.high {
+		h.port = ports.low
 	}
-	d.body(block.Body, schema{attributes: d.requestAttributes(&h.requests, attributes{
+	d.attributes(b, d.requestAttributes(&h.requests, attributes{
 		"port": func(v syntax.Value) { h.port = uint16(d.count(v, 1, 65535)) },
-	})})
-	if h.port == 0 && block.Body.Attributes["port"] == nil {
-		d.Report(block.DefRange(), "this block has no port", "add one, such as port = 11434")
+	}))
+	if h.port == 0 && !b.has("port") {
+		d.Report(b.DefRange(), "this block has no port", "add one, such as port = 11434")
 	}
-	h.name = "host_port." + cmp.Or(label, strconv.Itoa(int(h.port)))
-	d.unique(h.name+" block", block.DefRange(), "give each a label of its own")
+	h.name = "host_port." + cmp.Or(b.label, strconv.Itoa(int(h.port)))
+	d.unique(h.name+" block", b.DefRange(), "give each a label of its own")
 	s, open := &d.policy.sandbox, HostPort{h.port, h.requests != nil}
 	if slices.Contains(s.HostPorts, HostPort{open.Port, !open.Limited}) {
-		d.Report(block.DefRange(), "one block opens this whole port, which makes another's methods and paths pointless", "remove one, or limit both")
+		d.Report(b.DefRange(), "one block opens this whole port, which makes another's methods and paths pointless", "remove one, or limit both")
 	}
 	if !slices.Contains(s.HostPorts, open) {
 		s.HostPorts = append(s.HostPorts, open)

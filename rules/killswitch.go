@@ -3,8 +3,6 @@ package rules
 import (
 	"net/netip"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/rules/internal/syntax"
 )
 
@@ -55,18 +53,12 @@ func (p *Policy) rehearses(source netip.Addr) bool {
 }
 
 // killSwitch adds a block to the switches of the policy, or of the tool whose name is in prefix.
-func (d *decoder) killSwitch(switches []killSwitch, block *hclsyntax.Block, prefix string) []killSwitch {
-	s := killSwitch{name: prefix + block.Type}
-	if len(block.Labels) > 0 {
-		label, ok := d.label(block)
-		if !ok {
-			return switches
-		}
-		s.name += "." + label
-	}
-	if !d.unique(s.name+" block", block.DefRange(), "merge the two, or give each a label of its own") {
+func (d *decoder) killSwitch(switches []killSwitch, b block, prefix string) []killSwitch {
+	name, ok := d.fullName(prefix, b)
+	if !ok {
 		return switches
 	}
+	s := killSwitch{name: name}
 	arm := func(t trigger, setting string) func(syntax.Value) {
 		return func(v syntax.Value) {
 			if d.Bool(v) {
@@ -86,6 +78,6 @@ func (d *decoder) killSwitch(switches []killSwitch, block *hclsyntax.Block, pref
 	if prefix == "" {
 		known["sources"] = func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) }
 	}
-	d.body(block.Body, schema{attributes: known})
+	d.attributes(b, known)
 	return append(switches, s)
 }

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/budget"
 	"postern/rules/internal/syntax"
 )
@@ -16,37 +14,27 @@ const (
 	maxWindow   = 366 * 24 * time.Hour
 )
 
-func (d *decoder) limits(block *hclsyntax.Block) {
-	d.policy.limits.session = d.limit(d.policy.limits.session, block, "")
-}
-
 // ruleLimits reads the limits blocks inside a rule.
-func (d *decoder) ruleLimits(rule *hclsyntax.Block, r *draft) func(*hclsyntax.Block) {
-	return func(block *hclsyntax.Block) {
+func (d *decoder) ruleLimits(rule block, r *draft) func(block) {
+	return func(b block) {
 		if r.verdict != Allow {
-			d.Report(block.DefRange(), "only an allow rule can have limits", "move the block into an allow rule, or to the top level")
+			d.Report(b.DefRange(), "only an allow rule can have limits", "move the block into an allow rule, or to the top level")
 			return
 		}
-		if a := block.Body.Attributes[budget.Names.String()]; a != nil && rule.Body.Attributes["domains"] == nil {
+		if a := b.Body.Attributes[budget.Names.String()]; a != nil && !rule.has("domains") {
 			d.Report(a.NameRange, "a rule with cidrs admits no names", "move distinct_names to a rule with domains, or to a limits block at the top level")
 		}
-		r.limits, d.policy.limits.inRules = d.limit(r.limits, block, "allow."+r.name+"."), true
+		r.limits, d.policy.limits.inRules = d.limit(r.limits, b, "allow."+r.name+"."), true
 	}
 }
 
 // limit adds a block to the limits of the session, or of the rule whose name is in prefix.
-func (d *decoder) limit(list []*limit, block *hclsyntax.Block, prefix string) []*limit {
-	l := &limit{Limit: budget.Limit{Name: prefix + block.Type}}
-	if len(block.Labels) > 0 {
-		label, ok := d.label(block)
-		if !ok {
-			return list
-		}
-		l.Name += "." + label
-	}
-	if !d.unique(l.Name+" block", block.DefRange(), "merge the two, or give each a label of its own") {
+func (d *decoder) limit(list []*limit, b block, prefix string) []*limit {
+	name, ok := d.fullName(prefix, b)
+	if !ok {
 		return list
 	}
+	l := &limit{Limit: budget.Limit{Name: name}}
 	known := attributes{
 		budget.Bytes.String(): func(v syntax.Value) { l.Most[budget.Bytes] = d.size(v, 1, maxBytesOut) },
 		budget.Names.String(): func(v syntax.Value) { l.Most[budget.Names] = d.count(v, 1, budget.MaxNames) },
@@ -63,8 +51,8 @@ func (d *decoder) limit(list []*limit, block *hclsyntax.Block, prefix string) []
 	if prefix == "" {
 		known["cost"] = d.cost
 	}
-	d.body(block.Body, schema{attributes: known})
-	d.checkLimit(block, l)
+	d.attributes(b, known)
+	d.checkLimit(b, l)
 	if slices.Max(l.Most[:]) == 0 {
 		return list
 	}
@@ -81,8 +69,8 @@ func (d *decoder) cost(v syntax.Value) {
 }
 
 // checkLimit reports settings that would have nothing to act on.
-func (d *decoder) checkLimit(block *hclsyntax.Block, l *limit) {
-	written := block.Body.Attributes
+func (d *decoder) checkLimit(b block, l *limit) {
+	written := b.Body.Attributes
 	bounds := len(written)
 	for _, qualifier := range []string{"sources", "window", "on_exceeded"} {
 		if written[qualifier] != nil {
@@ -91,7 +79,7 @@ func (d *decoder) checkLimit(block *hclsyntax.Block, l *limit) {
 	}
 	switch cost, window := written["cost"], written["window"]; {
 	case bounds == 0:
-		d.Report(block.DefRange(), "a block that sets no limit is not enforced", "add bytes_out, requests_per_minute, flows_per_minute, open_flows or distinct_names")
+		d.Report(b.DefRange(), "a block that sets no limit is not enforced", "add bytes_out, requests_per_minute, flows_per_minute, open_flows or distinct_names")
 	case cost != nil && (l.Kill || window != nil || written["sources"] != nil):
 		d.Report(cost.NameRange, `cost covers a whole session and refuses the call, so it takes no window, sources or "kill"`,
 			`move it to a block of its own, such as limits "tools" { cost = 20 }; on_refused_tool_call makes its refusal a kill`)

@@ -43,7 +43,7 @@ func Load(in Input) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the policy: %w", err)
 	}
-	d := &decoder{Reader: new(syntax.Reader), policy: &Policy{files: files}, defined: map[string]hcl.Range{}, entered: map[*hclsyntax.Block]bool{}}
+	d := &decoder{Reader: new(syntax.Reader), policy: &Policy{files: files}, defined: map[string]hcl.Range{}}
 	var bodies []*hclsyntax.Body
 	room := maxBytes
 	for _, file := range files {

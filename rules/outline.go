@@ -2,10 +2,8 @@ package rules
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
@@ -49,38 +47,15 @@ func (d *draft) outline(r *rule) outline.Rule {
 	return o
 }
 
-func place(at hcl.Range) outline.Place {
-	return outline.Place{File: at.Filename, Line: int32(at.Start.Line), Column: int32(at.Start.Column)}
-}
-
-// enter notes a block, and returns the function that leaves it.
-func (d *decoder) enter(block *hclsyntax.Block) (leave func()) {
-	outer := d.within
-	d.within = append(slices.Clip(outer), block.Type)
-	for _, label := range block.Labels {
-		d.within = append(d.within, strings.TrimSpace(label))
-	}
-	if !d.entered[block] { // a block may be read ahead of its turn
-		d.entered[block] = true
-		d.note("", block.DefRange(), syntax.Value{})
-	}
-	return func() {
-		d.within = outer
-		if outer == nil {
-			d.draft = nil
-		}
-	}
-}
-
 // note keeps a setting for the outline, or the places of a rule's entries.
 func (d *decoder) note(attribute string, at hcl.Range, v syntax.Value) {
 	switch {
 	case d.draft != nil && len(d.within) == 2:
 		for _, item := range v.Items {
-			d.draft.entries[attribute] = append(d.draft.entries[attribute], place(item.Range))
+			d.draft.entries[attribute] = append(d.draft.entries[attribute], syntax.Place(item.Range))
 		}
 	case d.within == nil, len(d.within) <= 2 && slices.Contains([]string{"allow", "ask", "deny", "kill", "inbound", "locals"}, d.within[0]), d.within[0] == "test":
 	default:
-		d.policy.settings = append(d.policy.settings, outline.Setting{Block: d.within, Attribute: attribute, Values: d.Spell(v), Place: place(at)})
+		d.policy.settings = append(d.policy.settings, outline.Setting{Block: d.within, Attribute: attribute, Values: d.Spell(v), Place: syntax.Place(at)})
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/rules/internal/syntax"
 )
 
@@ -28,16 +26,14 @@ func (p *Policy) ParentProxy(to netip.Addr) *url.URL {
 	return p.parent.url
 }
 
-func (d *decoder) upstream(block *hclsyntax.Block) {
+func (d *decoder) upstream(b block) {
 	parent := &d.policy.parent
-	d.body(block.Body, schema{
-		attributes: attributes{
-			"proxy":   func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
-			"except":  func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
-			"ca_file": func(v syntax.Value) { parent.caFile = d.nearby(v) },
-		},
+	d.attributes(b, attributes{
+		"proxy":   func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
+		"except":  func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+		"ca_file": func(v syntax.Value) { parent.caFile = d.nearby(v) },
 	})
-	if except := block.Body.Attributes["except"]; except != nil && block.Body.Attributes["proxy"] == nil {
+	if except := b.Body.Attributes["except"]; except != nil && !b.has("proxy") {
 		d.Report(except.NameRange, "there is no proxy to make an exception from", "add proxy, or remove except")
 	}
 }

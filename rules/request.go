@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/urlpath"
 	"postern/rules/internal/syntax"
 )
@@ -116,8 +114,8 @@ func parseRepository(text string) (string, error) {
 }
 
 // checkRequests reports limits on requests that could not be enforced.
-func (d *decoder) checkRequests(block *hclsyntax.Block, r *draft) {
-	written := block.Body.Attributes
+func (d *decoder) checkRequests(b block, r *draft) {
+	written := b.Body.Attributes
 	for _, word := range []string{"methods", "paths", "git", "inspect"} {
 		switch a := written[word]; {
 		case a == nil || word == "inspect" && !r.inspect:

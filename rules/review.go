@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/lang/outline"
 	"postern/internal/lang/tooling"
 	"postern/rules/internal/syntax"
@@ -34,13 +32,9 @@ func Sources(path string) (sources []outline.Source, err error) {
 	return sources, reader.Err()
 }
 
-func (d *decoder) test(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("test named %q", name), block.DefRange(), "rename one of them") {
-		return
-	}
-	t := outline.Test{Name: name}
-	expects := len(block.Body.Blocks) > 0
+func (d *decoder) test(b block) {
+	t := outline.Test{Name: b.label}
+	expects := len(b.Body.Blocks) > 0
 	known := attributes{
 		"source":      func(v syntax.Value) { t.Source, _ = syntax.One(d.Reader, v, parseAddress) },
 		"resolves_to": func(v syntax.Value) { t.ResolvesTo, _ = syntax.One(d.Reader, v, parseAddress) },
@@ -51,24 +45,23 @@ func (d *decoder) test(block *hclsyntax.Block) {
 			// Only a list that is whole and within the policy's limits is kept.
 			if len(syntax.Some(d.Reader, v, ParseTarget)) == len(v.Items) {
 				for _, item := range v.Items {
-					t.Targets = append(t.Targets, outline.Target{Text: item.Text, Verdict: verdict, Place: place(item.Range)})
+					t.Targets = append(t.Targets, outline.Target{Text: item.Text, Verdict: verdict, Place: syntax.Place(item.Range)})
 				}
 			}
 		}
 	}
-	d.body(block.Body, schema{attributes: known, blocks: blocks{
-		"call": func(call *hclsyntax.Block) { t.Calls = append(t.Calls, d.testCall(call)) },
-	}})
+	d.read(b.schema, readers{attributes: known, blocks: blocks{
+		"call": func(call block) { t.Calls = append(t.Calls, d.testCall(call)) },
+	}}, b.Body)
 	if !expects {
-		d.Report(block.DefRange(), "this test expects nothing", `add targets, such as allow = ["example.com:443"], or a call block`)
+		d.Report(b.DefRange(), "this test expects nothing", `add targets, such as allow = ["example.com:443"], or a call block`)
 	}
 	d.policy.review.Tests = append(d.policy.review.Tests, t)
 }
 
-func (d *decoder) testCall(block *hclsyntax.Block) outline.Call {
-	c := outline.Call{Place: place(block.DefRange()), Arguments: json.RawMessage("{}")}
-	c.Tool, _ = d.label(block)
-	d.body(block.Body, schema{attributes: attributes{
+func (d *decoder) testCall(b block) outline.Call {
+	c := outline.Call{Tool: b.label, Place: syntax.Place(b.DefRange()), Arguments: json.RawMessage("{}")}
+	d.attributes(b, attributes{
 		"arguments": func(v syntax.Value) {
 			if d.Expect(v, syntax.Map) {
 				c.Arguments = d.appendArgument(nil, v, 0)
@@ -79,7 +72,7 @@ func (d *decoder) testCall(block *hclsyntax.Block) outline.Call {
 		},
 		"reason": func(v syntax.Value) { c.Reason = d.text(v) },
 		"command": func(v syntax.Value) {
-			if len(syntax.Some(d.Reader, v, func(word string) (string, error) { return word, nil })) == len(v.Items) {
+			if len(syntax.Some(d.Reader, v, asIs)) == len(v.Items) {
 				for _, word := range v.Items {
 					if word.Kind == syntax.Number {
 						word.Exact = word.Text
@@ -88,10 +81,8 @@ func (d *decoder) testCall(block *hclsyntax.Block) outline.Call {
 				}
 			}
 		},
-	}})
-	if block.Body.Attributes["outcome"] == nil {
-		d.Report(block.DefRange(), "this call has no outcome", `add outcome = "allow", "rewrite", "deny" or "kill"`)
-	}
+	})
+	d.require(b, "outcome", "call", `add outcome = "allow", "rewrite", "deny" or "kill"`)
 	return c
 }
 

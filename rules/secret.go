@@ -1,13 +1,11 @@
 package rules
 
 import (
-	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"golang.org/x/net/http/httpguts"
 
 	"postern/rules/internal/syntax"
@@ -35,17 +33,13 @@ func (s *Secret) Serves(f Flow) bool { return s.Concerns(f) && !s.sources.limits
 // Secrets lists the secret blocks.
 func (p *Policy) Secrets() []*Secret { return p.secrets }
 
-func (d *decoder) secret(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("secret named %q", name), block.DefRange(), "rename one of them") {
-		return
-	}
-	plainName := regexp.MustCompile(`[^\w.-]`).ReplaceAllString(name, "-")
-	s := &Secret{Name: name, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}}
-	d.body(block.Body, schema{attributes: attributes{
+func (d *decoder) secret(b block) {
+	plainName := regexp.MustCompile(`[^\w.-]`).ReplaceAllString(b.label, "-")
+	s := &Secret{Name: b.label, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}}
+	d.attributes(b, attributes{
 		"env": func(v syntax.Value) {
-			s.Env, ok = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`))
-			if ok {
+			s.Env, _ = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`))
+			if s.Env != "" {
 				d.unique("secret in $"+s.Env, v.Range, "give each its own variable")
 			}
 		},
@@ -61,19 +55,19 @@ func (d *decoder) secret(block *hclsyntax.Block) {
 		"domains": func(v syntax.Value) { s.domains = newNameSet(syntax.Some(d.Reader, v, parsePattern)) },
 		"headers": func(v syntax.Value) { s.Headers = syntax.Some(d.Reader, v, parseHeader) },
 		"sources": func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
-	}})
-	written := block.Body.Attributes
+	})
+	written := b.Body.Attributes
 	switch {
 	case written["env"] == nil && written["file"] == nil:
-		d.Report(block.DefRange(), "this secret has no env", `name the variable that holds it, as in env = "API_TOKEN"`)
+		d.Report(b.DefRange(), "this secret has no env", `name the variable that holds it, as in env = "API_TOKEN"`)
 	case written["domains"] == nil:
-		d.Report(block.DefRange(), "this secret has no domains", "name the servers that may be given it")
+		d.Report(b.DefRange(), "this secret has no domains", "name the servers that may be given it")
 	case s.domains[pattern{below: true}]:
 		d.Report(written["domains"].NameRange, "this would give the secret to any server", "name the servers that may be given it")
 	case s.Placeholder != "" && slices.ContainsFunc(d.policy.secrets, func(other *Secret) bool {
 		return other.Placeholder != "" && (strings.Contains(other.Placeholder, s.Placeholder) || strings.Contains(s.Placeholder, other.Placeholder))
 	}):
-		d.Report(block.DefRange(), "this secret's placeholder cannot be told from another's", "rename it, or set placeholder")
+		d.Report(b.DefRange(), "this secret's placeholder cannot be told from another's", "rename it, or set placeholder")
 	}
 	d.policy.secrets = append(d.policy.secrets, s)
 }

@@ -1,11 +1,8 @@
 package rules
 
 import (
-	"fmt"
 	"net"
 	"net/netip"
-
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
@@ -43,33 +40,25 @@ func (p *Policy) DecideInbound(f Flow) Decision {
 	return Decision{Reason: ReasonNoInboundRule}
 }
 
-func (d *decoder) inbound(block *hclsyntax.Block) {
-	r, ok := d.newDraft(block, Allow)
-	if !ok {
-		return
-	}
-	d.body(block.Body, schema{attributes: attributes{
+func (d *decoder) inbound(b block) {
+	r := d.newDraft(b, Allow)
+	d.attributes(b, attributes{
 		"from":      func(v syntax.Value) { r.sources = syntax.Some(d.Reader, v, parsePrefix) },
 		"to":        func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
 		"ports":     func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
 		"protocols": func(v syntax.Value) { r.protocols = syntax.Some(d.Reader, v, parseProtocol) },
-	}})
-	if block.Body.Attributes["from"] == nil {
-		d.Report(block.DefRange(), "this block has no from", `say who may come in, as in from = ["192.0.2.0/24"]`)
-	}
-	d.checkPorts(block, r)
+	})
+	d.require(b, "from", "block", `say who may come in, as in from = ["192.0.2.0/24"]`)
+	d.checkPorts(b, r)
 	d.policy.inbound = append(d.policy.inbound, &inboundRule{r.compile(), newPrefixSet(r.cidrs), r})
 }
 
-func (d *decoder) client(block *hclsyntax.Block) {
-	name, ok := d.label(block)
-	if !ok || !d.unique(fmt.Sprintf("client named %q", name), block.DefRange(), "rename one of them") {
-		return
-	}
+func (d *decoder) client(b block) {
 	var mac [6]byte
 	var addresses []netip.Addr
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"mac": func(v syntax.Value) {
+			var ok bool
 			mac, ok = syntax.One(d.Reader, v, parseMAC)
 			if ok {
 				d.unique("client with the mac "+net.HardwareAddr(mac[:]).String(), v.Range, "merge the two")
@@ -81,14 +70,12 @@ func (d *decoder) client(block *hclsyntax.Block) {
 				d.unique("client with the address "+a.String(), v.Range, "list it once")
 			}
 		},
-	}})
-	if block.Body.Attributes["mac"] == nil {
-		d.Report(block.DefRange(), "this client has no mac", `add its hardware address, as in mac = "52:54:00:12:34:56"`)
-	}
+	})
+	d.require(b, "mac", "client", `add its hardware address, as in mac = "52:54:00:12:34:56"`)
 	if d.policy.clients.names == nil {
 		d.policy.clients = clients{map[[6]byte]string{}, map[netip.Addr][6]byte{}}
 	}
-	d.policy.clients.names[mac] = name
+	d.policy.clients.names[mac] = b.label
 	for _, a := range addresses {
 		d.policy.clients.owners[a] = mac
 	}

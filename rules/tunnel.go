@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"golang.org/x/net/publicsuffix"
 
 	"postern/internal/lang/budget"
@@ -27,15 +26,15 @@ type tunnelling struct {
 	action string
 }
 
-func (d *decoder) tunnelling(block *hclsyntax.Block) {
+func (d *decoder) tunnelling(b block) {
 	t := &d.policy.tunnelling
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"max_bytes": func(v syntax.Value) { t.MaxBytes = d.size(v, 1, 1<<30) },
 		"window":    func(v syntax.Value) { t.Window, _ = syntax.One(d.Reader, v, parseWindow) },
 		"action": func(v syntax.Value) {
 			t.action, _ = syntax.One(d.Reader, v, parseChoice("an action", "deny", "kill", "off"))
 		},
-	}})
+	})
 }
 
 // Tunnelling returns the threshold for DNS tunnelling, and whether it is on. Its type is internal, and no promise.

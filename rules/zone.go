@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
 )
@@ -35,15 +33,15 @@ func (p *Policy) Zone(n Name) *Zone {
 // the address. It is invalid if there is none.
 func (p *Policy) RecordName(a netip.Addr) Name { return p.reverse[a] }
 
-func (d *decoder) dns(block *hclsyntax.Block) {
+func (d *decoder) dns(b block) {
 	d.policy.zones, d.policy.reverse = map[string]*Zone{}, map[netip.Addr]Name{}
 	var recorded []record
-	d.body(block.Body, schema{
+	d.read(b.schema, readers{
 		attributes: attributes{
 			"upstreams": func(v syntax.Value) { d.policy.upstreams = syntax.Some(d.Reader, v, parseUpstream) },
 		},
-		blocks: blocks{"zone": func(zone *hclsyntax.Block) { recorded = append(recorded, d.zone(zone)...) }, "tunnelling": d.single(d.tunnelling)},
-	})
+		blocks: blocks{"zone": func(zone block) { recorded = append(recorded, d.zone(zone)...) }, "tunnelling": d.tunnelling},
+	}, b.Body)
 	for _, r := range recorded {
 		if owner := d.policy.Zone(r.name); owner != r.zone {
 			fix := fmt.Sprintf("write the full name, such as %q", r.name.text+"."+r.zone.Name.text)
@@ -62,27 +60,26 @@ type record struct {
 	zone *Zone
 }
 
-func (d *decoder) zone(block *hclsyntax.Block) (recorded []record) {
-	label, ok := d.label(block)
-	if !ok {
+func (d *decoder) zone(b block) (recorded []record) {
+	if b.label == "" {
 		return nil
 	}
-	name, err := ParseName(label)
+	name, err := ParseName(b.label)
 	if err != nil {
-		d.ReportError(block.LabelRanges[0], err)
+		d.ReportError(b.LabelRanges[0], err)
 		return nil
 	}
-	if !d.unique(fmt.Sprintf("zone %q", name), block.DefRange(), "merge the two") {
+	if !d.unique(fmt.Sprintf("zone %q", name), b.DefRange(), "merge the two") {
 		return nil
 	}
 	zone := &Zone{Name: name, Records: map[Name][]netip.Addr{}}
 	d.policy.zones[name.text] = zone
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"upstreams": func(v syntax.Value) { zone.Upstreams = syntax.Some(d.Reader, v, parseUpstream) },
 		"records":   func(v syntax.Value) { recorded = d.records(zone, v) },
-	}})
-	if len(block.Body.Attributes) == 0 {
-		d.Report(block.DefRange(), "this zone has no source of answers", "add upstreams, records or both")
+	})
+	if len(b.Body.Attributes) == 0 {
+		d.Report(b.DefRange(), "this zone has no source of answers", "add upstreams, records or both")
 	}
 	return recorded
 }

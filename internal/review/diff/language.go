@@ -20,7 +20,6 @@ import (
 // missing from it is compared by spelling, and any change to it is unproven.
 
 var (
-	labelled = []string{"allow", "ask", "deny", "kill", "tool", "param", "zone", "client", "signature", "secret", "alert", "kill_switch", "limits", "host_port"}
 	// containers mean the same when they are empty as when they are left out.
 	containers = []string{"dns", "filesystem", "environment", "upstream", "agent", "kill_switch", "client", "signature"}
 	renameable = []string{"alert", "limits", "secret"}
@@ -31,17 +30,25 @@ type attribute struct {
 	judge   judge
 	spell   func(string) string
 	private bool
+	// unlisted marks the fallback, which nothing in the schema may be left to.
+	unlisted bool
 }
 
 func attributeOf(shape, name string) attribute {
 	ceiling, subset := limiting(numeric), granting(nil)
-	if strings.HasSuffix(shape, ".limits") {
-		shape = "limits"
-	}
-	if shape == "tool.kill_switch" {
-		shape = "kill_switch"
+	switch kind := shape[strings.LastIndexByte(shape, '.')+1:]; kind {
+	case "limits", "kill_switch":
+		shape = kind
+	case "allow", "ask", "deny", "kill":
+		shape = "rule"
 	}
 	switch shape + "." + name {
+	case ".version", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.resolves_to",
+		"test.call.arguments", "test.call.outcome", "test.call.reason", "test.call.command": // which enforce nothing
+		return attribute{}
+	case "rule.domains", "rule.cidrs", "rule.except", "rule.ports", "rule.protocols", "rule.sources", "rule.resolves_to", "rule.direct_dns",
+		"rule.methods", "rule.paths", "rule.git", "rule.inspect", "rule.timeout_s", "inbound.from", "inbound.to", "inbound.ports", "inbound.protocols":
+		return attribute{} // never among the settings: outline.Rule must carry each, and the spaces divide flows by it
 	case "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress", "kill_switch.on_refused_tool_call",
 		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources",
 		"tool.rules", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
@@ -100,8 +107,12 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: always(Unproven), private: true}
 	case "agent.model", "agent.instructions", "secret.env":
 		return attribute{judge: always(Unproven), spell: trim}
+	case "tool.command", "tool.param.type", "tool.param.default", "tool.http.method", "tool.http.url", "tool.http.body", "knowledge.tool",
+		"secret.placeholder", "alert.on", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject,
+		"dns.tunnelling.max_bytes", "dns.tunnelling.window", "dns.tunnelling.action":
+		return attribute{judge: always(Unproven)}
 	}
-	return attribute{judge: always(Unproven)}
+	return attribute{judge: always(Unproven), unlisted: true}
 }
 
 // life judges the coming or going of a whole block.

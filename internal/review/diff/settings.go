@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/schema"
 )
 
 // Effect is what a change to a setting does to access.
@@ -60,11 +61,12 @@ type blocks map[string]*block
 // at finds or makes the block that some types and labels lead to.
 func (all blocks) at(path ...string) *block {
 	var name string
-	b := new(block)
+	b, described := new(block), schema.Policy
 	for len(path) > 0 {
 		kind, parent := path[0], name
 		name, path = strings.TrimSpace(name+" "+kind), path[1:]
-		if len(path) > 0 && slices.Contains(labelled, kind) {
+		described = described.Block(kind)
+		if len(path) > 0 && described != nil && described.Form != schema.Single {
 			label := path[0]
 			path = path[1:]
 			if kind == "zone" {

@@ -63,21 +63,20 @@ func (r *Reader) Err() error {
 	mistakes := &outline.Mistakes{Unlisted: r.unlisted}
 	for _, p := range r.problems {
 		mistakes.List = append(mistakes.List, outline.Mistake{
-			Place: place(p.at), Snippet: snippet(r.sources[p.at.Filename], p.at),
+			Place: Place(p.at), Snippet: snippet(r.sources[p.at.Filename], p.at),
 			Cause: plain.Text(plain.Clip(p.Cause, maxMessage)), Fix: plain.Text(plain.Clip(p.Fix, maxMessage)),
 		})
 	}
 	return mistakes
 }
 
-func place(at hcl.Range) outline.Place {
+// Place gives where a range starts.
+func Place(at hcl.Range) outline.Place {
 	return outline.Place{File: at.Filename, Line: int32(at.Start.Line), Column: int32(at.Start.Column)}
 }
 
 // Position writes where a range starts, as editors expect it.
-func Position(at hcl.Range) string {
-	return fmt.Sprintf("%s:%d:%d", plain.Text(at.Filename), at.Start.Line, at.Start.Column)
-}
+func Position(at hcl.Range) string { return plain.Text(Place(at).String()) }
 
 // snippet shows the line on which a range starts, and underlines the range.
 func snippet(source []byte, at hcl.Range) string {

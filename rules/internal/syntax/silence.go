@@ -28,7 +28,7 @@ func (r *Reader) noteSilences(tokens hclsyntax.Tokens) {
 		case hclsyntax.TokenComment:
 			text := bytes.TrimLeft(bytes.TrimSuffix(token.Bytes, []byte("*/")), "#/* \t")
 			if n := len(outline.SilenceMarker); len(text) >= n && strings.EqualFold(string(text[:n]), outline.SilenceMarker) {
-				r.silences = append(r.silences, outline.Silence{Text: strings.TrimSpace(string(text[n:])), Place: place(token.Range)})
+				r.silences = append(r.silences, outline.Silence{Text: strings.TrimSpace(string(text[n:])), Place: Place(token.Range)})
 				if line == codeLine {
 					r.silences[waiting].First = line
 					waiting++

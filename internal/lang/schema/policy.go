@@ -1,0 +1,71 @@
+package schema
+
+// Policy is the top level of a policy's files.
+var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Block{
+	{Type: "locals", FreeNames: true},
+	{Type: "allow", Form: Labelled, Attributes: rule, Blocks: inRule},
+	{Type: "ask", Form: Labelled, Attributes: rule, Blocks: inRule},
+	{Type: "deny", Form: Labelled, Attributes: rule, Blocks: inRule},
+	{Type: "kill", Form: Labelled, Attributes: rule, Blocks: inRule},
+	{Type: "kill_switch", Form: OptionalLabel, Attributes: append([]Attribute{{"sources", List}}, killSwitch...)},
+	{Type: "limits", Form: OptionalLabel, Attributes: append([]Attribute{{"cost", Number}}, limits...)},
+	{Type: "dns", Attributes: []Attribute{{"upstreams", List}}, Blocks: []*Block{
+		{Type: "zone", Form: Labelled, Attributes: []Attribute{{"upstreams", List}, {"records", Map}}},
+		{Type: "tunnelling", Attributes: []Attribute{{"max_bytes", Size}, {"window", String}, {"action", String}}},
+	}},
+	{Type: "upstream", Attributes: []Attribute{{"proxy", String}, {"except", List}, {"ca_file", String}}},
+	{Type: "secret", Form: Labelled, Attributes: []Attribute{
+		{"env", String}, {"file", String}, {"placeholder", String}, {"domains", List}, {"headers", List}, {"sources", List},
+	}},
+	{Type: "signature", Form: Labelled, Attributes: []Attribute{{"pattern", String}, {"action", String}}},
+	{Type: "alert", Form: Labelled, Attributes: []Attribute{{"on", List}, {"webhook", String}, {"command", List}, {"syslog", Mixed}}},
+
+	{Type: "client", Form: Labelled, Attributes: []Attribute{{"mac", String}, {"addresses", List}}},
+	{Type: "inbound", Form: Labelled, Attributes: []Attribute{{"from", List}, {"to", List}, {"ports", List}, {"protocols", List}}},
+
+	{Type: "filesystem", Attributes: []Attribute{{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"sockets", List}}},
+	{Type: "environment", Attributes: []Attribute{{"pass", List}}},
+	{Type: "host_port", Form: OptionalLabel, Attributes: []Attribute{{"port", Number}, {"methods", List}, {"paths", List}}},
+
+	{Type: "agent", Attributes: []Attribute{
+		{"model", String}, {"model_digest", String}, {"max_steps", Number}, {"context_tokens", Number}, {"instructions", String},
+	}},
+	{Type: "knowledge", Attributes: []Attribute{
+		{"snapshot", String}, {"public_keys", List}, {"tool", String}, {"description", String}, {"max_results", Number}, {"max_calls", Number},
+	}},
+	{Type: "tool", Form: Labelled, Attributes: []Attribute{
+		{"description", String}, {"command", List}, {"rules", List}, {"scope_cidr", List}, {"allow_flags", List}, {"deny_flags", List},
+		{"max_calls", Number}, {"cost", Number}, {"max_runtime_s", Number}, {"max_output", Size}, {"max_memory", Size}, {"max_processes", Number},
+		{"seccomp_profile", String}, {"executables", List}, {"read", List}, {"write", List},
+	}, Blocks: []*Block{
+		{Type: "param", Form: Labelled, Attributes: []Attribute{
+			{"description", String}, {"type", String}, {"min", Number}, {"max", Number}, {"pattern", String}, {"max_length", Number},
+			{"default", Mixed}, {"enum", List}, {"deny", List}, {"rewrite", Map},
+		}},
+		{Type: "http", Attributes: []Attribute{{"method", String}, {"url", String}, {"headers", Map}, {"body", Mixed}}},
+		{Type: "kill_switch", Form: OptionalLabel, Attributes: killSwitch},
+	}},
+
+	{Type: "test", Form: Labelled, Attributes: []Attribute{
+		{"allow", List}, {"ask", List}, {"deny", List}, {"kill", List}, {"source", String}, {"resolves_to", String},
+	}, Blocks: []*Block{
+		{Type: "call", Form: Labelled, Attributes: []Attribute{{"arguments", Map}, {"outcome", String}, {"reason", String}, {"command", List}}},
+	}},
+}}
+
+// What several blocks share. Every kind of rule has the same words, so that
+// the decoder can say where one that is out of place belongs.
+var (
+	rule = []Attribute{
+		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"resolves_to", List},
+		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number},
+	}
+	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: limits}}
+	limits = []Attribute{
+		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
+		{"sources", List}, {"window", String}, {"on_exceeded", String},
+	}
+	killSwitch = []Attribute{
+		{"on_outbound_dns", Bool}, {"on_unexpected_egress", Bool}, {"on_refused_tool_call", Bool}, {"on_token_budget_exceeded", Number}, {"dry_run", Bool},
+	}
+)
