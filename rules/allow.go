@@ -26,11 +26,11 @@ func parseAllow(target string) (*draft, error) {
 		if r.protocols != nil && r.protocols[0] == ICMP {
 			return nil, syntax.Wrong(target, "has a port, but icmp has none", "remove the port")
 		}
-		portRange, err := parsePorts(ports)
+		parsed, err := parsePorts(ports)
 		if err != nil {
 			return nil, err
 		}
-		r.ports = append(r.ports, portRange)
+		r.ports = append(r.ports, parsed)
 	}
 
 	host, _, _ := strings.Cut(destination, "/")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/lang/portset"
 	"postern/internal/net/address"
 )
 
@@ -22,7 +23,7 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 
 	listed := map[netip.Prefix][]*rule{}
 	var sources []netip.Prefix
-	var tcpPorts, udpPorts []portRange
+	var tcpPorts, udpPorts []portset.Range
 	for i, d := range drafts {
 		r := d.compile()
 		r.rank = int32(i)
@@ -52,7 +53,7 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	}
 	p.sources = newPrefixSet(sources)
 	p.addresses = newAddressIndex(listed)
-	p.addressPorts = map[Protocol]portSet{TCP: newPortSet(tcpPorts), UDP: newPortSet(udpPorts)}
+	p.addressPorts = map[Protocol]portset.Set{TCP: portset.New(tcpPorts), UDP: portset.New(udpPorts)}
 }
 
 // hasPublic reports whether a CIDR holds a public address. Every range that is

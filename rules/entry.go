@@ -8,24 +8,22 @@ import (
 	"strconv"
 	"strings"
 
+	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/rules/internal/syntax"
 )
 
-// pattern is an entry of domains: one name, or every name below it.
-type pattern struct {
-	name  string // "" is the root
-	below bool
-}
-
-func parsePattern(text string) (pattern, error) {
-	wrong := func(cause, fix string) (pattern, error) { return pattern{}, syntax.Wrong(text, cause, fix) }
+func parsePattern(text string) (outline.Pattern, error) {
+	wrong := func(cause, fix string) (outline.Pattern, error) {
+		return outline.Pattern{}, syntax.Wrong(text, cause, fix)
+	}
 	if text == "*" || text == "*." {
-		return pattern{below: true}, nil
+		return outline.Pattern{Below: true}, nil
 	}
 	rest, below := strings.CutPrefix(text, "*.")
 	name, err := ParseName(rest)
 	if err == nil {
-		return pattern{name.text, below}, nil
+		return outline.Pattern{Name: name.text, Below: below}, nil
 	}
 	if _, notCIDR := parsePrefix(text); notCIDR == nil {
 		return wrong("is an address, not a name", fmt.Sprintf("put it in a rule with cidrs = [%q]", text))
@@ -42,7 +40,7 @@ func parsePattern(text string) (pattern, error) {
 	if strings.Contains(rest, "*") {
 		return wrong("has a * that is not its whole first label", `write "*.example.com" for every name below example.com`)
 	}
-	return pattern{}, err
+	return outline.Pattern{}, err
 }
 
 func hostOfURL(text string) (string, bool) {
@@ -90,7 +88,7 @@ func parseAddress(text string) (netip.Addr, error) {
 	return netip.Addr{}, syntax.Wrong(text, "is not an address", `write one such as "10.0.0.5" or "2001:db8::5"`)
 }
 
-func parsePorts(text string) (portRange, error) {
+func parsePorts(text string) (portset.Range, error) {
 	first, last, isRange := strings.Cut(text, "-")
 	if !isRange {
 		last = first
@@ -99,11 +97,11 @@ func parsePorts(text string) (portRange, error) {
 	high, errHigh := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
 	switch {
 	case errLow != nil || errHigh != nil || low == 0 || high == 0:
-		return portRange{}, syntax.Wrong(text, "is not a port", `write a number from 1 to 65535, or a range such as "8000-8100"`)
+		return portset.Range{}, syntax.Wrong(text, "is not a port", `write a number from 1 to 65535, or a range such as "8000-8100"`)
 	case low > high:
-		return portRange{}, syntax.Wrong(text, "runs backwards", fmt.Sprintf(`write "%d-%d"`, high, low))
+		return portset.Range{}, syntax.Wrong(text, "runs backwards", fmt.Sprintf(`write "%d-%d"`, high, low))
 	}
-	return portRange{uint16(low), uint16(high)}, nil
+	return portset.Range{Low: uint16(low), High: uint16(high)}, nil
 }
 
 func parseProtocol(text string) (Protocol, error) {

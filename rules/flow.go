@@ -16,6 +16,12 @@ const (
 	UDP  Protocol = 17
 )
 
+const (
+	dnsPort   = 53
+	httpPort  = 80
+	httpsPort = 443
+)
+
 // String gives the protocol's name in a policy, or else its number.
 func (p Protocol) String() string { return packet.Protocol(p).String() }
 

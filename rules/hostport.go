@@ -40,8 +40,8 @@ func (p *Policy) DecideHostPort(f Flow) Decision {
 
 func (d *decoder) hostPort(b block) {
 	var h hostPort
-	if ports, err := parsePorts(b.label); err == nil && ports.low == ports.high {
-		h.port = ports.low
+	if ports, err := parsePorts(b.label); err == nil && ports.Low == ports.High {
+		h.port = ports.Low
 	}
 	d.attributes(b, d.requestAttributes(&h.requests, attributes{
 		"port": func(v syntax.Value) { h.port = uint16(d.count(v, 1, 65535)) },

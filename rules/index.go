@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"postern/internal/lang/outline"
+
 	"github.com/gaissmai/bart"
 )
 
@@ -13,14 +15,14 @@ type nameIndex map[string]nameEntry
 
 type nameEntry struct{ exact, below []*rule }
 
-func (x nameIndex) add(p pattern, r *rule) {
-	entry := x[p.name]
-	if p.below {
+func (x nameIndex) add(p outline.Pattern, r *rule) {
+	entry := x[p.Name]
+	if p.Below {
 		entry.below = appendOnce(entry.below, r)
 	} else {
 		entry.exact = appendOnce(entry.exact, r)
 	}
-	x[p.name] = entry
+	x[p.Name] = entry
 }
 
 // appendOnce relies on each rule's entries being added together.
@@ -60,9 +62,9 @@ func (x addressIndex) find(a netip.Addr) *addressEntry {
 }
 
 // nameSet is one rule's own list of names. A nil set is empty.
-type nameSet map[pattern]bool
+type nameSet map[outline.Pattern]bool
 
-func newNameSet(patterns []pattern) nameSet {
+func newNameSet(patterns []outline.Pattern) nameSet {
 	if len(patterns) == 0 {
 		return nil
 	}
@@ -77,10 +79,10 @@ func (s nameSet) contains(n Name) bool {
 	if s == nil {
 		return false
 	}
-	found := s[pattern{name: n.text}]
+	found := s[outline.Pattern{Name: n.text}]
 	for name := n.text; name != "" && !found; {
 		name = parent(name)
-		found = s[pattern{name, true}]
+		found = s[outline.Pattern{Name: name, Below: true}]
 	}
 	return found
 }

@@ -1,6 +1,11 @@
 package rules
 
-import "slices"
+import (
+	"slices"
+
+	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
+)
 
 // The rules that a decision with ReasonLearning names. They say which kind of
 // rule would have admitted the flow.
@@ -15,14 +20,14 @@ type learning struct {
 	// limited holds the names of allow rules with methods or paths, which another port must not get round.
 	limited nameSet
 	// limitedPorts holds the ports of rules with methods or paths, where a flow by address would pass unread.
-	limitedPorts portSet
+	limitedPorts portset.Set
 }
 
 func (p *Policy) startLearning() {
 	// No query may leave for a name that can only lead outside the scope.
 	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, hasPublic)}
-	var limited []pattern
-	var ports []portRange
+	var limited []outline.Pattern
+	var ports []portset.Range
 	for i, d := range p.drafts {
 		if d.requests != nil {
 			ports = append(ports, p.rules[i].ports...)
@@ -31,7 +36,7 @@ func (p *Policy) startLearning() {
 			limited = append(limited, d.domains...)
 		}
 	}
-	p.learning.limited, p.learning.limitedPorts = newNameSet(limited), newPortSet(ports)
+	p.learning.limited, p.learning.limitedPorts = newNameSet(limited), portset.New(ports)
 	// A flow that passed unread would be learned by its address.
 	p.refusesByName = true
 }
@@ -49,7 +54,7 @@ func (p *Policy) learns(m *match) (Decision, bool) {
 		}
 	case named && (resolved || p.learning.names):
 		return Decision{Verdict: Allow, Rule: LearnedByName, Reason: ReasonLearning}, true
-	case resolved && !p.learning.limitedPorts.contains(m.Port):
+	case resolved && !p.learning.limitedPorts.Contains(m.Port):
 		return Decision{Verdict: Allow, Rule: LearnedByAddress, Reason: ReasonLearning}, true
 	}
 	return Decision{}, false

@@ -22,17 +22,11 @@ func (p *Policy) Outline() *outline.Policy {
 }
 
 func (d *draft) outline(r *rule) outline.Rule {
-	patterns := func(list []pattern) (outlined []outline.Pattern) {
-		for _, p := range list {
-			outlined = append(outlined, outline.Pattern{Name: p.name, Below: p.below})
-		}
-		return outlined
-	}
 	o := outline.Rule{
 		Name: d.name, Verdict: d.verdict.String(), Place: d.place, Entries: d.entries,
-		Domains: patterns(d.domains), ExceptDomains: patterns(d.exceptDomains),
+		Domains: d.domains, ExceptDomains: d.exceptDomains,
 		CIDRs: d.cidrs, ExceptCIDRs: d.exceptCIDRs, ResolvesTo: d.resolvesTo, Sources: d.sources,
-		TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS, Inspect: r.inspect, Git: r.git, Timeout: d.timeout,
+		Ports: r.ports, TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS, Inspect: r.inspect, Git: r.git, Timeout: d.timeout,
 	}
 	for _, kind := range r.requests {
 		outlined := outline.Request{Methods: kind.methods}
@@ -40,9 +34,6 @@ func (d *draft) outline(r *rule) outline.Rule {
 			outlined.Paths = append(outlined.Paths, path.String())
 		}
 		o.Requests = append(o.Requests, outlined)
-	}
-	for _, ports := range r.ports {
-		o.Ports = append(o.Ports, outline.PortRange{Low: ports.low, High: ports.high})
 	}
 	return o
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/internal/plain"
 )
 
@@ -49,7 +50,7 @@ type compiled struct {
 	scope      *prefixSet
 
 	// Facts about the rules as a whole, worked out once.
-	addressPorts  map[Protocol]portSet
+	addressPorts  map[Protocol]portset.Set
 	refusesByName bool
 	inspects      bool
 	allowedCIDRs  []netip.Prefix
@@ -136,5 +137,5 @@ func (p *Policy) ListsSource(client netip.Addr) bool { return p.sources.contains
 // AllowsAddressesOn reports whether any allow rule with cidrs covers the port.
 // If none does, a name that no rule allows there is refused wherever it leads.
 func (p *Policy) AllowsAddressesOn(protocol Protocol, port uint16) bool {
-	return p.addressPorts[protocol].contains(port)
+	return p.addressPorts[protocol].Contains(port)
 }

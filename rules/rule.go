@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 )
 
 // draft is a rule as it was written, in a file or as a flag. What was left out is nil.
@@ -15,13 +16,13 @@ type draft struct {
 	place         outline.Place
 	entries       map[string][]outline.Place
 	verdict       Verdict
-	domains       []pattern
+	domains       []outline.Pattern
 	cidrs         []netip.Prefix
-	exceptDomains []pattern
+	exceptDomains []outline.Pattern
 	exceptCIDRs   []netip.Prefix
 	resolvesTo    []netip.Prefix
 	sources       []netip.Prefix
-	ports         []portRange
+	ports         []portset.Range
 	protocols     []Protocol
 	directDNS     bool
 	requests      []request
@@ -43,7 +44,7 @@ type rule struct {
 	beyondScope  bool
 	git, inspect bool
 	requests     []request
-	ports        portSet
+	ports        portset.Set
 
 	sources, resolvesTo, exceptCIDRs *prefixSet
 	exceptDomains                    nameSet
@@ -57,7 +58,7 @@ func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
 func (d *draft) compile() *rule {
 	r := &rule{
 		name: d.name, verdict: d.verdict, directDNS: d.directDNS, limits: d.limits,
-		ports:   newPortSet(d.ports),
+		ports:   portset.New(d.ports),
 		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),
 		total:    !d.verdict.grants() && d.ports == nil && d.protocols == nil && d.requests == nil,
@@ -74,9 +75,9 @@ func (d *draft) compile() *rule {
 	switch {
 	case d.ports != nil:
 	case d.verdict.grants() && d.domains != nil:
-		r.ports = portSet{{httpPort, httpPort}, {httpsPort, httpsPort}}
+		r.ports = portset.Of(httpPort, httpsPort)
 	default:
-		r.ports = allPorts()
+		r.ports = portset.All()
 	}
 	return r
 }
@@ -84,9 +85,9 @@ func (d *draft) compile() *rule {
 func (r *rule) covers(protocol Protocol, port uint16) bool {
 	switch protocol {
 	case TCP:
-		return r.tcp && r.ports.contains(port)
+		return r.tcp && r.ports.Contains(port)
 	case UDP:
-		return r.udp && r.ports.contains(port)
+		return r.udp && r.ports.Contains(port)
 	case ICMP:
 		return r.icmp
 	default:

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
 )
 
@@ -62,7 +63,7 @@ func (d *decoder) secret(b block) {
 		d.Report(b.DefRange(), "this secret has no env", `name the variable that holds it, as in env = "API_TOKEN"`)
 	case written["domains"] == nil:
 		d.Report(b.DefRange(), "this secret has no domains", "name the servers that may be given it")
-	case s.domains[pattern{below: true}]:
+	case s.domains[outline.Pattern{Below: true}]:
 		d.Report(written["domains"].NameRange, "this would give the secret to any server", "name the servers that may be given it")
 	case s.Placeholder != "" && slices.ContainsFunc(d.policy.secrets, func(other *Secret) bool {
 		return other.Placeholder != "" && (strings.Contains(other.Placeholder, s.Placeholder) || strings.Contains(s.Placeholder, other.Placeholder))

@@ -4,8 +4,12 @@ package outline
 
 import (
 	"fmt"
+	"iter"
 	"net/netip"
+	"strings"
 	"time"
+
+	"postern/internal/lang/portset"
 )
 
 // Policy is the outline of one policy. Its users must not change it.
@@ -37,8 +41,8 @@ type Rule struct {
 
 	Domains, ExceptDomains                  []Pattern
 	CIDRs, ExceptCIDRs, ResolvesTo, Sources []netip.Prefix
-	// Ports is sorted and without overlaps. It applies to TCP and UDP, and may begin with 0.
-	Ports          []PortRange
+	// Ports applies to TCP and UDP, and may begin with 0.
+	Ports          portset.Set
 	TCP, UDP, ICMP bool
 	// Total marks a deny or kill with no other limit than its destinations and
 	// sources. It covers every IP protocol, and lookups.
@@ -52,7 +56,10 @@ type Rule struct {
 	Timeout time.Duration
 }
 
-// Request is some methods on some paths, each a route.Glob. A nil list is no limit.
+// Grants reports whether a rule with this verdict opens something, with approval or without.
+func Grants(verdict string) bool { return verdict == "allow" || verdict == "ask" }
+
+// Request is some methods on some paths, each a urlpath.Glob. A nil list is no limit.
 type Request struct{ Methods, Paths []string }
 
 // Pattern is one name, or with Below every name under it. The root is "".
@@ -71,8 +78,20 @@ func (p Pattern) String() string {
 	return "*." + p.Name
 }
 
+// Parents yields the names above a name, the nearest first and the root last.
+func Parents(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for rest := name; rest != ""; {
+			_, rest, _ = strings.Cut(rest, ".")
+			if !yield(rest) {
+				return
+			}
+		}
+	}
+}
+
 // PortRange includes both of its ends.
-type PortRange struct{ Low, High uint16 }
+type PortRange = portset.Range
 
 // Setting is an attribute, or a block, in which case Attribute is empty.
 type Setting struct {

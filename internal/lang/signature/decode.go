@@ -2,8 +2,9 @@ package signature
 
 import (
 	"bytes"
-	"encoding/hex"
 	"strings"
+
+	"postern/internal/lang/urlpath"
 )
 
 const (
@@ -74,7 +75,7 @@ func decodings(text []byte, each func(decoded []byte, start, end int)) {
 		for i += start; i > start && isGraphic(text[i-1]); {
 			i--
 		}
-		decoded = unescape(decoded[:0], text[i:end])
+		decoded = urlpath.AppendUnescaped(decoded[:0], text[i:end])
 		if len(decoded) < end-i && len(decoded) >= minSecret {
 			each(decoded, i, end)
 		}
@@ -146,19 +147,5 @@ func (r *radix) decode(into, digits []byte) []byte {
 		}
 	}
 	finish()
-	return into
-}
-
-// unescape passes over a stray %, which url.QueryUnescape would give up at.
-func unescape(into, text []byte) []byte {
-	for i := 0; i < len(text); i++ {
-		b := [1]byte{text[i]}
-		if text[i] == '%' && i+2 < len(text) {
-			if _, err := hex.Decode(b[:], text[i+1:i+3]); err == nil {
-				i += 2
-			}
-		}
-		into = append(into, b[0])
-	}
 	return into
 }

@@ -3,6 +3,7 @@
 package urlpath
 
 import (
+	"encoding/hex"
 	"errors"
 	"slices"
 	"strconv"
@@ -74,22 +75,25 @@ func Normalize(path string) (string, error) {
 
 func isDots(segment string) bool { return segment == "." || segment == ".." }
 
-// decode leaves a bad escape as it is and goes on, so that one cannot hide the others.
+// AppendUnescaped leaves a bad escape as it is and goes on, where net/url would give up, so that one cannot hide the others.
+func AppendUnescaped(into, text []byte) []byte {
+	for i := 0; i < len(text); i++ {
+		b := [1]byte{text[i]}
+		if text[i] == '%' && i+2 < len(text) {
+			if _, err := hex.Decode(b[:], text[i+1:i+3]); err == nil {
+				i += 2
+			}
+		}
+		into = append(into, b[0])
+	}
+	return into
+}
+
 func decode(text string) string {
 	if !strings.Contains(text, "%") {
 		return text
 	}
-	var decoded []byte
-	for i := 0; i < len(text); i++ {
-		b := text[i]
-		if b == '%' && i+2 < len(text) {
-			if n, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil {
-				b, i = byte(n), i+2
-			}
-		}
-		decoded = append(decoded, b)
-	}
-	return string(decoded)
+	return string(AppendUnescaped(nil, []byte(text)))
 }
 
 // loosen reads a path as the most lenient server would: decoded twice, with a

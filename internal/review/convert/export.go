@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/rules"
 )
 
@@ -106,7 +107,7 @@ func (e *exporter) sourcesOf(r *outline.Rule) *netipx.IPSet {
 // refusal is the region in which a rule may refuse a packet that an address rule admits.
 func (e *exporter) refusal(r *outline.Rule) (grant, bool) {
 	g := grant{r, e.sourcesOf(r), without(setOf(r.CIDRs), setOf(r.ExceptCIDRs)), servicesOf(*r)}
-	if r.Verdict == "allow" || r.Verdict == "ask" {
+	if outline.Grants(r.Verdict) {
 		return g, false
 	}
 	if r.Verdict == "kill" {
@@ -117,7 +118,7 @@ func (e *exporter) refusal(r *outline.Rule) (grant, bool) {
 	}
 	if r.Domains != nil {
 		// Only on these ports does postern read the name of a flow that an address rule admits.
-		g.destinations, g.services = everywhere, g.intersect(services{tcp: only(80, 443)})
+		g.destinations, g.services = everywhere, g.intersect(services{tcp: portset.Of(80, 443)})
 		e.note("%s %q has domains, which cannot be expressed: a server that an exported address rule allows is reachable by any name", r.Verdict, r.Name)
 	}
 	return g, true
@@ -151,7 +152,7 @@ func (e *exporter) opening(r *outline.Rule) []grant {
 		e.note("allow %q: left out the IPv6 addresses that embed an IPv4 address (NAT64, 6to4, Teredo), which CIDRs cannot judge", r.Name)
 	}
 	g.destinations = without(g.destinations, embedding)
-	if dns := (services{tcp: only(dnsPort), udp: only(dnsPort)}); !r.DirectDNS && !g.intersect(dns).empty() {
+	if dns := (services{tcp: portset.Of(dnsPort), udp: portset.Of(dnsPort)}); !r.DirectDNS && !g.intersect(dns).empty() {
 		e.note("allow %q: left out port 53, which postern answers itself unless a rule sets direct_dns", r.Name)
 		g.services = g.without(dns)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"go4.org/netipx"
 
+	"postern/internal/lang/portset"
 	"postern/internal/plain"
 )
 
@@ -85,7 +86,7 @@ func matches(flag string, set *netipx.IPSet, ipv6 bool) (list []string) {
 	return list
 }
 
-func portMatches(protocol string, set portSet) (list []string) {
+func portMatches(protocol string, set portset.Set) (list []string) {
 	for _, r := range set {
 		if r.Low == r.High {
 			list = append(list, fmt.Sprintf("-p %s --dport %d", protocol, r.Low))

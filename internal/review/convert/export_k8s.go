@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"regexp"
 
+	"postern/internal/lang/portset"
+
 	"go.yaml.in/yaml/v3"
 )
 
@@ -87,8 +89,8 @@ func egressPeers(g grant) (peers []egressPeer) {
 }
 
 // egressPorts gives port 53 an entry of its own, which is how an import knows that it is meant.
-func egressPorts(protocol string, set portSet) (ports []egressPort) {
-	for _, r := range append(set.intersect(only(dnsPort)), set.without(only(0, dnsPort))...) {
+func egressPorts(protocol string, set portset.Set) (ports []egressPort) {
+	for _, r := range append(set.Intersect(portset.Of(dnsPort)), set.Without(portset.Of(0, dnsPort))...) {
 		port := egressPort{Protocol: protocol, Port: r.Low}
 		if r.High > r.Low {
 			port.EndPort = r.High

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 )
 
 // networkPolicy is one that limits egress.
@@ -210,7 +211,7 @@ func (i *importer) cidr(n *yaml.Node) netip.Prefix {
 // service is what one rule can say about ports.
 type service struct {
 	protocols []string
-	ports     portSet
+	ports     portset.Set
 	directDNS bool
 }
 
@@ -218,7 +219,7 @@ func (i *importer) services(line int, entries []*yaml.Node) (list []service) {
 	tcp, udp := &service{protocols: []string{"tcp"}}, &service{protocols: []string{"udp"}}
 	if entries == nil {
 		i.noteAt(line, `a rule with no "ports" becomes all of TCP and UDP: Kubernetes leaves ICMP undefined, and postern carries no SCTP`)
-		tcp.ports, udp.ports = portSet{{Low: 1, High: math.MaxUint16}}, portSet{{Low: 1, High: math.MaxUint16}}
+		tcp.ports, udp.ports = portset.Set{{Low: 1, High: math.MaxUint16}}, portset.Set{{Low: 1, High: math.MaxUint16}}
 	}
 	for _, n := range entries {
 		fields := i.fields(n, "protocol", "port", "endPort")
@@ -233,8 +234,8 @@ func (i *importer) services(line int, entries []*yaml.Node) (list []service) {
 		}
 	}
 	for _, s := range []*service{tcp, udp} {
-		s.ports = s.ports.merged()
-		if !s.directDNS && s.ports.intersect(only(dnsPort)) != nil {
+		s.ports = portset.Merged(s.ports)
+		if !s.directDNS && s.ports.Intersect(portset.Of(dnsPort)) != nil {
 			i.noteAt(line, "port 53 stays with postern's resolver, since the rule does not list it by itself: direct_dns = true would let it out")
 		}
 		if len(list) > 0 && slices.Equal(tcp.ports, s.ports) && tcp.directDNS == s.directDNS {

@@ -99,7 +99,7 @@ func newCatalogue() *catalogue {
 }
 
 func (c *catalogue) add(side int, r *outline.Rule) {
-	admits := grants(r.Verdict)
+	admits := outline.Grants(r.Verdict)
 	e := &effect{
 		trait: trait{
 			verdict: r.Verdict, directDNS: r.DirectDNS, inspect: r.Inspect, git: r.Git,
@@ -140,8 +140,6 @@ func (c *catalogue) add(side int, r *outline.Rule) {
 		c.destinations.listed.add(p, mark{owner: entry.owner, except: true})
 	}
 }
-
-func grants(verdict string) bool { return verdict != "deny" && verdict != "kill" }
 
 func servicesOf(r *outline.Rule, admits bool) (atoms []interval) {
 	for n, covered := range []bool{r.TCP, r.UDP} {

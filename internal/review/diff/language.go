@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/rules"
 )
@@ -162,7 +163,7 @@ func zoneLife(_ *block, name string, added bool, after side) (Effect, string) {
 	resolves := after.Zone(zone) != nil
 	for _, r := range after.outline.Rules {
 		for _, p := range r.Domains {
-			resolves = resolves || grants(r.Verdict) && (strings.HasSuffix("."+p.Name, "."+zone.String()) || coversName(p.String(), zone.String()))
+			resolves = resolves || outline.Grants(r.Verdict) && (strings.HasSuffix("."+p.Name, "."+zone.String()) || coversName(p.String(), zone.String()))
 		}
 	}
 	if resolves {

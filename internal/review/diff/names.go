@@ -44,9 +44,8 @@ func newNameSpace(listed marks[outline.Pattern], policies [2]*rules.Policy, zone
 		}
 	}
 	above := func(name string) int {
-		for name != "" {
-			_, name, _ = strings.Cut(name, ".")
-			if i, found := wildcards[name]; found {
+		for parent := range outline.Parents(name) {
+			if i, found := wildcards[parent]; found {
 				return i
 			}
 		}

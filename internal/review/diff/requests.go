@@ -49,7 +49,7 @@ func (r *requestLists) classes(limits []listedTrait, b *budget) *requestClasses 
 	pushes := 0
 	for _, t := range limits {
 		numbers = append(numbers, t.requests)
-		if t.git || !grants(t.verdict) {
+		if t.git || !outline.Grants(t.verdict) {
 			pushes = 1
 		}
 	}
@@ -77,10 +77,10 @@ func (r *requestLists) disguisable(limits []listedTrait) bool {
 		for _, request := range r.lists[t.requests-1] {
 			for _, glob := range request.Paths {
 				switch start, _, wild := strings.Cut(glob, "*"); {
-				case t.side == 1 && grants(t.verdict) && wild:
+				case t.side == 1 && outline.Grants(t.verdict) && wild:
 					// An unfinished escape, or what follows a semicolon, may be read as anything.
 					opened = append(opened, urlpath.Loose(start[:strings.IndexAny(start+"%", "%;")]))
-				case t.side == 0 && !grants(t.verdict) && t.alone:
+				case t.side == 0 && !outline.Grants(t.verdict) && t.alone:
 					lifted = append(lifted, start)
 				}
 			}

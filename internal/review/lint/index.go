@@ -3,7 +3,6 @@ package lint
 import (
 	"iter"
 	"net/netip"
-	"strings"
 
 	"github.com/gaissmai/bart"
 
@@ -45,17 +44,6 @@ type index[V any] struct {
 	cidrs   bart.Table[V]
 }
 
-func parents(name string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for name != "" {
-			_, name, _ = strings.Cut(name, ".")
-			if !yield(name) {
-				return
-			}
-		}
-	}
-}
-
 func (x *index[V]) get(d destination) V {
 	if d.cidr.IsValid() {
 		value, _ := x.cidrs.Get(d.cidr)
@@ -73,7 +61,7 @@ func (x *index[V]) put(d destination, value V) {
 		x.names, x.parents = map[outline.Pattern]V{}, map[string]bool{}
 	}
 	x.names[d.name] = value
-	for parent := range parents(d.name.Name) {
+	for parent := range outline.Parents(d.name.Name) {
 		x.parents[parent] = true
 	}
 }
@@ -88,7 +76,7 @@ func (x *index[V]) around(d destination) iter.Seq2[destination, V] {
 		if value, found := x.names[d.name]; found && !yield(d, value) {
 			return
 		}
-		for parent := range parents(d.name.Name) {
+		for parent := range outline.Parents(d.name.Name) {
 			wildcard := outline.Pattern{Name: parent, Below: true}
 			if value, found := x.names[wildcard]; found && !yield(destination{name: wildcard}, value) {
 				return

@@ -89,7 +89,7 @@ func (l *linter) markEntries(r *rule) {
 func (r *rule) effectOn(other *rule) ID {
 	limited := r.strength == allow && other.Requests != nil
 	spans := r.spansServices(other)
-	opensHTTPS := limited && r.TCP && r.hasPort(httpsPort) && other.hasPort(httpsPort)
+	opensHTTPS := limited && r.TCP && r.Ports.Contains(httpsPort) && other.Ports.Contains(httpsPort)
 	switch {
 	case !spans && !opensHTTPS, !r.spansSources(other), !r.spansTools(other), !r.spansAnswers(other), !r.spansRequests(other):
 		return ""

@@ -30,7 +30,7 @@ func (l *linter) checkResolvers() {
 			l.report(directDNS, r.Place, r.Place, fmt.Sprintf("%s has direct_dns, so its lookups are neither judged nor logged", r), fix)
 		}
 		// A range is about something else, and is reported if a known resolver is in reach.
-		if ports, _ := r.rangeFrom(dotPort); r.strength == allow && ports == (outline.PortRange{Low: dotPort, High: dotPort}) {
+		if ports, _ := r.Ports.From(dotPort); r.strength == allow && ports == (outline.PortRange{Low: dotPort, High: dotPort}) {
 			reported[r] = true
 			l.report(encryptedDNS, r.Place, r.Place, fmt.Sprintf("%s opens port %d, where lookups are encrypted and cannot be judged", r, dotPort), fix)
 		}

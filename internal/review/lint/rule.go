@@ -5,7 +5,6 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
-	"sort"
 
 	"postern/internal/lang/outline"
 	"postern/internal/net/address"
@@ -116,26 +115,15 @@ func (r *rule) client() netip.Addr {
 	return r.Sources[0].Addr()
 }
 
-// rangeFrom gives the first of the rule's ranges that does not end before the port.
-func (r *rule) rangeFrom(port uint16) (outline.PortRange, bool) {
-	i := sort.Search(len(r.Ports), func(i int) bool { return r.Ports[i].High >= port })
-	if i == len(r.Ports) {
-		return outline.PortRange{}, false
-	}
-	return r.Ports[i], true
-}
-
 func (r *rule) hasPorts(wanted outline.PortRange) bool {
 	for {
-		next, found := r.rangeFrom(wanted.Low)
+		next, found := r.Ports.From(wanted.Low)
 		if !found || next.Low > wanted.Low || next.High >= wanted.High {
 			return found && next.Low <= wanted.Low
 		}
 		wanted.Low = next.High + 1
 	}
 }
-
-func (r *rule) hasPort(port uint16) bool { return r.hasPorts(outline.PortRange{Low: port, High: port}) }
 
 // spansServices reports whether r has every protocol and port that other has.
 func (r *rule) spansServices(other *rule) bool {
@@ -147,7 +135,7 @@ func (r *rule) spansServices(other *rule) bool {
 
 func (r *rule) sharesService(other *rule) bool {
 	return (r.TCP && other.TCP || r.UDP && other.UDP) && slices.ContainsFunc(other.Ports, func(ports outline.PortRange) bool {
-		next, found := r.rangeFrom(ports.Low)
+		next, found := r.Ports.From(ports.Low)
 		return found && next.Low <= ports.High
 	})
 }
