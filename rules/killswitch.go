@@ -52,6 +52,14 @@ func (p *Policy) rehearses(source netip.Addr) bool {
 	return found
 }
 
+// refuse is the decision of a setting that either refuses or kills.
+func (p *Policy) refuse(rule string, reason Reason, kills bool, source netip.Addr) Decision {
+	if kills {
+		return Decision{Verdict: Kill, Rule: rule, Reason: reason, DryRun: p.rehearses(source)}
+	}
+	return Decision{Rule: rule, Reason: reason}
+}
+
 // killSwitch adds a block to the switches of the policy, or of the tool whose name is in prefix.
 func (d *decoder) killSwitch(switches []killSwitch, b block, prefix string) []killSwitch {
 	name, ok := d.fullName(prefix, b)

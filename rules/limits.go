@@ -72,18 +72,5 @@ func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
 
 // DecideExceeded gives the decision for a client that has run out of a resource.
 func (p *Policy) DecideExceeded(l *budget.Limit, r budget.Resource, source netip.Addr) Decision {
-	d := Decision{Rule: l.Name + "." + r.String(), Reason: ReasonLimitExceeded}
-	if l.Kill {
-		d.Verdict, d.DryRun = Kill, p.rehearses(address.Canonical(source))
-	}
-	return d
-}
-
-func (l limits) limitedToSources() (names []string) {
-	for _, block := range l.session {
-		if block.sources != nil {
-			names = append(names, block.Name)
-		}
-	}
-	return names
+	return p.refuse(l.Name+"."+r.String(), ReasonLimitExceeded, l.Kill, address.Canonical(source))
 }

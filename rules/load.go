@@ -46,23 +46,18 @@ func Load(in Input) (*Policy, error) {
 	d := &decoder{Reader: new(syntax.Reader), policy: &Policy{files: files}, defined: map[string]hcl.Range{}}
 	var bodies []*hclsyntax.Body
 	room := maxBytes
-	for _, file := range files {
-		source, err := readText(file, room+1)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the policy: %w", err)
+	for i, name := range slices.Concat(files, slices.Sorted(maps.Keys(in.Texts))) {
+		source := in.Texts[name]
+		if i < len(files) {
+			if source, err = readText(name, room+1); err != nil {
+				return nil, fmt.Errorf("cannot read the policy: %w", err)
+			}
 		}
 		room -= len(source)
 		if room < 0 {
-			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", file, maxBytes>>20)
-		}
-		bodies = append(bodies, d.Parse(file, source))
-	}
-	for _, name := range slices.Sorted(maps.Keys(in.Texts)) {
-		room -= len(in.Texts[name])
-		if room < 0 {
 			return nil, fmt.Errorf("%s: the policy is larger than %d MiB: use wildcards and wider CIDRs", name, maxBytes>>20)
 		}
-		bodies = append(bodies, d.Parse(name, in.Texts[name]))
+		bodies = append(bodies, d.Parse(name, source))
 	}
 	if d.Err() == nil {
 		d.files(bodies)

@@ -92,7 +92,12 @@ func (p *Policy) Position(name string) string {
 // LimitedToSources names the rules and blocks that apply only to some clients
 // of a gateway, and so to no flow without a source.
 func (p *Policy) LimitedToSources() []string {
-	names := p.limits.limitedToSources()
+	var names []string
+	for _, l := range p.limits.session {
+		if l.sources != nil {
+			names = append(names, l.Name)
+		}
+	}
 	for _, r := range p.rules {
 		if r.sources != nil {
 			names = append(names, r.name)

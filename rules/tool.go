@@ -80,11 +80,7 @@ func (p *Policy) DecideRefusedCall(reason Reason) Decision {
 
 // DecideSignature is the decision on a match of the named signature.
 func (p *Policy) DecideSignature(name string, kills bool, source netip.Addr) Decision {
-	d := Decision{Rule: "signature." + name, Reason: ReasonSignature}
-	if kills {
-		d.Verdict, d.DryRun = Kill, p.rehearses(source)
-	}
-	return d
+	return p.refuse("signature."+name, ReasonSignature, kills, source)
 }
 
 // DecideTokens judges a session whose model has generated so many tokens, and

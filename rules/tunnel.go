@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"net/netip"
 	"strings"
 	"time"
@@ -40,12 +41,7 @@ func (d *decoder) tunnelling(b block) {
 // Tunnelling returns the threshold for DNS tunnelling, and whether it is on. Its type is internal, and no promise.
 func (p *Policy) Tunnelling() (t budget.Tunnelling, on bool) {
 	t = p.tunnelling.Tunnelling
-	if t.MaxBytes == 0 {
-		t.MaxBytes = defaultTunnelBytes
-	}
-	if t.Window == 0 {
-		t.Window = defaultTunnelWindow
-	}
+	t.MaxBytes, t.Window = cmp.Or(t.MaxBytes, defaultTunnelBytes), cmp.Or(t.Window, defaultTunnelWindow)
 	return t, p.tunnelling.action != "off"
 }
 
@@ -105,9 +101,5 @@ func registered(name string) string {
 // DecideTunnelling gives the decision for a client that has passed the threshold.
 func (p *Policy) DecideTunnelling(source netip.Addr) Decision {
 	source = address.Canonical(source)
-	d := Decision{Rule: "dns.tunnelling", Reason: ReasonTunnelling}
-	if p.tunnelling.action == "kill" {
-		d.Verdict, d.DryRun = Kill, p.rehearses(source)
-	}
-	return p.trip(d, onOutboundDNS, source)
+	return p.trip(p.refuse("dns.tunnelling", ReasonTunnelling, p.tunnelling.action == "kill", source), onOutboundDNS, source)
 }

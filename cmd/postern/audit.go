@@ -17,7 +17,6 @@ import (
 	"postern/internal/audit/report"
 	"postern/internal/audit/show"
 	"postern/internal/audit/verify"
-	"postern/internal/plain"
 )
 
 func auditCommand() *cobra.Command {
@@ -43,7 +42,7 @@ func periodFlags(command *cobra.Command, q *show.Query) {
 func auditShow() *cobra.Command {
 	var q show.Query
 	var last uint
-	o := show.Options{Last: -1, Notify: func(text string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(text)) }}
+	o := show.Options{Last: -1, Notify: remark}
 	command := &cobra.Command{
 		Use:   "show [flags] FILE",
 		Short: "Print a log's records, with its rotated files, without verifying them",

@@ -11,12 +11,11 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
+	"postern/internal/audit/show"
 	"postern/internal/operator/control"
 	"postern/internal/plain"
 )
@@ -51,9 +50,9 @@ func ctlCommand() *cobra.Command {
 				case reply.Refusal != "":
 					return cli.Exit(cli.StatusNo, errors.New(reply.Refusal))
 				case asJSON:
-					var text strings.Builder
-					if err = printJSON(&text, called.Name(), id, reply); err == nil {
-						_, err = fmt.Print(spellOut(text.String()))
+					var text []byte
+					if text, err = replyJSON(called.Name(), id, reply); err == nil {
+						_, err = fmt.Println(show.JSON(text))
 					}
 				default:
 					err = printText(os.Stdout, called.Name(), id, reply)
@@ -65,37 +64,22 @@ func ctlCommand() *cobra.Command {
 	return command
 }
 
-// spellOut escapes what JSON leaves as it is, though a terminal would obey it.
-func spellOut(encoded string) string {
-	var out strings.Builder
-	for _, r := range encoded {
-		if r == '\n' || unicode.IsPrint(r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	return out.String()
-}
-
-func printJSON(out io.Writer, command, id string, reply control.Reply) error {
-	switch encoder := json.NewEncoder(out); command {
+func replyJSON(command, id string, reply control.Reply) ([]byte, error) {
+	switch command {
 	case "status":
-		return encoder.Encode(reply.Status)
+		return json.Marshal(reply.Status)
 	case "sessions":
-		return encoder.Encode(append([]control.Session{}, reply.Sessions...))
+		return json.Marshal(append([]control.Session{}, reply.Sessions...))
 	case "flows":
-		return encoder.Encode(append([]control.Flow{}, reply.Flows...))
+		return json.Marshal(append([]control.Flow{}, reply.Flows...))
 	case "pending":
-		return encoder.Encode(append([]control.Pending{}, reply.Pending...))
+		return json.Marshal(append([]control.Pending{}, reply.Pending...))
 	case "approve", "reject":
-		return encoder.Encode(reply.Pending[0])
+		return json.Marshal(reply.Pending[0])
 	case "reload":
-		return encoder.Encode(map[string]int{"revoked": reply.Revoked})
+		return json.Marshal(map[string]int{"revoked": reply.Revoked})
 	default:
-		return encoder.Encode(map[string]string{"id": id})
+		return json.Marshal(map[string]string{"id": id})
 	}
 }
 

@@ -45,13 +45,10 @@ policy. The exit status is 1 if anything widens, or cannot be proven not to.`,
 				}
 			}
 			page, err := comparePolicies(paths, own, logs, int(limit))
-			if err == nil {
-				err = write(page, os.Stdout)
+			if err != nil {
+				return cli.Exit(cli.StatusCannotRun, err)
 			}
-			if err == nil && page.Widens {
-				return cli.Exit(cli.StatusNo, nil)
-			}
-			return cli.Failure(cli.StatusCannotRun, err)
+			return answer(!page.Widens, write(page, os.Stdout))
 		},
 	}
 	flags := command.Flags()

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -105,14 +106,8 @@ func labelled(label, value string) string {
 	return label + "=" + value
 }
 
-func words(parts ...string) (text string) {
-	for _, part := range parts {
-		if text != "" && part != "" {
-			text += " "
-		}
-		text += part
-	}
-	return text
+func words(parts ...string) string {
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " ")
 }
 
 // JSON is a record's own line, with every character that is not printable as an escape of the same value.

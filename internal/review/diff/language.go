@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"net/url"
@@ -215,11 +216,7 @@ func canonicalProxy(text string) string {
 	if err != nil {
 		return text
 	}
-	port := u.Port()
-	if port == "" {
-		port = "80"
-	}
-	u.Host, u.Path = net.JoinHostPort(strings.ToLower(u.Hostname()), port), ""
+	u.Host, u.Path = net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), "80")), ""
 	return u.String()
 }
 

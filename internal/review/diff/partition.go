@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"slices"
@@ -31,9 +32,10 @@ func spell[T ~int](numbers []T) string {
 	return string(key)
 }
 
-func sortedSet[T ~int](numbers []T) []T {
-	slices.Sort(numbers)
-	return slices.Compact(numbers)
+// sortedSet works in place.
+func sortedSet[T cmp.Ordered](items []T) []T {
+	slices.Sort(items)
+	return slices.Compact(items)
 }
 
 // mark is what one entry of a list says about everything that it covers.

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -92,7 +93,7 @@ func (r *requestLists) disguisable(limits []listedTrait) bool {
 }
 
 func (s *space) doubted() (doubts []Setting) {
-	for _, rule := range slices.Compact(slices.Sorted(slices.Values(s.doubts))) {
+	for _, rule := range sortedSet(slices.Clone(s.doubts)) {
 		doubts = append(doubts, Setting{
 			Name: fmt.Sprintf("rule %q", rule), Effect: Unproven, Position: s.policies[0].Position(rule),
 			Note: "it no longer refuses some paths that, spelled another way (as /a%2Fb is /a/b), may fit an allowed pattern",
@@ -120,7 +121,7 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 	for _, r := range all {
 		c.methods, c.globs = append(c.methods, r.Methods...), append(c.globs, r.Paths...)
 	}
-	c.methods, c.globs = slices.Compact(slices.Sorted(slices.Values(c.methods))), slices.Compact(slices.Sorted(slices.Values(c.globs)))
+	c.methods, c.globs = sortedSet(c.methods), sortedSet(c.globs)
 	dividing := slices.Clone(c.globs)
 	var parsed []*urlpath.Glob
 	for _, text := range c.globs {
@@ -272,13 +273,7 @@ func (c *requestClasses) describePaths(method string, changed map[int]bool) (pat
 	chosen, excepted := map[int]bool{}, map[int]bool{}
 	for _, r := range hit {
 		chosen[slices.MinFunc(r.fits, func(a, b int) int {
-			if loose[a] != loose[b] {
-				return loose[a] - loose[b]
-			}
-			if hits[a] != hits[b] {
-				return hits[b] - hits[a]
-			}
-			return len(c.globs[b]) - len(c.globs[a])
+			return cmp.Or(loose[a]-loose[b], hits[b]-hits[a], len(c.globs[b])-len(c.globs[a]))
 		})] = true
 	}
 	for _, r := range spared {

@@ -109,8 +109,7 @@ func compareSettings(sides [2]side, own []netip.Addr, work *budget) []Setting {
 	before, after := readBlocks(sides[0]), readBlocks(sides[1])
 	matchRenamed(before, after)
 	var changes []Setting
-	names := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+	for _, name := range keysOfEither(before, after) {
 		was, is := before[name], after[name]
 		known := cmp.Or(is, was)
 		lives := lifeOf(known.shape)
@@ -129,8 +128,7 @@ func compareSettings(sides [2]side, own []netip.Addr, work *budget) []Setting {
 
 func compareBlock(name string, was, is *block) (changes []Setting) {
 	shape := cmp.Or(is.shape, was.shape)
-	keys := slices.Concat(slices.Collect(maps.Keys(was.values)), slices.Collect(maps.Keys(is.values)))
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+	for _, key := range keysOfEither(was.values, is.values) {
 		a, edit := attributeOf(shape, key), edit{was.values[key], is.values[key], was, is}
 		if a.judge == nil || (edit.before == nil) == (edit.after == nil) && slices.Equal(edit.before, edit.after) {
 			continue
@@ -185,6 +183,10 @@ func matchRenamed(before, after blocks) {
 			gone[key] = gone[key][1:]
 		}
 	}
+}
+
+func keysOfEither[V *block | []string](a, b map[string]V) []string {
+	return sortedSet(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))
 }
 
 func without(values, others []string) (rest []string) {

@@ -7,10 +7,7 @@ import (
 )
 
 func encode(vector []float32) []byte {
-	blob := make([]byte, 0, 4*len(vector))
-	for _, x := range vector {
-		blob = binary.LittleEndian.AppendUint32(blob, math.Float32bits(x))
-	}
+	blob, _ := binary.Append(nil, binary.LittleEndian, vector) // its elements have a fixed size
 	return blob
 }
 

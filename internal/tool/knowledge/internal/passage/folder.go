@@ -11,9 +11,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"postern/internal/plain"
 )
 
@@ -39,9 +36,11 @@ func Read(folder string) (*Folder, error) {
 	defer root.Close()
 	var notes Folder
 	total := 0
-	visit := func(name string, entry fs.DirEntry) error {
+	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		split := splitter(name)
 		switch {
+		case err != nil:
+			return located(folder, err)
 		case name != "." && strings.HasPrefix(entry.Name(), "."):
 			if entry.IsDir() {
 				return fs.SkipDir
@@ -69,12 +68,6 @@ func Read(folder string) (*Folder, error) {
 			notes.Files++
 		}
 		return nil
-	}
-	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return located(folder, err)
-		}
-		return visit(name, entry)
 	})
 	return &notes, err
 }
@@ -118,7 +111,7 @@ func readText(root *os.Root, name string) (string, error) {
 	} else if info.Size() > maxFileBytes {
 		return "", fmt.Errorf("larger than %d MiB: split it", maxFileBytes>>20)
 	}
-	content, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	content, err := io.ReadAll(plain.Reader(file))
 	if err != nil {
 		return "", err
 	}
