@@ -135,7 +135,7 @@ func (p *Policy) decideName(f Flow) Decision {
 func (p *Policy) forbidden(m *match) (Decision, bool) {
 	switch {
 	case m.kill != nil:
-		return Decision{Verdict: Kill, Rule: m.kill.name, Reason: ReasonKillRule, DryRun: p.rehearses(m.Source)}, true
+		return Decision{Verdict: Kill, Rule: m.kill.name, Reason: ReasonKillRule, DryRun: p.isDryRun(m.Source)}, true
 	case m.deny != nil:
 		return Decision{Rule: m.deny.name, Reason: ReasonDenyRule}, true
 	}

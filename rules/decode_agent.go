@@ -36,7 +36,7 @@ func (d *decoder) knowledge(b block) {
 	name, description := "search_knowledge", "Search the read-only reference notes."
 	var maxCalls int64
 	d.attributes(b, attributes{
-		"snapshot":    func(v syntax.Value) { k.Snapshot = d.nearby(v) },
+		"snapshot":    func(v syntax.Value) { k.Snapshot = d.relativePath(v) },
 		"public_keys": func(v syntax.Value) { k.PublicKeys = syntax.Some(d.Reader, v, parsePublicKey) },
 		"tool":        func(v syntax.Value) { name = d.text(v) },
 		"description": func(v syntax.Value) { description = d.text(v) },

@@ -57,7 +57,7 @@ func (d *decoder) tool(b block) {
 			"max_output":      func(v syntax.Value) { t.MaxOutput = d.size(v, 1, 16<<20) },
 			"max_memory":      func(v syntax.Value) { t.MaxMemory = d.size(v, 1<<20, 1<<40) },
 			"max_processes":   func(v syntax.Value) { t.MaxProcesses = int(d.count(v, 1, 1<<15)) },
-			"seccomp_profile": func(v syntax.Value) { t.SeccompProfile = d.nearby(v) },
+			"seccomp_profile": func(v syntax.Value) { t.SeccompProfile = d.relativePath(v) },
 			"executables":     func(v syntax.Value) { t.Executables = syntax.Each(d.Reader, v, parsePath) },
 			"read":            func(v syntax.Value) { t.Read = syntax.Each(d.Reader, v, parsePath) },
 			"write":           func(v syntax.Value) { t.Write = syntax.Each(d.Reader, v, parsePath) },

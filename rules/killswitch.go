@@ -37,9 +37,9 @@ func (p *Policy) trip(d Decision, t trigger, source netip.Addr) Decision {
 	return d
 }
 
-// rehearses reports whether kill rules end nothing for this source, which takes
+// isDryRun reports whether kill rules end nothing for this source, which takes
 // dry_run in every block that applies to it.
-func (p *Policy) rehearses(source netip.Addr) bool {
+func (p *Policy) isDryRun(source netip.Addr) bool {
 	found := false
 	for i := range p.switches {
 		if s := &p.switches[i]; !s.sources.limits(source) {
@@ -55,7 +55,7 @@ func (p *Policy) rehearses(source netip.Addr) bool {
 // refuse is the decision of a setting that either refuses or kills.
 func (p *Policy) refuse(rule string, reason Reason, kills bool, source netip.Addr) Decision {
 	if kills {
-		return Decision{Verdict: Kill, Rule: rule, Reason: reason, DryRun: p.rehearses(source)}
+		return Decision{Verdict: Kill, Rule: rule, Reason: reason, DryRun: p.isDryRun(source)}
 	}
 	return Decision{Rule: rule, Reason: reason}
 }

@@ -31,7 +31,7 @@ func (d *decoder) upstream(b block) {
 	d.attributes(b, attributes{
 		"proxy":   func(v syntax.Value) { parent.url, _ = syntax.One(d.Reader, v, parseProxy) },
 		"except":  func(v syntax.Value) { parent.except = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
-		"ca_file": func(v syntax.Value) { parent.caFile = d.nearby(v) },
+		"ca_file": func(v syntax.Value) { parent.caFile = d.relativePath(v) },
 	})
 	if except := b.Body.Attributes["except"]; except != nil && !b.has("proxy") {
 		d.Report(except.NameRange, "there is no proxy to make an exception from", "add proxy, or remove except")

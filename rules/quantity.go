@@ -43,8 +43,8 @@ func (d *decoder) text(v syntax.Value) string {
 	return strings.ReplaceAll(v.Text, "\r\n", "\n")
 }
 
-// nearby reads a path that is relative to the file it is written in.
-func (d *decoder) nearby(v syntax.Value) string {
+// relativePath reads a path that is relative to the file it is written in.
+func (d *decoder) relativePath(v syntax.Value) string {
 	path, _ := syntax.One(d.Reader, v, func(text string) (string, error) {
 		if strings.HasPrefix(text, "~") {
 			return "", syntax.Wrong(text, "begins with ~, which is not expanded here", "write the full path, or one relative to this file")

@@ -47,7 +47,7 @@ func (d *decoder) secret(b block) {
 		"file": func(v syntax.Value) {
 			s.File = v.Text
 			if !strings.HasPrefix(v.Text, "~/") {
-				s.File = d.nearby(v)
+				s.File = d.relativePath(v)
 			}
 		},
 		"placeholder": func(v syntax.Value) {

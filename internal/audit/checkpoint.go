@@ -24,8 +24,8 @@ const (
 	signInterval = 5 * time.Second
 	// checkpointComment keeps a signature that the key made for another use from passing as a checkpoint's.
 	checkpointComment = "postern audit checkpoint 1"
-	// politeTries is how often a checkpoint is signed without the lock, and thrown away if a record came meanwhile.
-	politeTries = 8
+	// unlockedTries is how often a checkpoint is signed without the lock, and thrown away if a record came meanwhile.
+	unlockedTries = 8
 )
 
 // keepSigning signs what is new at intervals, and at once after a kill.
@@ -52,7 +52,7 @@ func (l *Log) signNews() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for tries := 0; l.err == nil && l.signed != l.chain.seq; tries++ {
-		if tries == politeTries {
+		if tries == unlockedTries {
 			l.checkpoint(ReasonLogSigned)
 			return
 		}

@@ -15,58 +15,58 @@ const (
 	maxTracked = 10_000
 )
 
-// folder decides which entries are written now and which are only counted.
-type folder struct {
-	seen  map[Decision]*sighting
+// aggregator decides which entries are written now and which are only counted.
+type aggregator struct {
+	seen  map[Decision]*repeats
 	order []*Entry
 	// spent is how much of refusalBurst each session has used.
 	spent map[string]int
 }
 
-// sighting is what has become of one decision in a window.
-type sighting struct {
+// repeats is what has become of one decision in a window.
+type repeats struct {
 	written int
 	held    *Entry
 }
 
-func newFolder() folder {
-	return folder{seen: map[Decision]*sighting{}, spent: map[string]int{}}
+func newAggregator() aggregator {
+	return aggregator{seen: map[Decision]*repeats{}, spent: map[string]int{}}
 }
 
 // fold reports whether it has taken the entry over.
-func (f *folder) fold(entry Entry) bool {
+func (a *aggregator) fold(entry Entry) bool {
 	if entry.Verdict == "" || entry.Verdict == "ask" && entry.Kind != DNS || entry.Kind == Tool && entry.Verdict == "allow" || entry.Verdict == "kill" && !entry.DryRun {
 		return false
 	}
 	refused := entry.Verdict != "allow"
-	seen := f.seen[entry.Decision]
+	seen := a.seen[entry.Decision]
 	switch {
 	case seen != nil && seen.written >= maxRepeats:
-	case refused && f.spent[entry.Session] >= refusalBurst:
+	case refused && a.spent[entry.Session] >= refusalBurst:
 		// Only what the client cannot vary is left, so a flood makes few records.
 		entry.Decision = Decision{
 			Session: entry.Session, Kind: entry.Kind, Verdict: entry.Verdict,
 			Rule: entry.Rule, Reason: entry.Reason, DryRun: entry.DryRun,
 		}
-		seen = f.seen[entry.Decision]
+		seen = a.seen[entry.Decision]
 		if seen == nil {
-			seen = new(sighting)
-			f.seen[entry.Decision] = seen
+			seen = new(repeats)
+			a.seen[entry.Decision] = seen
 		}
 	default:
 		if refused {
-			f.spent[entry.Session]++
+			a.spent[entry.Session]++
 		}
 		if seen != nil {
 			seen.written++
-		} else if len(f.seen) < maxTracked {
-			f.seen[entry.Decision] = &sighting{written: 1}
+		} else if len(a.seen) < maxTracked {
+			a.seen[entry.Decision] = &repeats{written: 1}
 		}
 		return false
 	}
 	if seen.held == nil {
 		seen.held = &Entry{Decision: entry.Decision}
-		f.order = append(f.order, seen.held)
+		a.order = append(a.order, seen.held)
 	}
 	total := seen.held
 	total.Count += max(1, entry.Count)
@@ -76,14 +76,14 @@ func (f *folder) fold(entry Entry) bool {
 }
 
 // release ends a window, and returns what was counted in it.
-func (f *folder) release() []*Entry {
-	totals := f.order
-	f.order = nil
-	clear(f.seen)
-	for session := range f.spent {
-		f.spent[session] -= refusalsPerWindow
-		if f.spent[session] <= 0 {
-			delete(f.spent, session)
+func (a *aggregator) release() []*Entry {
+	totals := a.order
+	a.order = nil
+	clear(a.seen)
+	for session := range a.spent {
+		a.spent[session] -= refusalsPerWindow
+		if a.spent[session] <= 0 {
+			delete(a.spent, session)
 		}
 	}
 	return totals

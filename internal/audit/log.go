@@ -23,13 +23,13 @@ type Log struct {
 	// stopSigning and stopSpooling return once that work has ended.
 	stopSigning, stopSpooling func()
 
-	mu       sync.Mutex
-	file     *os.File
-	chain    chain
-	folder   folder
-	signed   uint64 // the last checkpoint's number
-	watchers []func(Record, []byte)
-	window   *time.Timer // nil while nothing waits for a window's end
+	mu         sync.Mutex
+	file       *os.File
+	chain      chain
+	aggregator aggregator
+	signed     uint64 // the last checkpoint's number
+	watchers   []func(Record, []byte)
+	window     *time.Timer // nil while nothing waits for a window's end
 	// err is final: after a write that may be partial, the chain cannot go on.
 	err error
 }
@@ -62,7 +62,7 @@ func DefaultFolder() (string, error) {
 
 // Open creates a log, or continues one that no other process is writing.
 func Open(path string, options Options) (*Log, error) {
-	l := &Log{path: path, options: options, folder: newFolder(), stopSigning: func() {}, stopSpooling: func() {}}
+	l := &Log{path: path, options: options, aggregator: newAggregator(), stopSigning: func() {}, stopSpooling: func() {}}
 	err := l.open(path)
 	if err == nil && options.Key != nil {
 		err = l.startSigning()
@@ -158,11 +158,11 @@ func (l *Log) Write(entry Entry) error {
 	if entry.Exit != nil { // what it ends must be whole before it
 		l.flush()
 	}
-	if !l.folder.fold(entry) {
+	if !l.aggregator.fold(entry) {
 		l.append(entry)
 	}
 	if entry.Verdict == "kill" && !entry.DryRun {
-		nudge(l.killed)
+		wakeUp(l.killed)
 	}
 	if l.window == nil {
 		l.window = time.AfterFunc(foldWindow, l.endWindow)
@@ -213,7 +213,7 @@ func (l *Log) tell(record Record, line []byte) {
 }
 
 func (l *Log) flush() {
-	for _, total := range l.folder.release() {
+	for _, total := range l.aggregator.release() {
 		l.append(*total)
 	}
 }
@@ -222,7 +222,7 @@ func (l *Log) endWindow() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.flush()
-	if len(l.folder.spent) > 0 && l.err == nil {
+	if len(l.aggregator.spent) > 0 && l.err == nil {
 		l.window.Reset(foldWindow)
 	} else {
 		l.window = nil

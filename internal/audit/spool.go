@@ -90,13 +90,13 @@ func (s *spool) beginStream() {
 
 func (s *spool) wake(killed bool) {
 	if killed {
-		nudge(s.kill)
+		wakeUp(s.kill)
 	} else {
-		nudge(s.tick)
+		wakeUp(s.tick)
 	}
 }
 
-func nudge(wakes chan struct{}) {
+func wakeUp(wakes chan struct{}) {
 	select {
 	case wakes <- struct{}{}:
 	default:

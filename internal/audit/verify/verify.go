@@ -47,8 +47,8 @@ type Checker struct {
 	wasTorn bool
 	// stray is a line that is no record, until the next shows whether this is a log at all.
 	stray error
-	// stranger is that line's place.
-	stranger string
+	// strayPlace is that line's place.
+	strayPlace string
 	// pruned says that --audit-keep may have deleted the beginning.
 	pruned, headSeen bool
 	headSeq          uint64
@@ -106,7 +106,7 @@ func (c *Checker) take(line audit.Line, record audit.Record, err error) {
 	case torn:
 		c.note(fmt.Sprintf("%s was left unfinished, as by a crash or a full disk", line.Place()))
 	case err != nil:
-		c.stray, c.stranger = err, line.Place()
+		c.stray, c.strayPlace = err, line.Place()
 		if bytes.IndexByte(line.Text, 0) >= 0 {
 			c.stray = fmt.Errorf("%s: this line holds zero bytes, as a power cut can leave, or UTF-16 with no byte order mark", line.Place())
 		}
@@ -138,8 +138,8 @@ func (c *Checker) settleStray(recordFollows bool) {
 		c.cannot = c.stray
 		return
 	}
-	cause, _, _ := strings.Cut(strings.TrimPrefix(c.stray.Error(), c.stranger+": "), ": name a log")
-	c.fail(c.result.Last+1, c.stranger, "record %d should be here, but %s", c.result.Last+1, cause)
+	cause, _, _ := strings.Cut(strings.TrimPrefix(c.stray.Error(), c.strayPlace+": "), ": name a log")
+	c.fail(c.result.Last+1, c.strayPlace, "record %d should be here, but %s", c.result.Last+1, cause)
 }
 
 // link checks a record against the line before it.

@@ -100,7 +100,7 @@ func (s *Sender) Adopt(plan Plan) {
 	}
 }
 
-func occasion(r audit.Record) string {
+func eventOf(r audit.Record) string {
 	switch {
 	case r.Verdict == "ask" && r.Kind == audit.DNS: // nothing waits yet
 		return ""
@@ -115,7 +115,7 @@ func occasion(r audit.Record) string {
 // Watch is for audit.Log.Watch.
 func (s *Sender) Watch(record audit.Record, line []byte) {
 	for _, r := range *s.receivers.Load() {
-		if !slices.Contains(r.On, occasion(record)) {
+		if !slices.Contains(r.On, eventOf(record)) {
 			continue
 		}
 		queue := r.others

@@ -13,8 +13,8 @@ import (
 	"postern/internal/net/address"
 )
 
-// landmarks are the ranges at whose edges the address package changes its mind.
-const landmarks = `0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 224.0.0.0/4 255.255.255.255/32
+// specialRanges are the ranges at whose edges the address package changes its mind.
+const specialRanges = `0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 224.0.0.0/4 255.255.255.255/32
 	::/128 ::1/128 ::/96 ::ffff:0:0:0/96 64:ff9b::/96 64:ff9b:1::/48 2001::/32 2002::/16 fc00::/7 fe80::/10 fec0::/10 ff00::/8`
 
 // addressSpace divides all addresses. An atom is a range or, where the range
@@ -99,7 +99,7 @@ func (s *addressSpace) put(a addressAtom, nature int, facts []fact) {
 }
 
 func newDestinationSpace(listed marks[netip.Prefix], own []netip.Addr, b *budget) *addressSpace {
-	edges := parsePrefixes(landmarks)
+	edges := parsePrefixes(specialRanges)
 	for _, a := range own {
 		edges = append(edges, netip.PrefixFrom(a, a.BitLen()))
 	}

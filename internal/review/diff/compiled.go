@@ -20,7 +20,7 @@ const (
 	killsAtTokens  = "(token budget)"
 	alertsAtTokens = "(token budget, dry runs included)"
 	onRefusedCall  = "(on a refused tool call)"
-	rehearsal      = "(dry run)"
+	dryRun         = "(dry run)"
 	reserved       = "(reserved addresses)"
 	inForce        = "(in force)"
 	// subject is what a rule's own limits count.
@@ -134,7 +134,7 @@ func (all blocks) addSwitches(s side) {
 	slices.Sort(budgets)
 	note := func(into *block, policy *rules.Policy) {
 		for _, n := range slices.Backward(budgets) {
-			if d, _ := policy.DecideTokens(n + 1); OutcomeOf(d) <= rehearsed {
+			if d, _ := policy.DecideTokens(n + 1); OutcomeOf(d) <= dryRunKilled {
 				into.values[alertsAtTokens] = number(n)
 				if !d.DryRun {
 					into.values[killsAtTokens] = number(n)
@@ -144,7 +144,7 @@ func (all blocks) addSwitches(s side) {
 		into.values[onRefusedCall] = []string{"kill", "alert"}[OutcomeOf(policy.DecideRefusedCall("")):]
 		// Kill rules show as flows. This is for the kills of signatures and limits.
 		if armed && policy.DecideSignature("", true, netip.Addr{}).DryRun {
-			into.values[rehearsal] = []string{"without a source"}
+			into.values[dryRun] = []string{"without a source"}
 		}
 	}
 	global := all.at("kill_switch")
@@ -155,12 +155,12 @@ func (all blocks) addSwitches(s side) {
 		}
 	}
 	if armed {
-		global.values[rehearsal] = append(global.values[rehearsal], all.rehearsedSources()...)
+		global.values[dryRun] = append(global.values[dryRun], all.dryRunSources()...)
 	}
 }
 
-// rehearsedSources lists the clients for which every kill_switch block that applies has dry_run.
-func (all blocks) rehearsedSources() []string {
+// dryRunSources lists the clients for which every kill_switch block that applies has dry_run.
+func (all blocks) dryRunSources() []string {
 	var dry, live []string
 	for _, b := range all {
 		if b.shape != "kill_switch" || b.place.File == "" {

@@ -89,7 +89,7 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: always(Unproven), spell: canonicalPath}
 	case "environment.pass":
 		return attribute{judge: granting(coversVariable), spell: trim}
-	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + rehearsal, "tool." + rehearsal:
+	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + dryRun, "tool." + dryRun:
 		return attribute{judge: subset, spell: trim}
 	case "secret.domains":
 		return attribute{judge: granting(coversName), spell: canonicalPattern}
@@ -117,12 +117,12 @@ func attributeOf(shape, name string) attribute {
 	return attribute{judge: always(Unproven), unlisted: true}
 }
 
-// life judges the coming or going of a whole block.
-type life func(b *block, name string, added bool, after side) (Effect, string)
+// blockJudge judges the coming or going of a whole block.
+type blockJudge func(b *block, name string, added bool, after side) (Effect, string)
 
-// lifeOf is nil for a block that is no more than its attributes.
-func lifeOf(shape string) life {
-	simple := func(whenAdded, whenRemoved Effect) life {
+// blockJudgeOf is nil for a block that is no more than its attributes.
+func blockJudgeOf(shape string) blockJudge {
+	simple := func(whenAdded, whenRemoved Effect) blockJudge {
 		return func(_ *block, _ string, added bool, _ side) (Effect, string) {
 			if added {
 				return whenAdded, "added"
@@ -138,14 +138,14 @@ func lifeOf(shape string) life {
 	case "limits", "allow.limits", "ask.limits":
 		return simple(Narrower, Wider)
 	case "secret":
-		return secretLife
+		return judgeSecret
 	case "dns.zone":
-		return zoneLife
+		return judgeZone
 	}
 	return simple(Unproven, Unproven)
 }
 
-func secretLife(b *block, _ string, added bool, after side) (Effect, string) {
+func judgeSecret(b *block, _ string, added bool, after side) (Effect, string) {
 	variable := strings.Join(b.values["env"], "")
 	switch {
 	case added:
@@ -156,7 +156,7 @@ func secretLife(b *block, _ string, added bool, after side) (Effect, string) {
 	return Narrower, "removed"
 }
 
-func zoneLife(_ *block, name string, added bool, after side) (Effect, string) {
+func judgeZone(_ *block, name string, added bool, after side) (Effect, string) {
 	if added {
 		return Wider, "added"
 	}

@@ -8,7 +8,7 @@ type Outcome uint8
 // An inspected flow carries nothing but HTTP requests, each of which has an outcome of its own.
 const (
 	killed Outcome = iota
-	rehearsed
+	dryRunKilled
 	refused
 	askedInspected
 	asked
@@ -30,7 +30,7 @@ func OutcomeOf(d rules.Decision) Outcome {
 	case d.Verdict != rules.Kill:
 		return refused
 	case d.DryRun:
-		return rehearsed
+		return dryRunKilled
 	}
 	return killed
 }

@@ -112,12 +112,12 @@ func compareSettings(sides [2]side, own []netip.Addr, work *budget) []Setting {
 	for _, name := range keysOfEither(before, after) {
 		was, is := before[name], after[name]
 		known := cmp.Or(is, was)
-		lives := lifeOf(known.shape)
-		if parent := known.parent; parent != "" && (before[parent] == nil || after[parent] == nil) && lifeOf(cmp.Or(before[parent], after[parent]).shape) != nil {
+		judgeBlock := blockJudgeOf(known.shape)
+		if parent := known.parent; parent != "" && (before[parent] == nil || after[parent] == nil) && blockJudgeOf(cmp.Or(before[parent], after[parent]).shape) != nil {
 			continue // it comes or goes with the block around it
 		}
-		if (was == nil || is == nil) && lives != nil {
-			effect, note := lives(cmp.Or(is, was), name, is != nil, sides[1])
+		if (was == nil || is == nil) && judgeBlock != nil {
+			effect, note := judgeBlock(cmp.Or(is, was), name, is != nil, sides[1])
 			changes = append(changes, Setting{Name: name, Effect: effect, Note: note, Position: position(known.place)})
 			continue
 		}

@@ -150,7 +150,7 @@ func (s slice) walkAddresses(places *view) {
 			}
 			s.tagHaving(s.opened, slices.Collect(place.classes), newFact(direction, noted))
 		}
-		if !s.isEcho(f, answers) {
+		if !s.repeatsAnother(f, answers) {
 			s.record(hit{f, answers, place, -1}, member{}, nil)
 		}
 	}
@@ -208,7 +208,7 @@ func (s slice) walkName(name member, places *view) {
 func (s slice) walkPlaces(hits []hit, places *view, request int, hasResolvesTo bool) []hit {
 	alone := s.ask(s.flow)
 	general := alone.kind()
-	if general != 0 && s.isEcho(s.flow, alone) {
+	if general != 0 && s.repeatsAnother(s.flow, alone) {
 		general = 0
 	}
 	// Where a name may lead is the point of resolves_to, so that is spelled out.
@@ -233,14 +233,14 @@ func (s slice) walkPlaces(hits []hit, places *view, request int, hasResolvesTo b
 		case s.followsAddress(f, kind, place):
 			continue
 		}
-		if (kind != general || spelledOut) && !s.isEcho(f, answers) {
+		if (kind != general || spelledOut) && !s.repeatsAnother(f, answers) {
 			hits, located = append(hits, hit{f, answers, place, request}), located || kind == general
 		}
 		// A name that a client states without having been led there can change only where the other does.
 		f.Unpinned = true
 		if f.Protocol != 0 {
 			stated := s.ask(f)
-			if k := stated.kind(); k != 0 && k != general && !stated.follows(kind) && !s.followsAddress(f, k, place) && !s.isEcho(f, stated) {
+			if k := stated.kind(); k != 0 && k != general && !stated.follows(kind) && !s.followsAddress(f, k, place) && !s.repeatsAnother(f, stated) {
 				hits = append(hits, hit{f, stated, place, request})
 			}
 		}
@@ -261,9 +261,9 @@ func (s slice) followsAddress(f rules.Flow, kind Kind, place member) bool {
 	return slices.Contains(place.tags(), newFact(narrowed, noted))
 }
 
-// isEcho reports whether a change only repeats another: that of the IPv4 address
+// repeatsAnother reports whether a change only repeats another: that of the IPv4 address
 // inside, of TCP for QUIC, or of the lookup that a name needs.
-func (s *space) isEcho(f rules.Flow, answers step) bool {
+func (s *space) repeatsAnother(f rules.Flow, answers step) bool {
 	if inner, _ := address.Embedded(f.Address); inner.IsValid() && !s.inbound {
 		// An allow rule's CIDR of IPv6 is kept whole, though IPv4 may change with it.
 		cause, byCIDR := f, !f.Name.IsValid() && !answers.amongRefusals()

@@ -27,7 +27,7 @@ func (l *linter) checkBreadth() {
 			case e.name.Below && e.name.Name == "":
 				l.reportEntry(anyName, e, "lets every name be looked up, so data can leave inside a lookup", "list the names that are needed, or make this an ask rule")
 			default:
-				if id, holders := strangers(e.name); id != "" {
+				if id, holders := otherHolders(e.name); id != "" {
 					l.reportEntry(id, e, "covers "+holders, fmt.Sprintf("list your own names, such as %q", "yours."+e.name.Name))
 				}
 			}
@@ -44,20 +44,20 @@ func isWide(cidr netip.Prefix) bool {
 	return first.Public || last.Public || cidr.Bits() < 4
 }
 
-// strangers says who besides one owner can hold a name under a wildcard, if anyone can.
-func strangers(p outline.Pattern) (id ID, holders string) {
+// otherHolders says who besides one owner can hold a name under a wildcard, if anyone can.
+func otherHolders(p outline.Pattern) (id ID, holders string) {
 	if !p.Below {
 		return "", ""
 	}
 	// These are not on the public suffix list themselves, but what they rent out lies below them.
-	landlords := []string{
+	hostingDomains := []string{
 		"amazonaws.com", "on.aws", "windows.net", "azure.com", "googleusercontent.com", "aliyuncs.com",
 		"cloudflarestorage.com", "backblazeb2.com", "wasabisys.com", "oraclecloud.com", "sharepoint.com", "wordpress.com", "fastly.net",
 	}
 	switch suffix, icann := publicsuffix.PublicSuffix("x." + p.Name); {
 	case len(suffix) >= len(p.Name) && icann:
 		return publicSuffix, "names that anyone can register"
-	case len(suffix) >= len(p.Name) && strings.Contains(p.Name, "."), slices.Contains(landlords, p.Name):
+	case len(suffix) >= len(p.Name) && strings.Contains(p.Name, "."), slices.Contains(hostingDomains, p.Name):
 		return sharedHosting, "every customer of a hosting service"
 	}
 	return "", ""

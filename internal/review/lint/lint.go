@@ -61,7 +61,7 @@ type linter struct {
 	policy   *rules.Policy
 	settings []outline.Setting
 	rules    []*rule // in the order written
-	// listed holds the entries for each destination, at most maxRivals of them.
+	// listed holds the entries for each destination, at most maxCompared of them.
 	listed   index[[]*entry]
 	findings []Finding
 }

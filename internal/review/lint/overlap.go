@@ -78,7 +78,7 @@ func (l *linter) markEntries(r *rule) {
 			if effect == "" || q.grants() && !opens(wider.destination, e.destination) || q != r && q.except.overlaps(e.destination) {
 				continue
 			}
-			if gravity := []ID{"", redundant, pointlessLimit, shadowed}; slices.Index(gravity, effect) > slices.Index(gravity, e.flaw) {
+			if severity := []ID{"", redundant, pointlessLimit, shadowed}; slices.Index(severity, effect) > slices.Index(severity, e.flaw) {
 				e.flaw, e.by = effect, wider
 			}
 		}

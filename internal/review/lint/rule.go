@@ -11,8 +11,8 @@ import (
 	"postern/rules"
 )
 
-// maxRivals bounds the rules that are compared for one destination, so that the cost stays linear.
-const maxRivals = 32
+// maxCompared bounds the rules that are compared for one destination, so that the cost stays linear.
+const maxCompared = 32
 
 // strength orders the verdicts by which wins.
 type strength int
@@ -60,8 +60,8 @@ func newLinter(policy *rules.Policy) *linter {
 		for _, r := range l.rules {
 			for i := 0; r.strength == s && i < len(r.entries); i++ {
 				e := &r.entries[i]
-				if rivals := l.listed.get(e.destination); len(rivals) < maxRivals && (rivals == nil || rivals[len(rivals)-1].rule != r) {
-					l.listed.put(e.destination, append(rivals, e))
+				if listed := l.listed.get(e.destination); len(listed) < maxCompared && (listed == nil || listed[len(listed)-1].rule != r) {
+					l.listed.put(e.destination, append(listed, e))
 				}
 			}
 		}

@@ -25,7 +25,7 @@ func (l *linter) checkSecrets() {
 			name, _ := rules.ParseName(text) // the policy has loaded
 			d := destination{name: outline.Pattern{Name: name.String(), Below: below}}
 			subject := fmt.Sprintf("%q in secret %q", d, s.Block[1])
-			if id, holders := strangers(d.name); id != "" {
+			if id, holders := otherHolders(d.name); id != "" {
 				l.report(exposedSecret, s.Place, block, subject+" gives the value to "+holders, "list the very names that need it")
 			}
 			if below && !granted.overlaps(d) || !below && !l.resolves(name, d) {

@@ -14,7 +14,7 @@ import (
 func (l *linter) checkUndercuts() {
 	var wide []*entry
 	for _, r := range l.rules {
-		if i := slices.IndexFunc(r.entries, func(e entry) bool { return isWide(e.cidr) }); r.strength == allow && i >= 0 && len(wide) < maxRivals {
+		if i := slices.IndexFunc(r.entries, func(e entry) bool { return isWide(e.cidr) }); r.strength == allow && i >= 0 && len(wide) < maxCompared {
 			wide = append(wide, &r.entries[i])
 		}
 	}
