@@ -40,7 +40,7 @@ func (d *decoder) tool(b block) {
 		return
 	}
 	t := d.newTool(name, b.DefRange())
-	var switches []killSwitch
+	switches := d.policy.tools.switches
 	d.read(b.schema, readers{
 		attributes: attributes{
 			"description": func(v syntax.Value) { t.Description = d.text(v) },
@@ -65,7 +65,7 @@ func (d *decoder) tool(b block) {
 		first: "param",
 		blocks: blocks{
 			"param":       func(inner block) { d.param(t, inner) },
-			"kill_switch": func(inner block) { switches = d.killSwitch(switches, inner, "tool."+name+".") },
+			"kill_switch": func(inner block) { switches[name] = d.killSwitch(switches[name], inner, "tool."+name+".") },
 			"http": func(inner block) {
 				if t.HTTP != nil || len(inner.Labels) > 0 {
 					d.Report(inner.DefRange(), "a tool has one http block, with no label", "make one tool for each request")
@@ -74,10 +74,6 @@ func (d *decoder) tool(b block) {
 			},
 		},
 	}, b.Body)
-	if d.policy.tools.switches == nil {
-		d.policy.tools.switches = map[string][]killSwitch{}
-	}
-	d.policy.tools.switches[name] = switches
 
 	if b.has("command") == (t.HTTP != nil) {
 		d.Report(b.DefRange(), "a tool needs either a command or an http block", `write one, such as command = ["dig", param.name]`)

@@ -43,7 +43,9 @@ func Load(in Input) (*Policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the policy: %w", err)
 	}
-	d := &decoder{Reader: new(syntax.Reader), policy: &Policy{files: files}, defined: map[string]hcl.Range{}}
+	d := &decoder{Reader: new(syntax.Reader), defined: map[string]hcl.Range{}, policy: &Policy{
+		files: files, clients: clients{map[[6]byte]string{}, map[netip.Addr][6]byte{}}, tools: tools{switches: map[string][]killSwitch{}},
+	}}
 	var bodies []*hclsyntax.Body
 	room := maxBytes
 	for i, name := range slices.Concat(files, slices.Sorted(maps.Keys(in.Texts))) {

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -74,10 +75,7 @@ func (d *decoder) testCall(b block) outline.Call {
 		"command": func(v syntax.Value) {
 			if len(syntax.Some(d.Reader, v, asIs)) == len(v.Items) {
 				for _, word := range v.Items {
-					if word.Kind == syntax.Number {
-						word.Exact = word.Text
-					}
-					c.Command = append(c.Command, word.Exact)
+					c.Command = append(c.Command, cmp.Or(word.Exact, word.Text)) // a number has only Text
 				}
 			}
 		},

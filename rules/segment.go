@@ -72,9 +72,6 @@ func (d *decoder) client(b block) {
 		},
 	})
 	d.require(b, "mac", "client", `add its hardware address, as in mac = "52:54:00:12:34:56"`)
-	if d.policy.clients.names == nil {
-		d.policy.clients = clients{map[[6]byte]string{}, map[netip.Addr][6]byte{}}
-	}
 	d.policy.clients.names[mac] = b.label
 	for _, a := range addresses {
 		d.policy.clients.owners[a] = mac

@@ -116,7 +116,8 @@ func (p *puller) list(spool *os.File) (map[string][]audit.Segment, error) {
 			break
 		} else if err != nil {
 			return nil, err
-		} else if len(names) > maxEntries {
+		}
+		if len(names) > maxEntries {
 			p.problem("%s has more than %d entries, and the rest were not looked at: pull with --remove", p.Spool, maxEntries)
 			break
 		}

@@ -1,14 +1,20 @@
 package schema
 
-// Policy is the top level of a policy's files.
+// Policy is the top level of a policy's files. It is made of literals alone, so nothing runs at start-up.
 var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Block{
 	{Type: "locals", FreeNames: true},
 	{Type: "allow", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "ask", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "deny", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "kill", Form: Labelled, Attributes: rule, Blocks: inRule},
-	{Type: "kill_switch", Form: OptionalLabel, Attributes: append([]Attribute{{"sources", List}}, killSwitch...)},
-	{Type: "limits", Form: OptionalLabel, Attributes: append([]Attribute{{"cost", Number}}, limits...)},
+	{Type: "kill_switch", Form: OptionalLabel, Attributes: []Attribute{
+		{"on_outbound_dns", Bool}, {"on_unexpected_egress", Bool}, {"on_refused_tool_call", Bool}, {"on_token_budget_exceeded", Number}, {"dry_run", Bool},
+		{"sources", List},
+	}},
+	{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
+		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
+		{"sources", List}, {"window", String}, {"on_exceeded", String}, {"cost", Number},
+	}},
 	{Type: "dns", Attributes: []Attribute{{"upstreams", List}}, Blocks: []*Block{
 		{Type: "zone", Form: Labelled, Attributes: []Attribute{{"upstreams", List}, {"records", Map}}},
 		{Type: "tunnelling", Attributes: []Attribute{{"max_bytes", Size}, {"window", String}, {"action", String}}},
@@ -43,7 +49,9 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Blo
 			{"default", Mixed}, {"enum", List}, {"deny", List}, {"rewrite", Map},
 		}},
 		{Type: "http", Attributes: []Attribute{{"method", String}, {"url", String}, {"headers", Map}, {"body", Mixed}}},
-		{Type: "kill_switch", Form: OptionalLabel, Attributes: killSwitch},
+		{Type: "kill_switch", Form: OptionalLabel, Attributes: []Attribute{
+			{"on_outbound_dns", Bool}, {"on_unexpected_egress", Bool}, {"on_refused_tool_call", Bool}, {"on_token_budget_exceeded", Number}, {"dry_run", Bool},
+		}},
 	}},
 
 	{Type: "test", Form: Labelled, Attributes: []Attribute{
@@ -53,19 +61,14 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Blo
 	}},
 }}
 
-// What several blocks share. Every kind of rule has the same words, so that
-// the decoder can say where one that is out of place belongs.
+// Every kind of rule has the same words, so that the decoder can say where one that is out of place belongs.
 var (
 	rule = []Attribute{
 		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"resolves_to", List},
 		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number},
 	}
-	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: limits}}
-	limits = []Attribute{
+	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
 		{"sources", List}, {"window", String}, {"on_exceeded", String},
-	}
-	killSwitch = []Attribute{
-		{"on_outbound_dns", Bool}, {"on_unexpected_egress", Bool}, {"on_refused_tool_call", Bool}, {"on_token_budget_exceeded", Number}, {"dry_run", Bool},
-	}
+	}}}
 )

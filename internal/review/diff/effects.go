@@ -46,6 +46,19 @@ func (n *numbering[K]) of(key K) (number int, isNew bool) {
 	return number, !found
 }
 
+// groupBy keeps the order in which the keys first appear.
+func groupBy[T int | hit, K comparable](items []T, key func(T) K) (groups [][]T) {
+	var known numbering[K]
+	for _, item := range items {
+		n, isNew := known.of(key(item))
+		if isNew {
+			groups = append(groups, nil)
+		}
+		groups[n] = append(groups[n], item)
+	}
+	return groups
+}
+
 // prefixSets numbers lists of CIDRs from 1, and marks what each covers.
 type prefixSets struct {
 	known  numbering[string]

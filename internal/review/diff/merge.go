@@ -137,16 +137,8 @@ func (s *space) splitByRule(p *piece) {
 		s.pieces = append(s.pieces, p)
 		return
 	}
-	var known numbering[[2]string]
-	var parts [][]int
-	for _, atom := range atoms {
-		n, isNew := known.of(s.ask(s.moved(p.example, p.lead, atom)).grounds())
-		if isNew {
-			parts = append(parts, nil)
-		}
-		parts[n] = append(parts[n], atom)
-	}
-	for _, atoms := range parts {
+	grounds := func(atom int) [2]string { return s.ask(s.moved(p.example, p.lead, atom)).grounds() }
+	for _, atoms := range groupBy(atoms, grounds) {
 		part := *p
 		part.where[p.lead], part.example = spanOf(appendAtoms(nil, atoms)...), s.moved(p.example, p.lead, atoms[0])
 		part.answers = s.ask(part.example)

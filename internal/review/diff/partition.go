@@ -79,7 +79,7 @@ func factsOf(covering []mark, minBits int) (facts []fact) {
 type partition struct {
 	classes []class
 	having  map[fact][]int
-	known   map[string]int
+	known   numbering[string]
 }
 
 type class struct {
@@ -91,14 +91,12 @@ type class struct {
 }
 
 func (p *partition) add(atom, nature int, facts []fact) int {
-	if p.known == nil {
-		p.known, p.having = map[string]int{}, map[fact][]int{}
+	if p.having == nil {
+		p.having = map[fact][]int{}
 	}
-	key := spell([]int{nature}) + spell(facts)
-	c, found := p.known[key]
-	if !found {
-		c = len(p.classes)
-		p.known[key], p.classes = c, append(p.classes, class{facts: facts, nature: nature})
+	c, isNew := p.known.of(spell([]int{nature}) + spell(facts))
+	if isNew {
+		p.classes = append(p.classes, class{facts: facts, nature: nature})
 		for _, f := range facts {
 			p.having[f] = append(p.having[f], c)
 		}

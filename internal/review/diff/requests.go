@@ -191,19 +191,12 @@ func (s slice) recordRequests(hits []hit, name member, classes *requestClasses) 
 		where
 		grounds [2]string
 	}
-	var known numbering[likeness]
-	var groups [][]hit
+	at := func(h hit) where { return where{h.place, h.answers.kind(), h.flow.Unpinned} }
 	byRequests := map[where]bool{}
 	for _, h := range hits {
-		at := where{h.place, h.answers.kind(), h.flow.Unpinned}
-		byRequests[at] = byRequests[at] || h.request >= 0
-		n, isNew := known.of(likeness{at, h.answers.grounds()})
-		if isNew {
-			groups = append(groups, nil)
-		}
-		groups[n] = append(groups[n], h)
+		byRequests[at(h)] = byRequests[at(h)] || h.request >= 0
 	}
-	for n, group := range groups {
+	for _, group := range groupBy(hits, func(h hit) likeness { return likeness{at(h), h.answers.grounds()} }) {
 		changed := map[int]bool{}
 		for _, h := range group {
 			changed[h.request] = true
@@ -211,7 +204,7 @@ func (s slice) recordRequests(hits []hit, name member, classes *requestClasses) 
 		first := slices.IndexFunc(group, func(h hit) bool { return h.request >= 0 })
 		if first >= 0 {
 			s.record(group[first], name, classes.describe(changed))
-		} else if !byRequests[known.keys[n].where] { // or else the flow opens and closes with its requests
+		} else if !byRequests[at(group[0])] { // or else the flow opens and closes with its requests
 			s.record(group[0], name, nil)
 		}
 	}

@@ -53,15 +53,13 @@ func services(live []*effect, b *budget) (classes []*service) {
 		}
 		return list
 	}
-	known := map[string]*service{}
+	var known numbering[string]
 	for at, low := range cuts[:len(cuts)-1] {
-		stretch := stretchOf(fixed, low)
-		key := spell([]int{stretch}) + spell(covering[at])
-		s := known[key]
-		if s == nil {
-			s = &service{live: effects(at)}
-			known[key], classes = s, append(classes, s)
+		n, isNew := known.of(spell([]int{stretchOf(fixed, low)}) + spell(covering[at]))
+		if isNew {
+			classes = append(classes, &service{live: effects(at)})
 		}
+		s := classes[n]
 		s.atoms = append(s.atoms, interval{low, cuts[at+1] - 1})
 		if low == quicAtom {
 			s.overTCP = effects(stretchOf(cuts, 443))
