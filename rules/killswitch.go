@@ -3,8 +3,6 @@ package rules
 import (
 	"net/netip"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"postern/rules/internal/syntax"
 )
 
@@ -39,9 +37,9 @@ func (p *Policy) trip(d Decision, t trigger, source netip.Addr) Decision {
 	return d
 }
 
-// rehearses reports whether kill rules end nothing for this source, which takes
+// isDryRun reports whether kill rules end nothing for this source, which takes
 // dry_run in every block that applies to it.
-func (p *Policy) rehearses(source netip.Addr) bool {
+func (p *Policy) isDryRun(source netip.Addr) bool {
 	found := false
 	for i := range p.switches {
 		if s := &p.switches[i]; !s.sources.limits(source) {
@@ -54,19 +52,21 @@ func (p *Policy) rehearses(source netip.Addr) bool {
 	return found
 }
 
-// killSwitch adds a block to the switches of the policy, or of the tool whose name is in prefix.
-func (d *decoder) killSwitch(switches []killSwitch, block *hclsyntax.Block, prefix string) []killSwitch {
-	s := killSwitch{name: prefix + block.Type}
-	if len(block.Labels) > 0 {
-		label, ok := d.label(block)
-		if !ok {
-			return switches
-		}
-		s.name += "." + label
+// refuse is the decision of a setting that either refuses or kills.
+func (p *Policy) refuse(rule string, reason Reason, kills bool, source netip.Addr) Decision {
+	if kills {
+		return Decision{Verdict: Kill, Rule: rule, Reason: reason, DryRun: p.isDryRun(source)}
 	}
-	if !d.unique(s.name+" block", block.DefRange(), "merge the two, or give each a label of its own") {
+	return Decision{Rule: rule, Reason: reason}
+}
+
+// killSwitch adds a block to the switches of the policy, or of the tool whose name is in prefix.
+func (d *decoder) killSwitch(switches []killSwitch, b block, prefix string) []killSwitch {
+	name, ok := d.fullName(prefix, b)
+	if !ok {
 		return switches
 	}
+	s := killSwitch{name: name}
 	arm := func(t trigger, setting string) func(syntax.Value) {
 		return func(v syntax.Value) {
 			if d.Bool(v) {
@@ -86,6 +86,6 @@ func (d *decoder) killSwitch(switches []killSwitch, block *hclsyntax.Block, pref
 	if prefix == "" {
 		known["sources"] = func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) }
 	}
-	d.body(block.Body, schema{attributes: known})
+	d.attributes(b, known)
 	return append(switches, s)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/internal/plain"
 )
 
@@ -49,7 +50,7 @@ type compiled struct {
 	scope      *prefixSet
 
 	// Facts about the rules as a whole, worked out once.
-	addressPorts  map[Protocol]portSet
+	addressPorts  map[Protocol]portset.Set
 	refusesByName bool
 	inspects      bool
 	allowedCIDRs  []netip.Prefix
@@ -91,7 +92,12 @@ func (p *Policy) Position(name string) string {
 // LimitedToSources names the rules and blocks that apply only to some clients
 // of a gateway, and so to no flow without a source.
 func (p *Policy) LimitedToSources() []string {
-	names := p.limits.limitedToSources()
+	var names []string
+	for _, l := range p.limits.session {
+		if l.sources != nil {
+			names = append(names, l.Name)
+		}
+	}
 	for _, r := range p.rules {
 		if r.sources != nil {
 			names = append(names, r.name)
@@ -136,5 +142,5 @@ func (p *Policy) ListsSource(client netip.Addr) bool { return p.sources.contains
 // AllowsAddressesOn reports whether any allow rule with cidrs covers the port.
 // If none does, a name that no rule allows there is refused wherever it leads.
 func (p *Policy) AllowsAddressesOn(protocol Protocol, port uint16) bool {
-	return p.addressPorts[protocol].contains(port)
+	return p.addressPorts[protocol].Contains(port)
 }

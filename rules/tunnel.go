@@ -1,11 +1,11 @@
 package rules
 
 import (
+	"cmp"
 	"net/netip"
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"golang.org/x/net/publicsuffix"
 
 	"postern/internal/lang/budget"
@@ -27,26 +27,21 @@ type tunnelling struct {
 	action string
 }
 
-func (d *decoder) tunnelling(block *hclsyntax.Block) {
+func (d *decoder) tunnelling(b block) {
 	t := &d.policy.tunnelling
-	d.body(block.Body, schema{attributes: attributes{
+	d.attributes(b, attributes{
 		"max_bytes": func(v syntax.Value) { t.MaxBytes = d.size(v, 1, 1<<30) },
 		"window":    func(v syntax.Value) { t.Window, _ = syntax.One(d.Reader, v, parseWindow) },
 		"action": func(v syntax.Value) {
 			t.action, _ = syntax.One(d.Reader, v, parseChoice("an action", "deny", "kill", "off"))
 		},
-	}})
+	})
 }
 
 // Tunnelling returns the threshold for DNS tunnelling, and whether it is on. Its type is internal, and no promise.
 func (p *Policy) Tunnelling() (t budget.Tunnelling, on bool) {
 	t = p.tunnelling.Tunnelling
-	if t.MaxBytes == 0 {
-		t.MaxBytes = defaultTunnelBytes
-	}
-	if t.Window == 0 {
-		t.Window = defaultTunnelWindow
-	}
+	t.MaxBytes, t.Window = cmp.Or(t.MaxBytes, defaultTunnelBytes), cmp.Or(t.Window, defaultTunnelWindow)
 	return t, p.tunnelling.action != "off"
 }
 
@@ -106,9 +101,5 @@ func registered(name string) string {
 // DecideTunnelling gives the decision for a client that has passed the threshold.
 func (p *Policy) DecideTunnelling(source netip.Addr) Decision {
 	source = address.Canonical(source)
-	d := Decision{Rule: "dns.tunnelling", Reason: ReasonTunnelling}
-	if p.tunnelling.action == "kill" {
-		d.Verdict, d.DryRun = Kill, p.rehearses(source)
-	}
-	return p.trip(d, onOutboundDNS, source)
+	return p.trip(p.refuse("dns.tunnelling", ReasonTunnelling, p.tunnelling.action == "kill", source), onOutboundDNS, source)
 }

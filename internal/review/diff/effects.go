@@ -46,6 +46,19 @@ func (n *numbering[K]) of(key K) (number int, isNew bool) {
 	return number, !found
 }
 
+// groupBy keeps the order in which the keys first appear.
+func groupBy[T int | hit, K comparable](items []T, key func(T) K) (groups [][]T) {
+	var known numbering[K]
+	for _, item := range items {
+		n, isNew := known.of(key(item))
+		if isNew {
+			groups = append(groups, nil)
+		}
+		groups[n] = append(groups[n], item)
+	}
+	return groups
+}
+
 // prefixSets numbers lists of CIDRs from 1, and marks what each covers.
 type prefixSets struct {
 	known  numbering[string]
@@ -99,7 +112,7 @@ func newCatalogue() *catalogue {
 }
 
 func (c *catalogue) add(side int, r *outline.Rule) {
-	admits := grants(r.Verdict)
+	admits := outline.Grants(r.Verdict)
 	e := &effect{
 		trait: trait{
 			verdict: r.Verdict, directDNS: r.DirectDNS, inspect: r.Inspect, git: r.Git,
@@ -140,8 +153,6 @@ func (c *catalogue) add(side int, r *outline.Rule) {
 		c.destinations.listed.add(p, mark{owner: entry.owner, except: true})
 	}
 }
-
-func grants(verdict string) bool { return verdict != "deny" && verdict != "kill" }
 
 func servicesOf(r *outline.Rule, admits bool) (atoms []interval) {
 	for n, covered := range []bool{r.TCP, r.UDP} {

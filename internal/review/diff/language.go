@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/rules"
 )
@@ -20,7 +22,6 @@ import (
 // missing from it is compared by spelling, and any change to it is unproven.
 
 var (
-	labelled = []string{"allow", "ask", "deny", "kill", "tool", "param", "zone", "client", "signature", "secret", "alert", "kill_switch", "limits", "host_port"}
 	// containers mean the same when they are empty as when they are left out.
 	containers = []string{"dns", "filesystem", "environment", "upstream", "agent", "kill_switch", "client", "signature"}
 	renameable = []string{"alert", "limits", "secret"}
@@ -31,17 +32,25 @@ type attribute struct {
 	judge   judge
 	spell   func(string) string
 	private bool
+	// unlisted marks the fallback, which nothing in the schema may be left to.
+	unlisted bool
 }
 
 func attributeOf(shape, name string) attribute {
 	ceiling, subset := limiting(numeric), granting(nil)
-	if strings.HasSuffix(shape, ".limits") {
-		shape = "limits"
-	}
-	if shape == "tool.kill_switch" {
-		shape = "kill_switch"
+	switch kind := shape[strings.LastIndexByte(shape, '.')+1:]; kind {
+	case "limits", "kill_switch":
+		shape = kind
+	case "allow", "ask", "deny", "kill":
+		shape = "rule"
 	}
 	switch shape + "." + name {
+	case ".version", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.resolves_to",
+		"test.call.arguments", "test.call.outcome", "test.call.reason", "test.call.command": // which enforce nothing
+		return attribute{}
+	case "rule.domains", "rule.cidrs", "rule.except", "rule.ports", "rule.protocols", "rule.sources", "rule.resolves_to", "rule.direct_dns",
+		"rule.methods", "rule.paths", "rule.git", "rule.inspect", "rule.timeout_s", "inbound.from", "inbound.to", "inbound.ports", "inbound.protocols":
+		return attribute{} // never among the settings: outline.Rule must carry each, and the spaces divide flows by it
 	case "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress", "kill_switch.on_refused_tool_call",
 		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources",
 		"tool.rules", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
@@ -80,7 +89,7 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: always(Unproven), spell: canonicalPath}
 	case "environment.pass":
 		return attribute{judge: granting(coversVariable), spell: trim}
-	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + rehearsal, "tool." + rehearsal:
+	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + dryRun, "tool." + dryRun:
 		return attribute{judge: subset, spell: trim}
 	case "secret.domains":
 		return attribute{judge: granting(coversName), spell: canonicalPattern}
@@ -100,16 +109,20 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: always(Unproven), private: true}
 	case "agent.model", "agent.instructions", "secret.env":
 		return attribute{judge: always(Unproven), spell: trim}
+	case "tool.command", "tool.param.type", "tool.param.default", "tool.http.method", "tool.http.url", "tool.http.body", "knowledge.tool",
+		"secret.placeholder", "alert.on", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject,
+		"dns.tunnelling.max_bytes", "dns.tunnelling.window", "dns.tunnelling.action":
+		return attribute{judge: always(Unproven)}
 	}
-	return attribute{judge: always(Unproven)}
+	return attribute{judge: always(Unproven), unlisted: true}
 }
 
-// life judges the coming or going of a whole block.
-type life func(b *block, name string, added bool, after side) (Effect, string)
+// blockJudge judges the coming or going of a whole block.
+type blockJudge func(b *block, name string, added bool, after side) (Effect, string)
 
-// lifeOf is nil for a block that is no more than its attributes.
-func lifeOf(shape string) life {
-	simple := func(whenAdded, whenRemoved Effect) life {
+// blockJudgeOf is nil for a block that is no more than its attributes.
+func blockJudgeOf(shape string) blockJudge {
+	simple := func(whenAdded, whenRemoved Effect) blockJudge {
 		return func(_ *block, _ string, added bool, _ side) (Effect, string) {
 			if added {
 				return whenAdded, "added"
@@ -125,14 +138,14 @@ func lifeOf(shape string) life {
 	case "limits", "allow.limits", "ask.limits":
 		return simple(Narrower, Wider)
 	case "secret":
-		return secretLife
+		return judgeSecret
 	case "dns.zone":
-		return zoneLife
+		return judgeZone
 	}
 	return simple(Unproven, Unproven)
 }
 
-func secretLife(b *block, _ string, added bool, after side) (Effect, string) {
+func judgeSecret(b *block, _ string, added bool, after side) (Effect, string) {
 	variable := strings.Join(b.values["env"], "")
 	switch {
 	case added:
@@ -143,7 +156,7 @@ func secretLife(b *block, _ string, added bool, after side) (Effect, string) {
 	return Narrower, "removed"
 }
 
-func zoneLife(_ *block, name string, added bool, after side) (Effect, string) {
+func judgeZone(_ *block, name string, added bool, after side) (Effect, string) {
 	if added {
 		return Wider, "added"
 	}
@@ -151,7 +164,7 @@ func zoneLife(_ *block, name string, added bool, after side) (Effect, string) {
 	resolves := after.Zone(zone) != nil
 	for _, r := range after.outline.Rules {
 		for _, p := range r.Domains {
-			resolves = resolves || grants(r.Verdict) && (strings.HasSuffix("."+p.Name, "."+zone.String()) || coversName(p.String(), zone.String()))
+			resolves = resolves || outline.Grants(r.Verdict) && (strings.HasSuffix("."+p.Name, "."+zone.String()) || coversName(p.String(), zone.String()))
 		}
 	}
 	if resolves {
@@ -203,11 +216,7 @@ func canonicalProxy(text string) string {
 	if err != nil {
 		return text
 	}
-	port := u.Port()
-	if port == "" {
-		port = "80"
-	}
-	u.Host, u.Path = net.JoinHostPort(strings.ToLower(u.Hostname()), port), ""
+	u.Host, u.Path = net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), "80")), ""
 	return u.String()
 }
 

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -49,7 +50,7 @@ func (r *requestLists) classes(limits []listedTrait, b *budget) *requestClasses 
 	pushes := 0
 	for _, t := range limits {
 		numbers = append(numbers, t.requests)
-		if t.git || !grants(t.verdict) {
+		if t.git || !outline.Grants(t.verdict) {
 			pushes = 1
 		}
 	}
@@ -77,10 +78,10 @@ func (r *requestLists) disguisable(limits []listedTrait) bool {
 		for _, request := range r.lists[t.requests-1] {
 			for _, glob := range request.Paths {
 				switch start, _, wild := strings.Cut(glob, "*"); {
-				case t.side == 1 && grants(t.verdict) && wild:
+				case t.side == 1 && outline.Grants(t.verdict) && wild:
 					// An unfinished escape, or what follows a semicolon, may be read as anything.
 					opened = append(opened, urlpath.Loose(start[:strings.IndexAny(start+"%", "%;")]))
-				case t.side == 0 && !grants(t.verdict) && t.alone:
+				case t.side == 0 && !outline.Grants(t.verdict) && t.alone:
 					lifted = append(lifted, start)
 				}
 			}
@@ -92,7 +93,7 @@ func (r *requestLists) disguisable(limits []listedTrait) bool {
 }
 
 func (s *space) doubted() (doubts []Setting) {
-	for _, rule := range slices.Compact(slices.Sorted(slices.Values(s.doubts))) {
+	for _, rule := range sortedSet(slices.Clone(s.doubts)) {
 		doubts = append(doubts, Setting{
 			Name: fmt.Sprintf("rule %q", rule), Effect: Unproven, Position: s.policies[0].Position(rule),
 			Note: "it no longer refuses some paths that, spelled another way (as /a%2Fb is /a/b), may fit an allowed pattern",
@@ -120,7 +121,7 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 	for _, r := range all {
 		c.methods, c.globs = append(c.methods, r.Methods...), append(c.globs, r.Paths...)
 	}
-	c.methods, c.globs = slices.Compact(slices.Sorted(slices.Values(c.methods))), slices.Compact(slices.Sorted(slices.Values(c.globs)))
+	c.methods, c.globs = sortedSet(c.methods), sortedSet(c.globs)
 	dividing := slices.Clone(c.globs)
 	var parsed []*urlpath.Glob
 	for _, text := range c.globs {
@@ -190,19 +191,12 @@ func (s slice) recordRequests(hits []hit, name member, classes *requestClasses) 
 		where
 		grounds [2]string
 	}
-	var known numbering[likeness]
-	var groups [][]hit
+	at := func(h hit) where { return where{h.place, h.answers.kind(), h.flow.Unpinned} }
 	byRequests := map[where]bool{}
 	for _, h := range hits {
-		at := where{h.place, h.answers.kind(), h.flow.Unpinned}
-		byRequests[at] = byRequests[at] || h.request >= 0
-		n, isNew := known.of(likeness{at, h.answers.grounds()})
-		if isNew {
-			groups = append(groups, nil)
-		}
-		groups[n] = append(groups[n], h)
+		byRequests[at(h)] = byRequests[at(h)] || h.request >= 0
 	}
-	for n, group := range groups {
+	for _, group := range groupBy(hits, func(h hit) likeness { return likeness{at(h), h.answers.grounds()} }) {
 		changed := map[int]bool{}
 		for _, h := range group {
 			changed[h.request] = true
@@ -210,7 +204,7 @@ func (s slice) recordRequests(hits []hit, name member, classes *requestClasses) 
 		first := slices.IndexFunc(group, func(h hit) bool { return h.request >= 0 })
 		if first >= 0 {
 			s.record(group[first], name, classes.describe(changed))
-		} else if !byRequests[known.keys[n].where] { // or else the flow opens and closes with its requests
+		} else if !byRequests[at(group[0])] { // or else the flow opens and closes with its requests
 			s.record(group[0], name, nil)
 		}
 	}
@@ -272,13 +266,7 @@ func (c *requestClasses) describePaths(method string, changed map[int]bool) (pat
 	chosen, excepted := map[int]bool{}, map[int]bool{}
 	for _, r := range hit {
 		chosen[slices.MinFunc(r.fits, func(a, b int) int {
-			if loose[a] != loose[b] {
-				return loose[a] - loose[b]
-			}
-			if hits[a] != hits[b] {
-				return hits[b] - hits[a]
-			}
-			return len(c.globs[b]) - len(c.globs[a])
+			return cmp.Or(loose[a]-loose[b], hits[b]-hits[a], len(c.globs[b])-len(c.globs[a]))
 		})] = true
 	}
 	for _, r := range spared {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/schema"
 )
 
 // Effect is what a change to a setting does to access.
@@ -60,11 +61,12 @@ type blocks map[string]*block
 // at finds or makes the block that some types and labels lead to.
 func (all blocks) at(path ...string) *block {
 	var name string
-	b := new(block)
+	b, described := new(block), schema.Policy
 	for len(path) > 0 {
 		kind, parent := path[0], name
 		name, path = strings.TrimSpace(name+" "+kind), path[1:]
-		if len(path) > 0 && slices.Contains(labelled, kind) {
+		described = described.Block(kind)
+		if len(path) > 0 && described != nil && described.Form != schema.Single {
 			label := path[0]
 			path = path[1:]
 			if kind == "zone" {
@@ -107,16 +109,15 @@ func compareSettings(sides [2]side, own []netip.Addr, work *budget) []Setting {
 	before, after := readBlocks(sides[0]), readBlocks(sides[1])
 	matchRenamed(before, after)
 	var changes []Setting
-	names := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after)))
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+	for _, name := range keysOfEither(before, after) {
 		was, is := before[name], after[name]
 		known := cmp.Or(is, was)
-		lives := lifeOf(known.shape)
-		if parent := known.parent; parent != "" && (before[parent] == nil || after[parent] == nil) && lifeOf(cmp.Or(before[parent], after[parent]).shape) != nil {
+		judgeBlock := blockJudgeOf(known.shape)
+		if parent := known.parent; parent != "" && (before[parent] == nil || after[parent] == nil) && blockJudgeOf(cmp.Or(before[parent], after[parent]).shape) != nil {
 			continue // it comes or goes with the block around it
 		}
-		if (was == nil || is == nil) && lives != nil {
-			effect, note := lives(cmp.Or(is, was), name, is != nil, sides[1])
+		if (was == nil || is == nil) && judgeBlock != nil {
+			effect, note := judgeBlock(cmp.Or(is, was), name, is != nil, sides[1])
 			changes = append(changes, Setting{Name: name, Effect: effect, Note: note, Position: position(known.place)})
 			continue
 		}
@@ -127,8 +128,7 @@ func compareSettings(sides [2]side, own []netip.Addr, work *budget) []Setting {
 
 func compareBlock(name string, was, is *block) (changes []Setting) {
 	shape := cmp.Or(is.shape, was.shape)
-	keys := slices.Concat(slices.Collect(maps.Keys(was.values)), slices.Collect(maps.Keys(is.values)))
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+	for _, key := range keysOfEither(was.values, is.values) {
 		a, edit := attributeOf(shape, key), edit{was.values[key], is.values[key], was, is}
 		if a.judge == nil || (edit.before == nil) == (edit.after == nil) && slices.Equal(edit.before, edit.after) {
 			continue
@@ -183,6 +183,10 @@ func matchRenamed(before, after blocks) {
 			gone[key] = gone[key][1:]
 		}
 	}
+}
+
+func keysOfEither[V *block | []string](a, b map[string]V) []string {
+	return sortedSet(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))
 }
 
 func without(values, others []string) (rest []string) {

@@ -78,7 +78,7 @@ func (l *linter) markEntries(r *rule) {
 			if effect == "" || q.grants() && !opens(wider.destination, e.destination) || q != r && q.except.overlaps(e.destination) {
 				continue
 			}
-			if gravity := []ID{"", redundant, pointlessLimit, shadowed}; slices.Index(gravity, effect) > slices.Index(gravity, e.flaw) {
+			if severity := []ID{"", redundant, pointlessLimit, shadowed}; slices.Index(severity, effect) > slices.Index(severity, e.flaw) {
 				e.flaw, e.by = effect, wider
 			}
 		}
@@ -89,7 +89,7 @@ func (l *linter) markEntries(r *rule) {
 func (r *rule) effectOn(other *rule) ID {
 	limited := r.strength == allow && other.Requests != nil
 	spans := r.spansServices(other)
-	opensHTTPS := limited && r.TCP && r.hasPort(httpsPort) && other.hasPort(httpsPort)
+	opensHTTPS := limited && r.TCP && r.Ports.Contains(httpsPort) && other.Ports.Contains(httpsPort)
 	switch {
 	case !spans && !opensHTTPS, !r.spansSources(other), !r.spansTools(other), !r.spansAnswers(other), !r.spansRequests(other):
 		return ""
