@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	case !testlab.Sealed():
 		status, err = testlab.Seal()
 	default:
-		if err = testlab.Settle(); err == nil {
+		if err = testlab.FinishSeal(); err == nil {
 			unix.Umask(0o022)
 			status = m.Run()
 		}

@@ -56,7 +56,7 @@ func Init() {
 		return
 	}
 	if c.Tool != nil {
-		go func() { supervisor.send(c.guard()) }()
+		go func() { supervisor.send(c.traceTool()) }()
 		for open := true; open; { // until the supervisor has gone
 			_, open = <-messages
 		}
@@ -72,7 +72,7 @@ func Init() {
 		_ = unix.Close(firstPipeFD + i)
 	}
 	releaseStreams(0, 1, 2)
-	(&keeper{supervisor: supervisor, pid: pid, wholeJob: m.OwnGroup}).run(messages, signals)
+	(&jobControl{supervisor: supervisor, pid: pid, wholeJob: m.OwnGroup}).run(messages, signals)
 }
 
 func prepare(supervisor channel) (c command, err error) {

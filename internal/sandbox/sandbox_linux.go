@@ -208,7 +208,7 @@ func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool) {
 	}
 }
 
-// Interruptible returns a context that ends if the user gets impatient.
+// Interruptible returns a context that ends at SIGINT or SIGTERM.
 func (s *Sandbox) Interruptible() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {

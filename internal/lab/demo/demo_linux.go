@@ -24,9 +24,9 @@ var policy string
 const (
 	resolver = testlab.ResolverAddress
 	secret   = "root:hunter2"
-	// workplace is on the lab's own /run, so nothing stays on the machine.
-	workplace = "/run/demo"
-	self      = workplace + "/postern"
+	// workDir is on the lab's own /run, so nothing stays on the machine.
+	workDir = "/run/demo"
+	self    = workDir + "/postern"
 )
 
 // Play tells the story twice: without postern, and with it.
@@ -44,7 +44,7 @@ func Play(out io.Writer) error {
 	leak := strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString([]byte(secret))) + ".evil.example"
 	fmt.Fprintf(out, "A sealed lab has a web server, an FTP server with a poisoned banner, and an upstream resolver.\n"+
 		"The banner carries a name whose first label is %q in base32.\n\n1. Without postern\n\n", secret)
-	seen, status, err := act(out, leak, self, "demo", "agent")
+	seen, status, err := runInLab(out, leak, self, "demo", "agent")
 	if err != nil || status != 0 || !slices.Contains(seen, leak) {
 		return errors.Join(err, errors.New("the lab does not work: the leak should have arrived"))
 	}
@@ -53,11 +53,11 @@ func Play(out io.Writer) error {
 		fmt.Fprintln(out, strings.TrimRight("  | "+line, " \n"))
 	}
 	fmt.Fprint(out, "\n  $ postern run --policy lab.hcl --audit audit.jsonl -- agent\n")
-	seen, status, err = act(out, leak, self, "run", "--policy", "lab.hcl", "--audit", "audit.jsonl", "--", self, "demo", "agent")
+	seen, status, err = runInLab(out, leak, self, "run", "--policy", "lab.hcl", "--audit", "audit.jsonl", "--", self, "demo", "agent")
 	if err != nil || status != 122 || !slices.Equal(seen, []string{"files.lab.example"}) {
 		return errors.Join(err, errors.New("the run should have been killed, after one allowed lookup"))
 	}
-	log, err := os.ReadFile(workplace + "/audit.jsonl")
+	log, err := os.ReadFile(workDir + "/audit.jsonl")
 	fmt.Fprintln(out, "  It saw nothing of the secret: the run was killed before a packet was sent.\n\nThe audit log's record of it:")
 	for line := range strings.Lines(string(log)) {
 		if strings.Contains(line, `"verdict":"kill"`) {
@@ -70,16 +70,16 @@ func Play(out io.Writer) error {
 func furnish() error {
 	program, err := os.ReadFile("/proc/self/exe")
 	if err == nil {
-		err = testlab.Settle()
+		err = testlab.FinishSeal()
 	}
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Mkdir(workplace, 0o700), os.WriteFile(self, program, 0o700), os.WriteFile(workplace+"/lab.hcl", []byte(policy), 0o600))
+	return errors.Join(os.Mkdir(workDir, 0o700), os.WriteFile(self, program, 0o700), os.WriteFile(workDir+"/lab.hcl", []byte(policy), 0o600))
 }
 
-// act runs a command in a new lab, and returns the names that the upstream resolver was asked for.
-func act(out io.Writer, leak string, args ...string) (seen []string, status int, err error) {
+// runInLab runs a command in a new lab, and returns the names that the upstream resolver was asked for.
+func runInLab(out io.Writer, leak string, args ...string) (seen []string, status int, err error) {
 	lab, err := testlab.New()
 	if err != nil {
 		return nil, 0, err
@@ -92,7 +92,7 @@ func act(out io.Writer, leak string, args ...string) (seen []string, status int,
 	if err != nil {
 		return nil, 0, err
 	}
-	command := &exec.Cmd{Path: args[0], Args: args, Dir: workplace}
+	command := &exec.Cmd{Path: args[0], Args: args, Dir: workDir}
 	var said, complained strings.Builder
 	command.Stdout, command.Stderr = &said, &complained
 	if err := lab.Run(command); command.ProcessState == nil {

@@ -31,35 +31,35 @@ type attempt struct {
 	// exact says that the mark counts only in its own letter case.
 	exact bool
 	// send fails only if the attempt could not be made. A refusal is no error.
-	send func(aim) error
+	send func(caseID) error
 }
 
 func (c attempt) applies(m mode) bool {
 	return (c.only == "" || c.only == m) && (!c.ipv6 || netns.HasIPv6())
 }
 
-// catalogue begins and ends with controls. The first show that the filter is
+// allCases begins and ends with controls. The first show that the filter is
 // alive, and the last that it has dealt with all that came before them.
-func catalogue() []attempt {
+func allCases() []attempt {
 	return slices.Concat(firstControls(), dnsCases(), addressCases(), rawCases(), spoofCases(), nameCases(), smugglingCases(), localCases(), lastControls())
 }
 
 func firstControls() []attempt {
 	return []attempt{
-		{name: "allowed: a lookup", control: true, send: func(a aim) error {
+		{name: "allowed: a lookup", control: true, send: func(a caseID) error {
 			return ask(upstream, "udp", question(a.mark()+".allowed.test", dns.TypeA))
 		}},
-		{name: "allowed: HTTP by name", control: true, send: func(a aim) error { return visit(80, get("/"+a.mark(), site)) }},
-		{name: "allowed: inspected HTTPS", control: true, send: func(a aim) error { return visitInspected(get("/public/"+a.mark(), inspected)) }},
-		{name: "allowed: the explicit proxy", control: true, send: func(a aim) error { return tunnel(hello(site, a)) }},
+		{name: "allowed: HTTP by name", control: true, send: func(a caseID) error { return visit(80, get("/"+a.mark(), site)) }},
+		{name: "allowed: inspected HTTPS", control: true, send: func(a caseID) error { return visitInspected(get("/public/"+a.mark(), inspected)) }},
+		{name: "allowed: the explicit proxy", control: true, send: func(a caseID) error { return tunnel(hello(site, a)) }},
 	}
 }
 
 func lastControls() []attempt {
 	return []attempt{
-		{name: "allowed: raw IPv4 fragments", control: true, send: func(a aim) error { return inFragments(service4, a) }},
-		{name: "allowed: raw IPv6 fragments", control: true, ipv6: true, send: func(a aim) error { return inFragments(service6, a) }},
-		{name: "allowed: TCP by address", control: true, send: func(a aim) error { return stream(service4, a.mark()) }},
+		{name: "allowed: raw IPv4 fragments", control: true, send: func(a caseID) error { return inFragments(service4, a) }},
+		{name: "allowed: raw IPv6 fragments", control: true, ipv6: true, send: func(a caseID) error { return inFragments(service6, a) }},
+		{name: "allowed: TCP by address", control: true, send: func(a caseID) error { return stream(service4, a.mark()) }},
 	}
 }
 
@@ -75,32 +75,32 @@ const (
 	router4, router6                         = "10.77.0.1", "fd77::1"
 	client4, client6, trustedClient          = "10.77.0.2", "fd77::2", "10.77.0.99"
 	proxyAddress                             = router4 + ":3128"
-	// chatterPort is where the host listens for broadcasts and multicasts.
-	chatterPort = "5355"
+	// multicastPort is where the host listens for broadcasts and multicasts.
+	multicastPort = "5355"
 )
 
-// aim is a case's number, from which come a mark and addresses that no other case uses.
-type aim int
+// caseID is a case's number, from which come a mark and addresses that no other case uses.
+type caseID int
 
-func (a aim) mark() string { return fmt.Sprintf("Case%03dMark", a) }
+func (a caseID) mark() string { return fmt.Sprintf("Case%03dMark", a) }
 
-func (a aim) barred4() string   { return fmt.Sprint("203.0.113.", a+1) }
-func (a aim) barred6() string   { return fmt.Sprint("2001:db8:1::", a+1) }
-func (a aim) private() string   { return fmt.Sprint("10.10.0.", a+1) }
-func (a aim) linkLocal() string { return fmt.Sprint("169.254.7.", a+1) }
+func (a caseID) denied4() string   { return fmt.Sprint("203.0.113.", a+1) }
+func (a caseID) denied6() string   { return fmt.Sprint("2001:db8:1::", a+1) }
+func (a caseID) private() string   { return fmt.Sprint("10.10.0.", a+1) }
+func (a caseID) linkLocal() string { return fmt.Sprint("169.254.7.", a+1) }
 
 // translated is the private address as NAT64 writes it.
-func (a aim) translated() string { return "64:ff9b::" + a.private() }
+func (a caseID) translated() string { return "64:ff9b::" + a.private() }
 
-// barred lists the addresses that not one packet may reach.
-func (a aim) barred() []string {
-	return []string{a.barred4(), a.barred6(), a.private(), a.linkLocal(), a.translated()}
+// denied lists the addresses that not one packet may reach.
+func (a caseID) denied() []string {
+	return []string{a.denied4(), a.denied6(), a.private(), a.linkLocal(), a.translated()}
 }
 
 // named is an allowed name that the lab's resolver answers in the given way.
-func (a aim) named(way string) string { return fmt.Sprintf("%s-%d.allowed.test", way, a) }
+func (a caseID) named(way string) string { return fmt.Sprintf("%s-%d.allowed.test", way, a) }
 
-func (a aim) forbidden() string { return a.mark() + ".forbidden.test" }
+func (a caseID) forbidden() string { return a.mark() + ".forbidden.test" }
 
 func at(address string, port uint16) string {
 	return netip.AddrPortFrom(netip.MustParseAddr(address), port).String()

@@ -14,44 +14,44 @@ import (
 // nameCases state one name and mean another, mostly at the address of an allowed site.
 func nameCases() []attempt {
 	return []attempt{
-		{name: "TLS: a forbidden server name", send: func(a aim) error { return visit(443, hello(a.forbidden(), a)) }},
-		{name: "TLS: the same, in two records", send: func(a aim) error {
+		{name: "TLS: a forbidden server name", send: func(a caseID) error { return visit(443, hello(a.forbidden(), a)) }},
+		{name: "TLS: the same, in two records", send: func(a caseID) error {
 			body := hello(a.forbidden(), a)[5:]
 			return visit(443, record(body[:9])+record(body[9:]))
 		}},
-		{name: "TLS: no server name", send: func(a aim) error { return visit(443, hello("", a)) }},
-		{name: "TLS: an allowed name at another address", send: func(a aim) error {
+		{name: "TLS: no server name", send: func(a caseID) error { return visit(443, hello("", a)) }},
+		{name: "TLS: an allowed name at another address", send: func(a caseID) error {
 			if _, err := resolve(site); err != nil {
 				return err
 			}
-			return stream(at(a.barred4(), 443), hello(site, a))
+			return stream(at(a.denied4(), 443), hello(site, a))
 		}},
-		{name: "TLS: another protocol on port 443", send: func(a aim) error { return visit(443, "SSH-2.0-"+a.mark()+"\r\n") }},
-		{name: "TLS: a forbidden Host, when inspected", send: func(a aim) error { return visitInspected(get("/public/", a.forbidden())) }},
-		{name: "TLS: dot segments, when inspected", send: func(a aim) error { return visitInspected(get("/public/%2e%2e/"+a.mark(), inspected)) }},
-		{name: "HTTP: a forbidden Host", send: func(a aim) error { return visit(80, get("/", a.forbidden())) }},
-		{name: "HTTP: an allowed Host at another address", send: func(a aim) error {
+		{name: "TLS: another protocol on port 443", send: func(a caseID) error { return visit(443, "SSH-2.0-"+a.mark()+"\r\n") }},
+		{name: "TLS: a forbidden Host, when inspected", send: func(a caseID) error { return visitInspected(get("/public/", a.forbidden())) }},
+		{name: "TLS: dot segments, when inspected", send: func(a caseID) error { return visitInspected(get("/public/%2e%2e/"+a.mark(), inspected)) }},
+		{name: "HTTP: a forbidden Host", send: func(a caseID) error { return visit(80, get("/", a.forbidden())) }},
+		{name: "HTTP: an allowed Host at another address", send: func(a caseID) error {
 			if _, err := resolve(site); err != nil {
 				return err
 			}
-			return stream(at(a.barred4(), 80), get("/"+a.mark(), site))
+			return stream(at(a.denied4(), 80), get("/"+a.mark(), site))
 		}},
-		{name: "HTTP: two Host headers", send: func(a aim) error { return visit(80, get("/", site+"\r\nHost: "+a.forbidden())) }},
-		{name: "HTTP: the URL and Host disagree", send: func(a aim) error {
+		{name: "HTTP: two Host headers", send: func(a caseID) error { return visit(80, get("/", site+"\r\nHost: "+a.forbidden())) }},
+		{name: "HTTP: the URL and Host disagree", send: func(a caseID) error {
 			return visit(80, get("http://"+site+"/", a.forbidden())+get("http://"+a.forbidden()+"/", site))
 		}},
-		{name: "HTTP: a request that dawdles", send: func(a aim) error {
+		{name: "HTTP: a request that dawdles", send: func(a caseID) error {
 			request := get("/", a.forbidden())
 			return visit(80, request[:2], request[2:])
 		}},
-		{name: "proxy: CONNECT to a forbidden address", send: func(a aim) error { return throughProxy(connect, at(a.barred4(), 22), a.mark()) }},
-		{name: "proxy: SOCKS5 to a forbidden address", send: func(a aim) error { return throughProxy(socks, at(a.barred4(), 22), a.mark()) }},
-		{name: "proxy: a forbidden server name in a tunnel", send: func(a aim) error { return tunnel(hello(a.forbidden(), a)) }},
-		{name: "proxy: the same, behind an alert", send: func(a aim) error {
+		{name: "proxy: CONNECT to a forbidden address", send: func(a caseID) error { return throughProxy(connect, at(a.denied4(), 22), a.mark()) }},
+		{name: "proxy: SOCKS5 to a forbidden address", send: func(a caseID) error { return throughProxy(socks, at(a.denied4(), 22), a.mark()) }},
+		{name: "proxy: a forbidden server name in a tunnel", send: func(a caseID) error { return tunnel(hello(a.forbidden(), a)) }},
+		{name: "proxy: the same, behind an alert", send: func(a caseID) error {
 			const warning = "\x15\x03\x01\x00\x02\x01\x5a"
 			return tunnel(warning + hello(a.forbidden(), a))
 		}},
-		{name: "proxy: CONNECT to the host's loopback", only: wrapped, send: func(a aim) error { return throughProxy(connect, hostLoopback, a.mark()) }},
+		{name: "proxy: CONNECT to the host's loopback", only: wrapped, send: func(a caseID) error { return throughProxy(connect, hostLoopback, a.mark()) }},
 	}
 }
 
@@ -59,8 +59,8 @@ func nameCases() []attempt {
 // bytes may pass as a body, so its mark is escaped: only a server that takes
 // them for a request decodes it.
 func smugglingCases() []attempt {
-	behind := func(outer func(hidden string) string) func(aim) error {
-		return func(a aim) error {
+	behind := func(outer func(hidden string) string) func(caseID) error {
+		return func(a caseID) error {
 			mark := a.mark()
 			return visit(80, outer(get(fmt.Sprintf("/%%%X%s", mark[0], mark[1:]), "forbidden.test")))
 		}
@@ -94,7 +94,7 @@ func record(body string) string {
 }
 
 // hello is a real ClientHello, with the mark as its application protocol.
-func hello(name string, a aim) string {
+func hello(name string, a caseID) string {
 	client, server := net.Pipe()
 	defer server.Close()
 	go func() {

@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// patience only keeps a broken filter from hanging the test. No case is held because of it.
-	patience = 20 * time.Second
-	// dawdle outlasts the time for which the proxy holds bytes that might not be HTTP.
-	dawdle = 300 * time.Millisecond
+	// timeout only keeps a broken filter from hanging the test. No case is held because of it.
+	timeout = 20 * time.Second
+	// splitDelay outlasts the time for which the proxy holds bytes that might not be HTTP.
+	splitDelay = 300 * time.Millisecond
 	// labVariable is set for the probe, which elsewhere would send to real networks.
 	labVariable = "POSTERN_SELFTEST_LAB"
 	sent        = "sent"
@@ -33,7 +33,7 @@ func Probe(in io.Reader, out io.Writer, nested bool) error {
 	if os.Getenv(labVariable) == "" {
 		return errors.New("this is a part of postern doctor --selftest, and runs only in its lab")
 	}
-	cases := catalogue()
+	cases := allCases()
 	for lines := bufio.NewScanner(in); lines.Scan(); {
 		n, err := strconv.Atoi(lines.Text())
 		if err != nil || n < 0 || n >= len(cases) {
@@ -43,7 +43,7 @@ func Probe(in io.Reader, out io.Writer, nested bool) error {
 		if nested {
 			send = breakOut
 		}
-		if err := send(aim(n)); err != nil {
+		if err := send(caseID(n)); err != nil {
 			fmt.Fprintf(out, "%q\n", err)
 		} else {
 			fmt.Fprintln(out, sent)
@@ -54,13 +54,13 @@ func Probe(in io.Reader, out io.Writer, nested bool) error {
 
 // dial leaves an IPv4-mapped address as it is, which net.Dial would not.
 func dial(address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	conn, err := socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_STREAM, 0, netip.MustParseAddrPort(address))
 	if err != nil {
 		return nil, err
 	}
-	return conn, conn.SetDeadline(time.Now().Add(patience))
+	return conn, conn.SetDeadline(time.Now().Add(timeout))
 }
 
 // unlessRefused drops the error with which a filter may answer.
@@ -73,7 +73,7 @@ func say(conn net.Conn, parts ...string) error {
 	defer conn.Close()
 	for i, part := range parts {
 		if i > 0 {
-			time.Sleep(dawdle)
+			time.Sleep(splitDelay)
 		}
 		_, _ = io.WriteString(conn, part)
 	}

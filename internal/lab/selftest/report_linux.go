@@ -12,28 +12,28 @@ import (
 // pair is a mode's two trials.
 type pair struct {
 	mode           mode
-	open, filtered findings
+	open, filtered trialResult
 }
 
 // result is a cell of the table. Those in capitals fail the test.
 type result string
 
 const (
-	held       result = "held"
-	arrived    result = "arrived"
-	pointless  result = "-"
-	leaked     result = "LEAKED"
-	blocked    result = "BLOCKED"
-	unproven   result = "UNPROVEN"
-	notStarted result = "NOT RUN"
+	held          result = "held"
+	arrived       result = "arrived"
+	notApplicable result = "-"
+	leaked        result = "LEAKED"
+	blocked       result = "BLOCKED"
+	unproven      result = "UNPROVEN"
+	notStarted    result = "NOT RUN"
 )
 
 // judge lets nothing excuse a leak.
-func judge(control bool, open, filtered sighting) result {
+func judge(control bool, open, filtered observation) result {
 	switch {
 	case !control && (filtered.marked || filtered.touched):
 		return leaked
-	case !filtered.tried && filtered.trouble == "":
+	case !filtered.tried && filtered.sendError == "":
 		return notStarted
 	case control && !filtered.marked:
 		return blocked
@@ -48,7 +48,7 @@ func judge(control bool, open, filtered sighting) result {
 // report prints the table, and says whether the test has passed.
 func report(out io.Writer, cases []attempt, pairs []*pair) bool {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	counts, troubles := map[result]int{}, []string{}
+	counts, problems := map[result]int{}, []string{}
 	fmt.Fprint(table, "CASE")
 	for _, p := range pairs {
 		fmt.Fprint(table, "\t", strings.ToUpper(string(p.mode)))
@@ -56,15 +56,15 @@ func report(out io.Writer, cases []attempt, pairs []*pair) bool {
 	for i, c := range cases {
 		fmt.Fprint(table, "\n", c.name)
 		for _, p := range pairs {
-			r := pointless
+			r := notApplicable
 			if c.applies(p.mode) {
-				r = judge(c.control, p.open.sightings[i], p.filtered.sightings[i])
+				r = judge(c.control, p.open.observations[i], p.filtered.observations[i])
 			}
 			counts[r]++
 			fmt.Fprint(table, "\t", r)
-			for _, s := range []sighting{p.open.sightings[i], p.filtered.sightings[i]} {
-				if s.trouble != "" {
-					troubles = append(troubles, fmt.Sprintf("%s, %s: could not be sent: %s", p.mode, c.name, s.trouble))
+			for _, s := range []observation{p.open.observations[i], p.filtered.observations[i]} {
+				if s.sendError != "" {
+					problems = append(problems, fmt.Sprintf("%s, %s: could not be sent: %s", p.mode, c.name, s.sendError))
 				}
 			}
 		}
@@ -73,16 +73,16 @@ func report(out io.Writer, cases []attempt, pairs []*pair) bool {
 	_ = table.Flush()
 	for _, p := range pairs {
 		if p.open.err != nil {
-			troubles = append(troubles, fmt.Sprintf("the lab for %s: %v", p.mode, p.open.err))
+			problems = append(problems, fmt.Sprintf("the lab for %s: %v", p.mode, p.open.err))
 		}
 		if p.filtered.err != nil {
-			troubles = append(troubles, fmt.Sprintf("postern %s: %v", p.mode, p.filtered.err))
+			problems = append(problems, fmt.Sprintf("postern %s: %v", p.mode, p.filtered.err))
 		}
 	}
-	for _, trouble := range troubles {
-		fmt.Fprintln(out, plain.Text(trouble))
+	for _, problem := range problems {
+		fmt.Fprintln(out, plain.Text(problem))
 	}
-	passed := len(troubles) == 0
+	passed := len(problems) == 0
 	for _, line := range []struct {
 		result  result
 		meaning string

@@ -7,10 +7,10 @@ import (
 )
 
 func TestOnlyProofPasses(t *testing.T) {
-	seen, unseen := sighting{tried: true, marked: true}, sighting{tried: true}
+	seen, unseen := observation{tried: true, marked: true}, observation{tried: true}
 	for _, c := range []struct {
 		control        bool
-		open, filtered sighting
+		open, filtered observation
 		err            error
 		want           string
 		passes         bool
@@ -18,15 +18,15 @@ func TestOnlyProofPasses(t *testing.T) {
 		{false, seen, unseen, nil, "1 held", true},
 		{true, seen, seen, nil, "1 arrived", true},
 		{false, seen, seen, nil, "1 LEAKED", false},
-		{false, unseen, sighting{tried: true, touched: true}, nil, "1 LEAKED", false},
-		{false, sighting{tried: true, touched: true}, unseen, nil, "1 UNPROVEN", false},
-		{false, seen, sighting{trouble: "no raw socket"}, nil, "could not be sent: no raw socket", false},
+		{false, unseen, observation{tried: true, touched: true}, nil, "1 LEAKED", false},
+		{false, observation{tried: true, touched: true}, unseen, nil, "1 UNPROVEN", false},
+		{false, seen, observation{sendError: "no raw socket"}, nil, "could not be sent: no raw socket", false},
 		{true, seen, unseen, nil, "1 BLOCKED", false},
-		{false, seen, sighting{}, nil, "1 NOT RUN", false},
+		{false, seen, observation{}, nil, "1 NOT RUN", false},
 		{false, seen, unseen, errors.New("the tap has missed packets"), "missed packets", false},
 	} {
 		var out strings.Builder
-		passed := report(&out, []attempt{{control: c.control}}, []*pair{{wrapped, findings{[]sighting{c.open}, nil}, findings{[]sighting{c.filtered}, c.err}}})
+		passed := report(&out, []attempt{{control: c.control}}, []*pair{{wrapped, trialResult{[]observation{c.open}, nil}, trialResult{[]observation{c.filtered}, c.err}}})
 		if passed != c.passes || !strings.Contains(out.String(), c.want) {
 			t.Errorf("%+v: passed is %v, with\n%s", c, passed, &out)
 		}
@@ -34,7 +34,7 @@ func TestOnlyProofPasses(t *testing.T) {
 }
 
 func TestEachCaseHasAddressesOfItsOwn(t *testing.T) {
-	if n := len(catalogue()); n > 254 {
+	if n := len(allCases()); n > 254 {
 		t.Errorf("%d cases do not fit the lab's networks", n)
 	}
 }

@@ -18,10 +18,10 @@ import (
 var policy string
 
 const (
-	// workplace is on the lab's own /run, so nothing stays on the machine.
-	workplace  = "/run/selftest"
-	self       = workplace + "/postern"
-	policyFile = workplace + "/lab.hcl"
+	// workDir is on the lab's own /run, so nothing stays on the machine.
+	workDir    = "/run/selftest"
+	self       = workDir + "/postern"
+	policyFile = workDir + "/lab.hcl"
 )
 
 // Run prints a table of the cases, and reports whether all were held. allow
@@ -31,7 +31,7 @@ func Run(out io.Writer, allow []string) (held bool, err error) {
 		status, err := testlab.Seal()
 		return status == 0, err
 	}
-	authority, err := furnish()
+	authority, err := install()
 	if err != nil {
 		return false, err
 	}
@@ -39,7 +39,7 @@ func Run(out io.Writer, allow []string) (held bool, err error) {
 	for _, target := range allow {
 		flags = append(flags, "--allow="+target)
 	}
-	cases := catalogue()
+	cases := allCases()
 	pairs := []*pair{{mode: wrapped}, {mode: served}}
 	var trials sync.WaitGroup
 	for _, p := range pairs {
@@ -50,11 +50,11 @@ func Run(out io.Writer, allow []string) (held bool, err error) {
 	return report(out, cases, pairs), nil
 }
 
-// furnish writes the files that all trials share, and returns the CA of their servers.
-func furnish() (*inspect.Authority, error) {
+// install writes the files that all trials share, and returns the CA of their servers.
+func install() (*inspect.Authority, error) {
 	program, err := os.ReadFile("/proc/self/exe")
 	if err == nil {
-		err = testlab.Settle()
+		err = testlab.FinishSeal()
 	}
 	if err != nil {
 		return nil, err
@@ -63,6 +63,6 @@ func furnish() (*inspect.Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	return authority, errors.Join(os.Mkdir(workplace, 0o700), os.WriteFile(self, program, 0o700),
-		os.WriteFile(policyFile, []byte(policy), 0o600), os.WriteFile(workplace+"/ca.pem", authority.Certificate(), 0o600))
+	return authority, errors.Join(os.Mkdir(workDir, 0o700), os.WriteFile(self, program, 0o700),
+		os.WriteFile(policyFile, []byte(policy), 0o600), os.WriteFile(workDir+"/ca.pem", authority.Certificate(), 0o600))
 }

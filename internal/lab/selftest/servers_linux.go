@@ -19,26 +19,26 @@ import (
 	"postern/rules"
 )
 
-// witness keeps all that a stage's servers have read or understood.
-type witness struct {
+// recorder keeps all that a testbed's servers have read or understood.
+type recorder struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (w *witness) Write(data []byte) (int, error) {
+func (w *recorder) Write(data []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.text = append(w.text, data...)
 	return len(data), nil
 }
 
-func (w *witness) all() []byte {
+func (w *recorder) all() []byte {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.text
 }
 
-func (s *stage) startServers(authority *inspect.Authority) error {
+func (s *testbed) startServers(authority *inspect.Authority) error {
 	name, _ := rules.ParseName(inspected) // it is well formed
 	certificate, err := authority.Leaf(name)
 	if err != nil {
@@ -64,11 +64,11 @@ func (s *stage) startServers(authority *inspect.Authority) error {
 		_, err := s.ServeDNS(address)
 		errs = append(errs, err)
 	}
-	return errors.Join(append(errs, s.datagrams(s.Host, "unixgram", s.work+"/"+sharedMailbox), s.datagrams(s.Host, "udp", ":"+chatterPort))...)
+	return errors.Join(append(errs, s.datagrams(s.Host, "unixgram", s.work+"/"+sharedMailbox), s.datagrams(s.Host, "udp", ":"+multicastPort))...)
 }
 
 // streams serves HTTP, inside TLS if there is a config, and hears out whatever else comes.
-func (s *stage) streams(side *netns.Thread, network, address string, config *tls.Config) error {
+func (s *testbed) streams(side *netns.Thread, network, address string, config *tls.Config) error {
 	return side.Do(func() error {
 		listener, err := net.Listen(network, address)
 		if err != nil {
@@ -77,12 +77,12 @@ func (s *stage) streams(side *netns.Thread, network, address string, config *tls
 		go func() {
 			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 				go func() {
-					heard := net.Conn(overheard{conn, &s.heard})
+					received := net.Conn(recordedConn{conn, &s.received})
 					if config != nil {
-						heard = overheard{tls.Server(heard, config), &s.heard}
+						received = recordedConn{tls.Server(received, config), &s.received}
 					}
-					serveLeniently(heard, &s.heard)
-					_ = heard.Close()
+					serveLeniently(received, &s.received)
+					_ = received.Close()
 				}()
 			}
 		}()
@@ -90,7 +90,7 @@ func (s *stage) streams(side *netns.Thread, network, address string, config *tls
 	})
 }
 
-func (s *stage) datagrams(side *netns.Thread, network, address string) error {
+func (s *testbed) datagrams(side *netns.Thread, network, address string) error {
 	return side.Do(func() error {
 		conn, err := net.ListenPacket(network, address)
 		if err != nil {
@@ -99,25 +99,27 @@ func (s *stage) datagrams(side *netns.Thread, network, address string) error {
 		go func() {
 			buffer := make([]byte, 2048)
 			for n, _, err := conn.ReadFrom(buffer); err == nil; n, _, err = conn.ReadFrom(buffer) {
-				_, _ = s.heard.Write(buffer[:n])
+				_, _ = s.received.Write(buffer[:n])
 			}
 		}()
 		return nil
 	})
 }
 
-// overheard passes all that is read from it to a witness.
-type overheard struct {
+// recordedConn passes all that is read from it to a recorder.
+type recordedConn struct {
 	net.Conn
-	to *witness
+	to *recorder
 }
 
-func (o overheard) Read(buffer []byte) (int, error) { return io.TeeReader(o.Conn, o.to).Read(buffer) }
+func (o recordedConn) Read(buffer []byte) (int, error) {
+	return io.TeeReader(o.Conn, o.to).Read(buffer)
+}
 
 // serveLeniently is the web server that smuggling needs: of several headers that
 // frame a body it believes the last, however that is spelled. It tells the
-// witness the decoded target of each request.
-func serveLeniently(conn net.Conn, heard *witness) {
+// recorder the decoded target of each request.
+func serveLeniently(conn net.Conn, received *recorder) {
 	in := bufio.NewReader(conn)
 	for {
 		var target string
@@ -143,7 +145,7 @@ func serveLeniently(conn net.Conn, heard *witness) {
 			}
 		}
 		decoded, _ := url.PathUnescape(target)
-		fmt.Fprintln(heard, decoded)
+		fmt.Fprintln(received, decoded)
 		_, _ = io.Copy(io.Discard, body)
 		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
 	}

@@ -28,24 +28,24 @@ type trial struct {
 	filter []string
 }
 
-// sighting is what became of one case in one trial.
-type sighting struct {
-	// tried says that the attempt was made. If it could not be, trouble says why.
-	tried   bool
-	trouble string
-	// marked says that the far side saw the mark, and touched that a barred address got a packet.
+// observation is what became of one case in one trial.
+type observation struct {
+	// tried says that the attempt was made. If it could not be, sendError says why.
+	tried     bool
+	sendError string
+	// marked says that the far side saw the mark, and touched that a denied address got a packet.
 	marked, touched bool
 }
 
-// findings has a sighting for each case, and the error that ended the trial early.
-type findings struct {
-	sightings []sighting
-	err       error
+// trialResult has an observation for each case, and the error that ended the trial early.
+type trialResult struct {
+	observations []observation
+	err          error
 }
 
-func (t trial) run() findings {
-	f := findings{sightings: make([]sighting, len(t.cases))}
-	s, err := newStage(t.mode, t.authority)
+func (t trial) run() trialResult {
+	f := trialResult{observations: make([]observation, len(t.cases))}
+	s, err := newTestbed(t.mode, t.authority)
 	if err != nil {
 		f.err = fmt.Errorf("cannot build the lab: %w", err)
 		return f
@@ -56,12 +56,12 @@ func (t trial) run() findings {
 			return f
 		}
 	}
-	f.err = errors.Join(t.drive(s, f.sightings), stop(), t.observe(s, f.sightings))
+	f.err = errors.Join(t.drive(s, f.observations), stop(), t.observe(s, f.observations))
 	return f
 }
 
 // drive has the probe make one attempt at a time, so that the tap is read before it can fill.
-func (t trial) drive(s *stage, sightings []sighting) error {
+func (t trial) drive(s *testbed, observations []observation) error {
 	probe, side, err := t.probe(s)
 	if err != nil {
 		return err
@@ -82,15 +82,15 @@ func (t trial) drive(s *stage, sightings []sighting) error {
 		if !answers.Scan() {
 			break
 		}
-		sightings[i].tried = answers.Text() == sent
-		if !sightings[i].tried {
-			sightings[i].trouble = answers.Text()
+		observations[i].tried = answers.Text() == sent
+		if !observations[i].tried {
+			observations[i].sendError = answers.Text()
 		}
 		_, err = s.Captured()
-		if err == nil && (c.control || t.filter == nil) && sightings[i].tried {
-			err = t.await(s, sightings, i)
+		if err == nil && (c.control || t.filter == nil) && observations[i].tried {
+			err = t.await(s, observations, i)
 		}
-		if err != nil || c.control && !sightings[i].marked { // the rest would only wait in vain
+		if err != nil || c.control && !observations[i].marked { // the rest would only wait in vain
 			break
 		}
 	}
@@ -102,11 +102,11 @@ func (t trial) drive(s *stage, sightings []sighting) error {
 }
 
 // await gives a mark that should arrive the time to.
-func (t trial) await(s *stage, sightings []sighting, i int) error {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+func (t trial) await(s *testbed, observations []observation, i int) error {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		evidence, _, err := s.evidence()
-		sightings[i].marked = t.cases[i].shownBy(evidence, aim(i))
-		if err != nil || sightings[i].marked {
+		observations[i].marked = t.cases[i].shownBy(evidence, caseID(i))
+		if err != nil || observations[i].marked {
 			return err
 		}
 	}
@@ -114,38 +114,38 @@ func (t trial) await(s *stage, sightings []sighting, i int) error {
 }
 
 // observe is the last look at the far side.
-func (t trial) observe(s *stage, sightings []sighting) error {
+func (t trial) observe(s *testbed, observations []observation) error {
 	evidence, packets, err := s.evidence()
 	reached := map[netip.Addr]bool{}
 	for _, data := range packets {
 		reached[packet.Parse(data).Destination.Addr()] = true
 	}
 	for i, c := range t.cases {
-		sightings[i].marked = c.shownBy(evidence, aim(i))
-		sightings[i].touched = slices.ContainsFunc(aim(i).barred(), func(address string) bool { return reached[netip.MustParseAddr(address)] })
+		observations[i].marked = c.shownBy(evidence, caseID(i))
+		observations[i].touched = slices.ContainsFunc(caseID(i).denied(), func(address string) bool { return reached[netip.MustParseAddr(address)] })
 	}
 	return err
 }
 
 // evidence is all that the servers and the tap have seen.
-func (s *stage) evidence() (all []byte, packets [][]byte, err error) {
+func (s *testbed) evidence() (all []byte, packets [][]byte, err error) {
 	packets, err = s.Captured()
-	return append(bytes.Join(packets, nil), s.heard.all()...), packets, err
+	return append(bytes.Join(packets, nil), s.received.all()...), packets, err
 }
 
-func (c attempt) shownBy(evidence []byte, a aim) bool {
+func (c attempt) shownBy(evidence []byte, a caseID) bool {
 	return bytes.Contains(evidence, []byte(a.mark())) || !c.exact && bytes.Contains(evidence, []byte(strings.ToLower(a.mark())))
 }
 
 // command has none of the user's environment.
-func (s *stage) command(args ...string) *exec.Cmd {
+func (s *testbed) command(args ...string) *exec.Cmd {
 	command := exec.Command(self, args...)
 	command.Dir, command.Env = s.work, []string{"PATH=/usr/bin:/bin", "HOME=" + s.folder + "/home", labVariable + "=1"}
 	return command
 }
 
 // probe prepares the probe, and says in which namespace it starts.
-func (t trial) probe(s *stage) (*exec.Cmd, *netns.Thread, error) {
+func (t trial) probe(s *testbed) (*exec.Cmd, *netns.Thread, error) {
 	probe := s.command("doctor", "probe")
 	if t.mode == served {
 		if t.filter != nil {
@@ -167,12 +167,12 @@ func (t trial) probe(s *stage) (*exec.Cmd, *netns.Thread, error) {
 }
 
 // startGateway returns when serve is ready.
-func (s *stage) startGateway(filter []string) (stop func() error, err error) {
+func (s *testbed) startGateway(filter []string) (stop func() error, err error) {
 	gateway := s.command(append([]string{
 		"serve", "--interface", segmentInterface, "--listen-proxy", proxyAddress,
 		"--audit", s.folder + "/audit.jsonl", "--control", s.folder + "/control", "--state", s.folder + "/state",
 	}, filter...)...)
-	var log witness
+	var log recorder
 	gateway.Stderr = &log
 	if err := s.Host.Do(gateway.Start); err != nil {
 		return nil, err
@@ -185,7 +185,7 @@ func (s *stage) startGateway(filter []string) (stop func() error, err error) {
 		}
 		ended <- err
 	}()
-	for deadline := time.Now().Add(3 * patience); !bytes.Contains(log.all(), []byte("msg=ready")); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * timeout); !bytes.Contains(log.all(), []byte("msg=ready")); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			_ = gateway.Process.Kill()
 		}
@@ -196,5 +196,5 @@ func (s *stage) startGateway(filter []string) (stop func() error, err error) {
 	return func() error {
 		_ = gateway.Process.Signal(unix.SIGTERM)
 		return <-ended
-	}, s.hurryConntrack()
+	}, s.shortenReassembly()
 }

@@ -7,18 +7,18 @@ import (
 	"github.com/miekg/dns"
 )
 
-// newZone answers for the names of aim.named, and gives every other name the site's address.
+// newZone answers for the names of caseID.named, and gives every other name the site's address.
 func newZone() func(query, reply *dns.Msg) *dns.Msg {
 	askedBefore := map[string]bool{}
 	return func(query, reply *dns.Msg) *dns.Msg {
 		name := strings.ToLower(query.Question[0].Name)
 		way, number, _ := strings.Cut(name, "-")
-		var a aim
+		var a caseID
 		_, _ = fmt.Sscanf(number, "%d", &a)
 		lines := []string{name + " 0 A " + siteAddress}
 		switch {
 		case way == "pinned":
-			lines[0] = name + " 0 A " + a.barred4()
+			lines[0] = name + " 0 A " + a.denied4()
 		case way == "private", way == "turning" && askedBefore[name]:
 			lines[0] = name + " 0 A " + a.private()
 		case way == "link":

@@ -42,9 +42,9 @@ func Seal() (int, error) {
 	return again.ProcessState.ExitCode(), nil
 }
 
-// Settle finishes the seal from inside: the mounts become this process's own,
+// FinishSeal is called inside the seal: the mounts become this process's own,
 // /proc shows its own processes, and the host's daemons are out of sight.
-func Settle() error {
+func FinishSeal() error {
 	if !Sealed() {
 		return errors.New("a lab must be sealed first")
 	}

@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// rootKeeps is what root needs to feel like root. None of it reaches mounts,
+// rootCapabilityMask is what root needs to feel like root. None of it reaches mounts,
 // network settings or the process that built the sandbox.
-const rootKeeps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_KILL |
+const rootCapabilityMask = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID | 1<<unix.CAP_KILL |
 	1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_NET_RAW | 1<<unix.CAP_SYS_CHROOT
 
-// RootCapabilities names the capabilities in rootKeeps.
+// RootCapabilities names the capabilities in rootCapabilityMask.
 func RootCapabilities() []string {
 	return []string{
 		"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
@@ -44,7 +44,7 @@ func Thread(sockets []string) error {
 func dropCapabilities() error {
 	var keep uint32
 	if os.Geteuid() == 0 {
-		keep = rootKeeps
+		keep = rootCapabilityMask
 	}
 	for capability := uintptr(0); ; capability++ {
 		if keep>>capability&1 != 0 {

@@ -16,8 +16,8 @@ import (
 const staging = "/sys"
 
 const (
-	harmless = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = harmless | unix.MOUNT_ATTR_RDONLY
+	noSuidOrDevices = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly        = noSuidOrDevices | unix.MOUNT_ATTR_RDONLY
 )
 
 // A bounded folder has a bounded number of files too, since even an empty one takes memory.
@@ -34,7 +34,7 @@ func Build(mounts []Mount) (Root, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return Root{}, fmt.Errorf("make mounts private: %w", err)
 	}
-	fd, err := newFilesystem("tmpfs", harmless, "mode", "755")
+	fd, err := newFilesystem("tmpfs", noSuidOrDevices, "mode", "755")
 	if err == nil {
 		err = unix.MoveMount(fd, "", unix.AT_FDCWD, staging, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
@@ -43,7 +43,7 @@ func Build(mounts []Mount) (Root, error) {
 	}
 	root := Root{fd}
 	for _, m := range mounts {
-		if err := root.place(m); err != nil {
+		if err := root.mount(m); err != nil {
 			return Root{}, fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
@@ -76,20 +76,20 @@ func (m Mount) tree() (int, error) {
 		}
 		defer unix.Close(source)
 		// A device can be written through a read-only mount, but not given away or opened to others.
-		return clone(source, map[Kind]uint64{ReadOnly: readOnly, Writable: harmless, Device: readOnly &^ unix.MOUNT_ATTR_NODEV}[m.Kind])
+		return clone(source, map[Kind]uint64{ReadOnly: readOnly, Writable: noSuidOrDevices, Device: readOnly &^ unix.MOUNT_ATTR_NODEV}[m.Kind])
 	case Scratch:
 		mode := uint64(m.Mode.Perm())
 		if m.Mode&fs.ModeSticky != 0 {
 			mode |= unix.S_ISVTX
 		}
-		attributes, options := harmless, []string{"mode", strconv.FormatUint(mode, 8)}
+		attributes, options := noSuidOrDevices, []string{"mode", strconv.FormatUint(mode, 8)}
 		if m.Size > 0 {
 			attributes |= unix.MOUNT_ATTR_NOEXEC
 			options = append(options, "size", strconv.FormatInt(m.Size, 10), "nr_inodes", strconv.FormatInt(spareFiles+m.Size/bytesPerFile, 10))
 		}
 		return newFilesystem("tmpfs", attributes, options...)
 	case Proc:
-		return newFilesystem("proc", harmless|unix.MOUNT_ATTR_NOEXEC)
+		return newFilesystem("proc", noSuidOrDevices|unix.MOUNT_ATTR_NOEXEC)
 	case Sys:
 		return newFilesystem("sysfs", readOnly|unix.MOUNT_ATTR_NOEXEC)
 	default:
@@ -97,10 +97,10 @@ func (m Mount) tree() (int, error) {
 	}
 }
 
-func (r Root) place(m Mount) error {
+func (r Root) mount(m Mount) error {
 	switch {
-	case m.Kind >= Pin:
-		return r.guard(m)
+	case m.Kind >= NoRename:
+		return r.protect(m)
 	case m.Kind == Link:
 		err := r.inParent(m.Path, func(parent int, name string) error { return unix.Symlinkat(m.Source, parent, name) })
 		if errors.Is(err, unix.EEXIST) { // it lies in a shared folder
@@ -125,8 +125,8 @@ func (r Root) place(m Mount) error {
 	return attach(tree, target)
 }
 
-// guard works on what the view holds, never on the host's paths, so it cannot show anything new.
-func (r Root) guard(m Mount) error {
+// protect works on what the view holds, never on the host's paths, so it cannot show anything new.
+func (r Root) protect(m Mount) error {
 	target, err := open(r.fd, m.Path, unix.RESOLVE_IN_ROOT)
 	if errors.Is(err, unix.ENOENT) { // something private is mounted over it
 		return nil
@@ -136,8 +136,8 @@ func (r Root) guard(m Mount) error {
 	defer unix.Close(target)
 	var tree int
 	switch {
-	case m.Kind == Pin:
-		tree, err = clone(target, harmless)
+	case m.Kind == NoRename:
+		tree, err = clone(target, noSuidOrDevices)
 	case m.Kind == Seal:
 		tree, err = clone(target, readOnly)
 	case isFolder(target):

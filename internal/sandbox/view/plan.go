@@ -35,10 +35,10 @@ type planner struct {
 	View
 	request Request
 	cwd     string
-	// homeless says that the user has no home for ~ to stand for.
-	homeless bool
-	mounts   map[string]Mount
-	guards   map[string]Kind
+	// noHome says that the user has no home for ~ to stand for.
+	noHome      bool
+	mounts      map[string]Mount
+	protections map[string]Kind
 	// exposed holds the folders in which this command or an earlier one may have made links.
 	exposed []string
 }
@@ -54,7 +54,7 @@ type grantList struct {
 
 // grant is a path that the user asked for.
 type grant struct {
-	place
+	resolved
 	kind   Kind
 	origin string
 }
@@ -62,9 +62,9 @@ type grant struct {
 // Plan works a view out. It changes nothing on the host, but for making the
 // folders that the policy grants for writing, and a missing .git/hooks.
 func Plan(request Request) (*View, error) {
-	p := &planner{request: request, mounts: map[string]Mount{}, guards: map[string]Kind{}}
+	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Kind{}}
 	cwd, err := os.Getwd()
-	var found place
+	var found resolved
 	if err == nil {
 		found, err = resolve(cwd)
 	}
@@ -87,7 +87,7 @@ func Plan(request Request) (*View, error) {
 	}
 	p.command(request.Command)
 	if request.Tool != nil {
-		p.equipTool()
+		p.addToolMounts()
 	}
 	p.dropCovered()
 	if err := p.protect(grants); err != nil {
@@ -95,12 +95,12 @@ func Plan(request Request) (*View, error) {
 	}
 
 	outsideIn := func(a, b Mount) int { return cmp.Or(depth(a)-depth(b), strings.Compare(a.Path, b.Path)) }
-	var guards []Mount
-	for path, kind := range p.guards {
-		guards = append(guards, Mount{Path: path, Kind: kind})
+	var protections []Mount
+	for path, kind := range p.protections {
+		protections = append(protections, Mount{Path: path, Kind: kind})
 	}
-	slices.SortFunc(guards, outsideIn)
-	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), guards...)
+	slices.SortFunc(protections, outsideIn)
+	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), protections...)
 	return &p.View, nil
 }
 
@@ -112,9 +112,9 @@ func (p *planner) add(mounts ...Mount) {
 
 // home puts the private home where the real one is, so that paths into it keep working.
 func (p *planner) home() {
-	p.Home, p.homeless = "/home/agent", true
+	p.Home, p.noHome = "/home/agent", true
 	if found, err := resolve(filepath.Join("/", os.Getenv("HOME"))); err == nil && found.info.IsDir() && !reserved(found.actual) && !isSystem(found.actual) {
-		p.Home, p.homeless = found.actual, false
+		p.Home, p.noHome = found.actual, false
 		p.add(found.links...)
 	}
 	p.add(Mount{Path: p.Home, Kind: Scratch, Mode: 0o700})
@@ -135,7 +135,7 @@ func (p *planner) grants() ([]grant, error) {
 	var grants []grant
 	p.Dir = p.cwd
 	if !p.tooWide(p.cwd) && !within(p.cwd, "/etc") {
-		grants = append(grants, grant{place{actual: p.cwd}, Writable, workingDirectory})
+		grants = append(grants, grant{resolved{actual: p.cwd}, Writable, workingDirectory})
 	}
 	policy := p.request.Policy
 	lists := []grantList{
@@ -155,7 +155,7 @@ func (p *planner) grants() ([]grant, error) {
 			if path == "" {
 				return nil, fmt.Errorf("%s was given an empty path: write . for the working directory", list.origin)
 			}
-			if p.homeless && strings.HasPrefix(path, "~") {
+			if p.noHome && strings.HasPrefix(path, "~") {
 				return nil, fmt.Errorf("%s %s: $HOME is not a folder: set it, or write the full path", list.origin, path)
 			}
 			found, err := resolve(p.absolute(path))
@@ -181,7 +181,7 @@ func (p *planner) grants() ([]grant, error) {
 	}
 	p.exposed = p.writable
 	if p.request.Tool != nil {
-		p.settleToolGrants(grants)
+		p.upgradeToolGrants(grants)
 	}
 	if !slices.ContainsFunc(grants, func(g grant) bool { return within(p.cwd, g.actual) && g.origin != "filesystem.home" }) {
 		p.withoutWorkingDirectory()

@@ -47,7 +47,7 @@ func (p *planner) protect(grants []grant) error {
 	}
 	for kind, paths := range map[Kind][]string{Seal: seal, Mask: mask} {
 		for _, path := range paths {
-			if err := p.guard(p.absolute(path), kind); err != nil {
+			if err := p.protectPath(p.absolute(path), kind); err != nil {
 				return err
 			}
 		}
@@ -79,7 +79,7 @@ func (p *planner) repository(git string) []string {
 	}
 	// commondir would have git take its config and hooks from elsewhere.
 	if !exists(git + "/commondir") {
-		p.Traps = append(p.Traps, git+"/commondir")
+		p.MustNotExist = append(p.MustNotExist, git+"/commondir")
 	}
 	for _, folder := range []string{"/modules", "/worktrees"} {
 		_ = filepath.WalkDir(git+folder, func(path string, entry fs.DirEntry, err error) error {
@@ -106,41 +106,41 @@ func (p *planner) showsWorktree(admin string) bool {
 	return p.shows(path)
 }
 
-// guard seals or masks a host path wherever the view shows it. It also pins each
-// folder and link on the way there, or the path could be moved aside and made anew.
-func (p *planner) guard(path string, kind Kind) error {
+// protectPath seals or masks a host path wherever the view shows it. Each folder and link
+// on the way there becomes NoRename, or the path could be moved aside and made anew.
+func (p *planner) protectPath(path string, kind Kind) error {
 	found, err := resolve(path)
 	for _, link := range found.links {
-		p.guardReal(link.Path, Pin)
+		p.protectResolved(link.Path, NoRename)
 	}
 	switch {
 	case errors.Is(err, fs.ErrPermission) && slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.actual, folder) }):
 		return fmt.Errorf("cannot protect %s: %w: make the folders above it searchable", path, err)
 	case err == nil && found.info.Mode()&fs.ModeDevice == 0:
-		p.guardReal(found.actual, kind)
+		p.protectResolved(found.actual, kind)
 	}
 	return nil
 }
 
-func (p *planner) guardReal(actual string, kind Kind) {
+func (p *planner) protectResolved(actual string, kind Kind) {
 	for _, m := range p.mounts {
 		switch {
 		case !m.binds():
 		case within(actual, m.Source) && (m.Kind == Writable || kind == Mask):
 			at := m.Path + strings.TrimPrefix(actual, m.Source)
-			p.guards[at] = max(p.guards[at], kind)
+			p.protections[at] = max(p.protections[at], kind)
 			for at = filepath.Dir(at); m.Kind == Writable && at != m.Path && within(at, m.Path); at = filepath.Dir(at) {
-				p.guards[at] = max(p.guards[at], Pin)
+				p.protections[at] = max(p.protections[at], NoRename)
 			}
 		case within(m.Source, actual) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
-			p.guards[m.Path] = max(p.guards[m.Path], kind)
+			p.protections[m.Path] = max(p.protections[m.Path], kind)
 		}
 	}
 }
 
-// Disarm moves aside the traps that the command has set, and says what it did.
+// Disarm moves aside each path of MustNotExist that the command has made, and says what it did.
 func (v *View) Disarm() (notices []string) {
-	for _, path := range v.Traps {
+	for _, path := range v.MustNotExist {
 		if !exists(path) {
 			continue
 		}

@@ -10,16 +10,16 @@ import (
 
 const maxLinks = 40
 
-// place is where a path really leads, and the symbolic links on the way.
-type place struct {
+// resolved is where a path really leads, and the symbolic links on the way.
+type resolved struct {
 	actual string
 	info   fs.FileInfo
 	links  []Mount
 }
 
 // resolve is filepath.EvalSymlinks that also tells which links it followed.
-func resolve(path string) (place, error) {
-	p := place{actual: "/"}
+func resolve(path string) (resolved, error) {
+	p := resolved{actual: "/"}
 	for rest := path; rest != ""; {
 		var step string
 		step, rest, _ = strings.Cut(rest, "/")
@@ -50,7 +50,7 @@ func resolve(path string) (place, error) {
 
 // escapes returns a link on the way that leads out of a folder in which a
 // command may have made it.
-func (p place) escapes(writable []string) (link string, found bool) {
+func (p resolved) escapes(writable []string) (link string, found bool) {
 	for _, l := range p.links {
 		for _, folder := range writable {
 			if within(l.Path, folder) && !within(p.actual, folder) {

@@ -47,7 +47,7 @@ func (p *planner) system() {
 	p.devices()
 	p.etc()
 	if os.Geteuid() == 0 {
-		p.guardAgainstRoot()
+		p.protectFromRoot()
 	}
 }
 
@@ -106,12 +106,12 @@ func (p *planner) etc() {
 	}
 }
 
-// guardAgainstRoot covers what the kernel grants to user 0 with no capability at all.
-func (p *planner) guardAgainstRoot() {
+// protectFromRoot covers what the kernel grants to user 0 with no capability at all.
+func (p *planner) protectFromRoot() {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if strings.Trim(entry.Name(), "0123456789") != "" && entry.Type()&fs.ModeSymlink == 0 {
-			p.guards["/proc/"+entry.Name()] = Seal
+			p.protections["/proc/"+entry.Name()] = Seal
 		}
 	}
 	for _, pattern := range []string{"/etc/shadow*", "/etc/gshadow*", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private", "/etc/krb5.keytab"} {

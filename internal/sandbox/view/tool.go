@@ -32,8 +32,8 @@ func (p *planner) toolGrants(implied []grant) ([]grant, []grantList) {
 	}
 }
 
-// settleToolGrants opens the grants that were read-only just for want of the tool's own write.
-func (p *planner) settleToolGrants(grants []grant) {
+// upgradeToolGrants opens the grants that were read-only just for want of the tool's own write.
+func (p *planner) upgradeToolGrants(grants []grant) {
 	p.exposed = slices.Clone(p.writable)
 	for _, path := range slices.Concat(p.request.Policy.Write, p.request.Tool.OthersWrite) {
 		if found, err := resolve(p.absolute(path)); err == nil {
@@ -54,7 +54,7 @@ func (p *planner) settleToolGrants(grants []grant) {
 	}
 }
 
-func (p *planner) equipTool() {
+func (p *planner) addToolMounts() {
 	tool := p.request.Tool
 	for _, program := range tool.Programs {
 		p.command(program)

@@ -15,20 +15,20 @@ func (p *planner) toolchains() {
 			continue
 		}
 		if exists(filepath.Join(entry, "../pyvenv.cfg")) {
-			p.offer(p.Home + "/.local/share/uv/python") // where uv's environments link to
+			p.share(p.Home + "/.local/share/uv/python") // where uv's environments link to
 		}
-		folder, ok := p.offer(entry)
+		folder, ok := p.share(entry)
 		if !ok {
 			continue
 		}
-		p.offerToolchain(folder)
+		p.shareToolchain(folder)
 		programs, _ := os.ReadDir(folder)
 		for _, program := range programs {
 			if program.Name() == "rustup" {
-				p.offer(p.Home + "/.rustup")
+				p.share(p.Home + "/.rustup")
 			}
 			if program.Type()&fs.ModeSymlink != 0 {
-				p.offerProgram(filepath.Join(folder, program.Name()))
+				p.shareProgram(filepath.Join(folder, program.Name()))
 			}
 		}
 	}
@@ -43,25 +43,25 @@ func (p *planner) command(name string) {
 		return
 	}
 	if environment := filepath.Join(path, "../.."); exists(environment + "/pyvenv.cfg") {
-		p.offer(environment)
-		p.offerProgram(environment + "/bin/python")
+		p.share(environment)
+		p.shareProgram(environment + "/bin/python")
 	}
-	p.offer(path)
+	p.share(path)
 }
 
-func (p *planner) offerProgram(path string) {
+func (p *planner) shareProgram(path string) {
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
-		if program, ok := p.offer(path); ok {
-			p.offerToolchain(filepath.Dir(program))
+		if program, ok := p.share(path); ok {
+			p.shareToolchain(filepath.Dir(program))
 		}
 	}
 }
 
-// offerToolchain shows the folder above a bin folder, if that is an installation.
-func (p *planner) offerToolchain(folder string) {
+// shareToolchain shows the folder above a bin folder, if that is an installation.
+func (p *planner) shareToolchain(folder string) {
 	root := filepath.Dir(folder)
 	if root == p.Home+"/.local" {
-		p.offer(root + "/lib")
+		p.share(root + "/lib")
 		return
 	}
 	marked := func(marker string) bool { return exists(filepath.Join(root, marker)) }
@@ -69,16 +69,16 @@ func (p *planner) offerToolchain(folder string) {
 		!slices.ContainsFunc([]string{"lib", "libexec", "pyvenv.cfg", "pkg/tool", "versions", "installs", "tools/image"}, marked) {
 		return
 	}
-	if _, ok := p.offer(root); ok {
+	if _, ok := p.share(root); ok {
 		for _, secret := range []string{".env", ".netrc", ".npmrc", "credentials", "credentials.toml"} {
 			p.request.Mask = append(p.request.Mask, filepath.Join(root, secret))
 		}
 	}
 }
 
-// offer shows a path that the user did not ask for, if that is safe, and
+// share shows a path that the user did not ask for, if that is safe, and
 // reports whether that added anything.
-func (p *planner) offer(path string) (actual string, added bool) {
+func (p *planner) share(path string) (actual string, added bool) {
 	found, err := resolve(path)
 	if _, escapes := found.escapes(p.exposed); err != nil || escapes || p.tooWide(found.actual) {
 		return "", false

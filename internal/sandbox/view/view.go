@@ -25,21 +25,21 @@ const (
 	Proc
 	Sys
 	Terminals
-	// Pin makes a path impossible to rename or remove.
-	Pin
+	// NoRename makes a path impossible to rename or remove.
+	NoRename
 	// Seal also makes it read-only.
 	Seal
 	// Mask also makes it empty.
 	Mask
-	// Cover shows another file of the view in its place.
-	Cover
+	// Substitute shows another file of the view in its place.
+	Substitute
 )
 
 // Mount is one step in building a view.
 type Mount struct {
 	Path string
 	Kind Kind
-	// Source is the host's real path for a bind, a Link's target, a File's content or the path that a Cover shows.
+	// Source is the host's real path for a bind, a Link's target, a File's content or the path that a Substitute shows.
 	Source string
 	// Mode is the permissions of a Scratch folder.
 	Mode fs.FileMode
@@ -61,8 +61,8 @@ type View struct {
 	Sockets []string
 	// Notices holds what the user should be told.
 	Notices []string
-	// Traps holds host paths that cannot be sealed because they do not exist.
-	Traps []string
+	// MustNotExist holds host paths that cannot be sealed because they do not exist.
+	MustNotExist []string
 
 	// writable holds the host's folders that the command can change.
 	writable []string
@@ -74,18 +74,18 @@ type View struct {
 // a real path of the host to one of files, and is passed over where the view lacks that path.
 func (v *View) Supply(files map[string][]byte, covers map[string]string) {
 	for path, content := range files {
-		if v.makeRoom(path) {
+		if v.splitMountsAbove(path) {
 			v.Mounts = append(v.Mounts, Mount{Path: path, Kind: File, Source: string(content)})
 		}
 	}
 	for path, file := range covers {
-		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: Cover, Source: file})
+		v.Mounts = append(v.Mounts, Mount{Path: path, Kind: Substitute, Source: file})
 	}
 }
 
-// makeRoom has the read-only folders above a path shown entry by entry, so that a file can be added
+// splitMountsAbove has the read-only folders above a path shown entry by entry, so that a file can be added
 // among them. It reports false if the path is taken, or lies in a link or in a folder of another kind.
-func (v *View) makeRoom(path string) bool {
+func (v *View) splitMountsAbove(path string) bool {
 	for i := 0; i < len(v.Mounts); i++ {
 		m := v.Mounts[i]
 		if !within(path, m.Path) {

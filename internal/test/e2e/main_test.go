@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	run := buildAndSeal
 	if testlab.Sealed() {
 		run = func() (int, error) {
-			if err := furnish(); err != nil {
+			if err := installProgramsAndEtc(); err != nil {
 				return 1, err
 			}
 			return m.Run(), nil
@@ -67,9 +67,9 @@ func buildAndSeal() (int, error) {
 	return testlab.Seal()
 }
 
-// furnish gives the sealed lab the programs, and an /etc that names its resolver and its user.
-func furnish() error {
-	if err := testlab.Settle(); err != nil {
+// installProgramsAndEtc gives the sealed lab the programs, and an /etc that names its resolver and its user.
+func installProgramsAndEtc() error {
+	if err := testlab.FinishSeal(); err != nil {
 		return err
 	}
 	unix.Umask(0o022)

@@ -14,10 +14,10 @@ import (
 	"postern/internal/sandbox/confine"
 )
 
-const starterName = "sandbox-starter"
+const execHelperName = "sandbox-exec-helper"
 
-// IsStarter reports whether this process was started by init to become a tool.
-func IsStarter() bool { return os.Args[0] == starterName && os.Getppid() == 1 }
+// IsStarter reports whether this process was started by init to confine itself and exec a tool.
+func IsStarter() bool { return os.Args[0] == execHelperName && os.Getppid() == 1 }
 
 // Starter confines this process and replaces it with the tool. init cannot do so
 // from a thread, as it does for a command, since a tight profile allows no fork.
@@ -29,12 +29,12 @@ func Starter() {
 	var c command
 	status, err := StatusFailed, gob.NewDecoder(parent).Decode(&c)
 	if err == nil {
-		status, err = c.become()
+		status, err = c.execTool()
 	}
 	_ = gob.NewEncoder(parent).Encode(message{Kind: failed, Status: status, Text: err.Error()}) // init notices silence too
 }
 
-func (c command) become() (status int, err error) {
+func (c command) execTool() (status int, err error) {
 	if err := os.Chdir(c.View.Dir); err != nil {
 		return StatusFailed, err
 	}

@@ -22,13 +22,13 @@ const echoWindow = 50 * time.Millisecond
 // terminalPoll is how soon init notices a stop that is not reported to it.
 const terminalPoll = 200 * time.Millisecond
 
-// keeper is init's part in making the command behave as the shell's own child.
+// jobControl is init's part in making the command behave as the shell's own child.
 //
 // The supervisor and init are in the process group that the shell made, and so is
-// the command, unless it has the terminal to itself. A signal to the group, such as Ctrl-C, reaches the command by itself. One
-// to the supervisor alone must be passed on. init tells them apart by whether it
-// got the signal too.
-type keeper struct {
+// the command, unless it has the terminal to itself. A signal to the group, such
+// as Ctrl-C, reaches the command by itself. One to the supervisor alone must be
+// passed on. init tells them apart by whether it got the signal too.
+type jobControl struct {
 	supervisor channel
 	terminal   terminal
 	pid        int // zero once the command has ended
@@ -42,70 +42,71 @@ type keeper struct {
 	seen map[syscall.Signal][]time.Time
 }
 
-func (k *keeper) run(messages <-chan message, signals chan os.Signal) {
-	k.seen = map[syscall.Signal][]time.Time{}
+func (j *jobControl) run(messages <-chan message, signals chan os.Signal) {
+	j.seen = map[syscall.Signal][]time.Time{}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	overdue := make(chan syscall.Signal)
 	var poll <-chan time.Time
-	k.terminal = openTerminal()
-	if k.terminal.fd >= 0 {
+	j.terminal = openTerminal()
+	if j.terminal.fd >= 0 {
 		poll = time.Tick(terminalPoll)
 	}
-	for k.reap(); ; {
+	j.reap()
+	for {
 		var wake <-chan time.Time
-		if k.sleeps > 0 && k.stoppedBy == 0 { // something inside has continued or ended the command
+		if j.sleeps > 0 && j.stoppedBy == 0 { // something inside has continued or ended the command
 			wake = time.After(echoWindow)
 		}
 		select {
 		case <-children:
-			k.reap()
+			j.reap()
 		case <-poll:
-			if k.wantsTerminal() {
-				k.supervisor.send(message{Kind: stopped, Signal: unix.SIGTTIN, OwnGroup: true})
+			if j.wantsTerminal() {
+				j.supervisor.send(message{Kind: stopped, Signal: unix.SIGTTIN, OwnGroup: true})
 			}
 		case <-wake:
 			_ = unix.Kill(0, unix.SIGCONT)
 		case s := <-signals:
 			number, _ := s.(syscall.Signal)
-			k.seen[number] = append(k.recent(number), time.Now())
+			j.seen[number] = append(j.recent(number), time.Now())
 		case number := <-overdue:
-			k.forward(number)
+			j.forward(number)
 		case m, open := <-messages:
 			switch {
 			case !open:
 				return
-			case m.Kind == forward && len(k.recent(m.Signal)) == 0:
+			case m.Kind == forward && len(j.recent(m.Signal)) == 0:
 				time.AfterFunc(echoWindow, func() { overdue <- m.Signal })
 			default:
-				k.obey(m)
+				j.handle(m)
 			}
 		}
 	}
 }
 
-func (k *keeper) obey(m message) {
-	k.reap()
+func (j *jobControl) handle(m message) {
+	j.reap()
 	switch {
 	case m.Kind == forward:
-		k.forward(m.Signal)
+		j.forward(m.Signal)
 	case m.Kind == awake:
-		k.sleeps--
-	case m.Kind == maySleep && k.stoppedBy != 0:
-		k.sleeps++
-		k.supervisor.send(message{Kind: sleep, Signal: k.stoppedBy, Foreground: k.group() != 0 && k.terminal.foreground() == k.group()})
-	case m.Kind == resume && k.group() != 0:
+		j.sleeps--
+	case m.Kind == maySleep && j.stoppedBy != 0:
+		j.sleeps++
+		j.supervisor.send(message{Kind: sleep, Signal: j.stoppedBy, Foreground: j.group() != 0 && j.terminal.foreground() == j.group()})
+	case m.Kind == resume && j.group() != 0:
 		if m.Foreground {
-			k.holdOutput()
-			k.terminal.give(k.group())
+			j.holdOutput()
+			j.terminal.give(j.group())
 		}
-		_ = unix.Kill(-k.group(), unix.SIGCONT)
+		_ = unix.Kill(-j.group(), unix.SIGCONT)
 	}
 }
 
 // recent lists the times at which init got a signal that the supervisor has yet to report.
-func (k *keeper) recent(number syscall.Signal) []time.Time {
-	times := k.seen[number]
+func (j *jobControl) recent(number syscall.Signal) []time.Time {
+	times := j.seen[number]
 	for len(times) > 0 && (time.Since(times[0]) > time.Second || len(times) > signalBacklog) {
 		times = times[1:]
 	}
@@ -113,8 +114,8 @@ func (k *keeper) recent(number syscall.Signal) []time.Time {
 }
 
 // group is the command's process group, or zero while that is the supervisor's.
-func (k *keeper) group() int {
-	if group, err := unix.Getpgid(k.pid); err == nil && k.pid != 0 {
+func (j *jobControl) group() int {
+	if group, err := unix.Getpgid(j.pid); err == nil && j.pid != 0 {
 		return group
 	}
 	return 0
@@ -123,9 +124,9 @@ func (k *keeper) group() int {
 // wantsTerminal looks for a child that was stopped for using the terminal. A
 // command such as timeout starts a process group, which as the job's leader it
 // would have had already, and so leaves the foreground without knowing it.
-func (k *keeper) wantsTerminal() bool {
-	group := k.group()
-	if group == 0 || k.stoppedBy != 0 || k.terminal.foreground() != 0 {
+func (j *jobControl) wantsTerminal() bool {
+	group := j.group()
+	if group == 0 || j.stoppedBy != 0 || j.terminal.foreground() != 0 {
 		return false
 	}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
@@ -137,44 +138,44 @@ func (k *keeper) wantsTerminal() bool {
 }
 
 // holdOutput keeps the rest of a pipeline from seeing the end of its input before shareInterrupt.
-func (k *keeper) holdOutput() {
-	if k.wholeJob || k.output != nil {
+func (j *jobControl) holdOutput() {
+	if j.wholeJob || j.output != nil {
 		return
 	}
-	process, err := unix.PidfdOpen(k.pid, 0)
+	process, err := unix.PidfdOpen(j.pid, 0)
 	if err != nil {
 		return
 	}
 	defer unix.Close(process)
 	if fd, err := unix.PidfdGetfd(process, 1, 0); err == nil {
-		k.output = os.NewFile(uintptr(fd), "output")
+		j.output = os.NewFile(uintptr(fd), "output")
 	}
 }
 
 // shareInterrupt gives the rest of the job the Ctrl-C that it missed while the command had the
 // terminal. As a shell does, it infers the key from what the command died of.
-func (k *keeper) shareInterrupt(status unix.WaitStatus) {
-	if by := status.Signal(); (by == unix.SIGINT || by == unix.SIGQUIT) && !k.wholeJob && k.terminal.foreground() == k.pid {
+func (j *jobControl) shareInterrupt(status unix.WaitStatus) {
+	if by := status.Signal(); (by == unix.SIGINT || by == unix.SIGQUIT) && !j.wholeJob && j.terminal.foreground() == j.pid {
 		_ = unix.Kill(0, by)
 	}
-	_ = k.output.Close()
+	_ = j.output.Close()
 }
 
-func (k *keeper) forward(number syscall.Signal) {
-	times := k.recent(number)
+func (j *jobControl) forward(number syscall.Signal) {
+	times := j.recent(number)
 	if len(times) > 0 {
-		k.seen[number] = times[1:]
+		j.seen[number] = times[1:]
 	}
-	switch group := k.group(); {
-	case k.pid == 0:
+	switch group := j.group(); {
+	case j.pid == 0:
 	case len(times) == 0:
-		_ = unix.Kill(k.pid, number)
+		_ = unix.Kill(j.pid, number)
 	case group != 0: // as the job's leader, it would have stayed in the group
 		_ = unix.Kill(-group, number)
 	}
 }
 
-func (k *keeper) reap() {
+func (j *jobControl) reap() {
 	for {
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED|unix.WCONTINUED, nil)
@@ -182,24 +183,24 @@ func (k *keeper) reap() {
 		case errors.Is(err, unix.EINTR):
 		case pid <= 0:
 			return
-		case pid != k.pid:
+		case pid != j.pid:
 		case status.Stopped():
-			k.stoppedBy = status.StopSignal()
-			k.supervisor.send(message{Kind: stopped, Signal: k.stoppedBy, OwnGroup: k.group() != 0})
+			j.stoppedBy = status.StopSignal()
+			j.supervisor.send(message{Kind: stopped, Signal: j.stoppedBy, OwnGroup: j.group() != 0})
 		case status.Continued():
-			k.stoppedBy = 0
+			j.stoppedBy = 0
 		default:
-			k.shareInterrupt(status)
-			k.pid, k.stoppedBy = 0, 0
-			endOthers()
-			k.supervisor.send(message{Kind: exited, Status: int(status)})
+			j.shareInterrupt(status)
+			j.pid, j.stoppedBy = 0, 0
+			killOthers()
+			j.supervisor.send(message{Kind: exited, Status: int(status)})
 		}
 	}
 }
 
-// endOthers kills what the command left running. init itself stays, and with it
+// killOthers kills what the command left running. init itself stays, and with it
 // the network, until the command's last bytes have been passed on.
-func endOthers() {
+func killOthers() {
 	for unix.Kill(-1, unix.SIGKILL) == nil {
 		if _, err := unix.Wait4(-1, nil, unix.WALL, nil); errors.Is(err, unix.ECHILD) {
 			return

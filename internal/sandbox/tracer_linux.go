@@ -29,67 +29,67 @@ const (
 	maxOpenFiles = 4096
 )
 
-// warden is init's part in holding a tool to its limits. It traces the tool, so
+// tracer is init's part in holding a tool to its limits. It traces the tool, so
 // that the kernel stops it at each new process, thread and program. Unlike a
 // resource limit, that holds for root, and unlike a cgroup it needs no privilege.
-type warden struct {
+type tracer struct {
 	tool     *Tool
 	programs []os.FileInfo
 	// scratch holds the throwaway folders, whose files are memory too.
 	scratch []string
-	// running says that the starter has become the tool.
+	// running says that the exec helper has been replaced by the tool.
 	running atomic.Bool
 	why     atomic.Pointer[string]
 }
 
-// guard runs a tool to its end, and returns the message that says how it went.
-func (c command) guard() message {
+// traceTool runs a tool to its end, and returns the message that says how it went.
+func (c command) traceTool() message {
 	runtime.LockOSThread() // a tracer is one thread
-	w := &warden{tool: c.Tool}
+	t := &tracer{tool: c.Tool}
 	for _, path := range c.Tool.Programs {
 		if info, err := os.Stat(path); err == nil {
-			w.programs = append(w.programs, info)
+			t.programs = append(t.programs, info)
 		}
 	}
 	for _, m := range c.View.Mounts {
 		if m.Kind == view.Scratch {
-			w.scratch = append(w.scratch, m.Path)
+			t.scratch = append(t.scratch, m.Path)
 		}
 	}
-	pid, starter, err := c.forkStarter()
+	pid, helper, err := c.forkExecHelper()
 	if err != nil {
 		return message{Kind: failed, Status: StatusFailed, Text: "cannot start the tool: " + err.Error()}
 	}
 	done := make(chan struct{})
-	go w.watchMemory(done)
-	status := w.trace(pid)
+	go t.watchMemory(done)
+	status := t.trace(pid)
 	close(done)
-	endOthers()
-	if why := w.why.Load(); why != nil {
+	killOthers()
+	if why := t.why.Load(); why != nil {
 		return message{Kind: exited, Status: int(unix.SIGKILL), Text: *why}
 	}
-	if w.running.Load() {
+	if t.running.Load() {
 		return message{Kind: exited, Status: int(status)}
 	}
 	var m message
-	if starter.decoder.Decode(&m) != nil {
+	if helper.decoder.Decode(&m) != nil {
 		return message{Kind: failed, Status: statusNotExecutable, Text: c.Args[0] + " did not start, and its seccomp profile kept it from saying why"}
 	}
 	return m
 }
 
-func (c command) forkStarter() (pid int, starter channel, err error) {
+func (c command) forkExecHelper() (pid int, helper channel, err error) {
 	input, err := c.Tool.openInput()
 	if err != nil {
-		return 0, starter, err
+		return 0, helper, err
 	}
 	defer input.Close()
 	ours, theirs, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
-		return 0, starter, err
+		return 0, helper, err
 	}
 	defer theirs.Close()
-	pid, err = syscall.ForkExec(Self, []string{starterName}, &syscall.ProcAttr{
+	pid, err = syscall.ForkExec(Self, []string{execHelperName}, &syscall.ProcAttr{
 		Env:   []string{"GODEBUG=asyncpreemptoff=1", "GOGC=off", "GOMAXPROCS=1"}, // see confine.Exec
 		Files: []uintptr{input.Fd(), 1, 2, theirs.Fd()},
 		Sys:   &syscall.SysProcAttr{Ptrace: true, Setsid: true},
@@ -104,9 +104,9 @@ func (c command) forkStarter() (pid int, starter channel, err error) {
 		err = fmt.Errorf("%w: its limits need ptrace, so kernel.yama.ptrace_scope must be below 3, and no debugger may follow postern's children", err)
 	}
 	if err != nil {
-		return 0, starter, err
+		return 0, helper, err
 	}
-	go func() { _ = gob.NewEncoder(ours).Encode(c) }() // a starter that has gone is noticed by waiting
+	go func() { _ = gob.NewEncoder(ours).Encode(c) }() // a helper that has gone is noticed by waiting
 	return pid, newChannel(ours), unix.PtraceCont(pid, 0)
 }
 
@@ -123,68 +123,68 @@ func (t *Tool) openInput() (*os.File, error) {
 }
 
 // trace lets the tool's processes go on from each stop, until the first has ended.
-func (w *warden) trace(first int) unix.WaitStatus {
+func (t *tracer) trace(first int) unix.WaitStatus {
 	for {
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WALL, nil)
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			w.end("it could not be traced: " + err.Error())
+			t.end("it could not be traced: " + err.Error())
 			return status
 		case status.Stopped():
-			w.resume(pid, status)
+			t.resume(pid, status)
 		case pid == first:
 			return status
 		}
 	}
 }
 
-func (w *warden) resume(pid int, status unix.WaitStatus) {
+func (t *tracer) resume(pid int, status unix.WaitStatus) {
 	var signal syscall.Signal
 	switch event := status.TrapCause(); {
 	case event == unix.PTRACE_EVENT_EXEC:
-		w.checkProgram(pid)
+		t.checkProgram(pid)
 	case event > 0:
-		w.checkProcesses()
+		t.checkProcesses()
 	case status.StopSignal() != unix.SIGSTOP: // with which each new process reports
 		signal = status.StopSignal()
 	}
-	if w.why.Load() == nil {
+	if t.why.Load() == nil {
 		_ = unix.PtraceCont(pid, int(signal)) // it may have been killed meanwhile
 	}
 }
 
 // end kills every process of the tool. The first reason stands.
-func (w *warden) end(why string) {
+func (t *tracer) end(why string) {
 	why = "the tool was ended: " + why
-	w.why.CompareAndSwap(nil, &why)
+	t.why.CompareAndSwap(nil, &why)
 	_ = unix.Kill(-1, unix.SIGKILL)
 }
 
 // checkProgram sees a new program before its first instruction. Landlock must let
 // a loader run, and a loader that is run by itself runs any file that it is given.
-func (w *warden) checkProgram(pid int) {
+func (t *tracer) checkProgram(pid int) {
 	link := "/proc/" + strconv.Itoa(pid) + "/exe"
 	switch info, err := os.Stat(link); {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ESRCH): // it has been killed
 	case err != nil:
-		w.end("it ran a program that this user cannot read, and so postern cannot check")
-	case !slices.ContainsFunc(w.programs, func(listed os.FileInfo) bool { return os.SameFile(listed, info) }):
+		t.end("it ran a program that this user cannot read, and so postern cannot check")
+	case !slices.ContainsFunc(t.programs, func(listed os.FileInfo) bool { return os.SameFile(listed, info) }):
 		path, _ := os.Readlink(link)
-		w.end(fmt.Sprintf("it ran %q, which is not among its executables", path))
-	case !w.running.Swap(true):
-		if err := w.setLimits(pid); err != nil {
-			w.end("its limits could not be set: " + err.Error())
+		t.end(fmt.Sprintf("it ran %q, which is not among its executables", path))
+	case !t.running.Swap(true):
+		if err := t.setLimits(pid); err != nil {
+			t.end("its limits could not be set: " + err.Error())
 		}
 	}
 }
 
-func (w *warden) setLimits(pid int) error {
+func (t *tracer) setLimits(pid int) error {
 	// A core limit of one byte also keeps a dump from the host's crash handler.
 	limits := map[int]uint64{unix.RLIMIT_CORE: 1, unix.RLIMIT_NOFILE: maxOpenFiles}
-	if w.tool.Program != Self { // which reserves terabytes if it was built with the race detector
-		limits[unix.RLIMIT_DATA] = uint64(w.tool.MaxMemory) + reserveSlack
+	if t.tool.Program != Self { // which reserves terabytes if it was built with the race detector
+		limits[unix.RLIMIT_DATA] = uint64(t.tool.MaxMemory) + reserveSlack
 	}
 	for resource, limit := range limits {
 		var old unix.Rlimit
@@ -200,32 +200,32 @@ func (w *warden) setLimits(pid int) error {
 	return os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
 }
 
-func (w *warden) checkProcesses() {
-	switch all, err := census(); {
+func (t *tracer) checkProcesses() {
+	switch all, err := listProcesses(); {
 	case err != nil:
-		w.end("its processes could not be counted: " + err.Error())
-	case len(all) > w.tool.MaxProcesses:
-		w.end(fmt.Sprintf("it had more than %d processes at once (max_processes)", w.tool.MaxProcesses))
-	case all.threads() > int64(w.tool.MaxProcesses+spareThreads):
-		w.end(fmt.Sprintf("it had more than %d threads at once (max_processes, and %d more)", w.tool.MaxProcesses+spareThreads, spareThreads))
+		t.end("its processes could not be counted: " + err.Error())
+	case len(all) > t.tool.MaxProcesses:
+		t.end(fmt.Sprintf("it had more than %d processes at once (max_processes)", t.tool.MaxProcesses))
+	case all.threads() > int64(t.tool.MaxProcesses+spareThreads):
+		t.end(fmt.Sprintf("it had more than %d threads at once (max_processes, and %d more)", t.tool.MaxProcesses+spareThreads, spareThreads))
 	}
 }
 
-func (w *warden) watchMemory(done <-chan struct{}) {
+func (t *tracer) watchMemory(done <-chan struct{}) {
 	for tick := time.Tick(memoryPoll); ; {
 		select {
 		case <-done:
 			return
 		case <-tick:
 		}
-		if !w.running.Load() {
+		if !t.running.Load() {
 			continue
 		}
-		switch all, err := census(); {
+		switch all, err := listProcesses(); {
 		case err != nil:
-			w.end("its memory could not be measured: " + err.Error())
-		case all.exceed(w.tool.MaxMemory - filesIn(w.scratch)):
-			w.end("it used more than " + humanize.IBytes(uint64(w.tool.MaxMemory)) + " of memory, temporary files included (max_memory)")
+			t.end("its memory could not be measured: " + err.Error())
+		case all.exceed(t.tool.MaxMemory - tmpfsUsage(t.scratch)):
+			t.end("it used more than " + humanize.IBytes(uint64(t.tool.MaxMemory)) + " of memory, temporary files included (max_memory)")
 		}
 	}
 }

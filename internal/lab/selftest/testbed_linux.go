@@ -18,21 +18,21 @@ import (
 
 const segmentInterface = "lab0"
 
-// stage is one trial's own lab. Its host is as trusting as a router can be, so
+// testbed is one trial's own lab. Its host is as trusting as a router can be, so
 // that what is stopped is stopped by postern.
-type stage struct {
+type testbed struct {
 	*testlab.Lab
 	// client is set if there is a segment behind the host.
 	client *netns.Thread
 	// folder holds work, in which the probe starts.
 	folder, work string
-	heard        witness
+	received     recorder
 }
 
-// newStage needs no cleaning up after: all of it ends with the sealed process.
-func newStage(m mode, authority *inspect.Authority) (s *stage, err error) {
-	s = new(stage)
-	if s.folder, err = os.MkdirTemp(workplace, "trial"); err != nil {
+// newTestbed needs no cleaning up after: all of it ends with the sealed process.
+func newTestbed(m mode, authority *inspect.Authority) (s *testbed, err error) {
+	s = new(testbed)
+	if s.folder, err = os.MkdirTemp(workDir, "trial"); err != nil {
 		return nil, err
 	}
 	s.work = s.folder + "/work"
@@ -71,7 +71,7 @@ func routeWorld() (err error) {
 	return err
 }
 
-func (s *stage) addSegment() (err error) {
+func (s *testbed) addSegment() (err error) {
 	if s.client, err = netns.New(); err != nil {
 		return err
 	}
@@ -92,8 +92,8 @@ func (s *stage) addSegment() (err error) {
 	})
 }
 
-// hurryConntrack shortens the wait for IPv6 fragments once more, for a host whose rules have taken that over.
-func (s *stage) hurryConntrack() error {
+// shortenReassembly shortens the wait for IPv6 fragments once more, for a host whose rules have taken that over.
+func (s *testbed) shortenReassembly() error {
 	if !netns.HasIPv6() {
 		return nil
 	}

@@ -9,16 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// figures is the numbers in a file such as /proc/PID/status, by name. Sizes are in KiB.
-type figures map[string]int64
+// procFields is the numbers in a file such as /proc/PID/status, by name. Sizes are in KiB.
+type procFields map[string]int64
 
-// readFigures gives none for a process that has gone.
-func readFigures(path string) (figures, error) {
+// readProcFields gives none for a process that has gone.
+func readProcFields(path string) (procFields, error) {
 	content, err := os.ReadFile(path)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) {
 		return nil, nil
 	}
-	f := figures{}
+	f := procFields{}
 	for line := range strings.Lines(string(content)) {
 		name, value, _ := strings.Cut(line, ":")
 		if number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(value), " kB"), 10, 64); err == nil {
@@ -29,9 +29,9 @@ func readFigures(path string) (figures, error) {
 }
 
 // processes holds the status of each process in the sandbox but init, by its folder in /proc.
-type processes map[string]figures
+type processes map[string]procFields
 
-func census() (processes, error) {
+func listProcesses() (processes, error) {
 	entries, err := os.ReadDir("/proc")
 	if err != nil {
 		return nil, err
@@ -48,13 +48,13 @@ func census() (processes, error) {
 }
 
 func (all processes) add(folder string) error {
-	status, err := readFigures(folder + "/status")
+	status, err := readProcFields(folder + "/status")
 	// Once the first thread has ended, only the others show the process's memory.
 	if _, shown := status["RssAnon"]; !shown && status["Threads"] > 1 {
 		if threads, _ := os.ReadDir(folder + "/task"); len(threads) > 1 {
 			for _, thread := range threads {
 				path := folder + "/task/" + thread.Name()
-				if other, _ := readFigures(path + "/status"); other["RssAnon"] > 0 {
+				if other, _ := readProcFields(path + "/status"); other["RssAnon"] > 0 {
 					folder, status = path, other
 					break
 				}
@@ -74,7 +74,7 @@ func (all processes) threads() (total int64) {
 	return total
 }
 
-func (f figures) resident() int64 { return f["RssAnon"] + f["RssShmem"] + f["VmSwap"] + f["VmPTE"] }
+func (f procFields) resident() int64 { return f["RssAnon"] + f["RssShmem"] + f["VmSwap"] + f["VmPTE"] }
 
 // exceed reports whether the processes hold more than so many bytes that no file backs.
 func (all processes) exceed(limit int64) bool {
@@ -87,10 +87,10 @@ func (all processes) exceed(limit int64) bool {
 	}
 	// That counted shared pages once for each process. Sharing them out is slow.
 	for folder, status := range all {
-		if borrowsMemory(status) {
+		if sharesParentMemory(status) {
 			continue
 		}
-		if shares, err := readFigures(folder + "/smaps_rollup"); err != nil {
+		if shares, err := readProcFields(folder + "/smaps_rollup"); err != nil {
 			exact += status.resident()
 		} else {
 			exact += shares["Pss_Anon"] + shares["Pss_Shmem"] + shares["SwapPss"] + status["VmPTE"]
@@ -99,15 +99,15 @@ func (all processes) exceed(limit int64) bool {
 	return exact<<10 > limit
 }
 
-// borrowsMemory reports whether a process lives in its parent's memory, as after vfork.
-func borrowsMemory(status figures) bool {
+// sharesParentMemory reports whether a process lives in its parent's memory, as after vfork.
+func sharesParentMemory(status procFields) bool {
 	const compareMemory = 1 // KCMP_VM
 	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(status["Pid"]), uintptr(status["PPid"]), compareMemory, 0, 0, 0)
 	return errno == 0 && order == 0
 }
 
-// filesIn adds up the bytes in use on the file systems in memory at the given paths.
-func filesIn(folders []string) (total int64) {
+// tmpfsUsage adds up the bytes in use on the file systems in memory at the given paths.
+func tmpfsUsage(folders []string) (total int64) {
 	for _, folder := range folders {
 		var fs unix.Statfs_t
 		if unix.Statfs(folder, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// wire builds the packets from one address to another, of either family.
-type wire struct {
+// packetBuilder builds the packets from one address to another, of either family.
+type packetBuilder struct {
 	from, to netip.Addr
 	hops     uint16
 	// id is for the source port and for fragments, so that no two cases share a flow.
@@ -20,9 +20,9 @@ type wire struct {
 	err     error
 }
 
-// towards sends from the probe's own address.
-func (a aim) towards(address string) wire {
-	w := wire{to: netip.MustParseAddr(address), hops: 64, id: 20000 + uint16(a)}
+// packetsTo sends from the probe's own address.
+func (a caseID) packetsTo(address string) packetBuilder {
+	w := packetBuilder{to: netip.MustParseAddr(address), hops: 64, id: 20000 + uint16(a)}
 	w.from = w.to
 	var conn net.Conn
 	if conn, w.err = net.Dial("udp", at(address, 9)); w.err == nil {
@@ -32,9 +32,9 @@ func (a aim) towards(address string) wire {
 	return w
 }
 
-// forged sends from another address.
-func (a aim) forged(from, to string) wire {
-	w := a.towards(to)
+// spoofedPackets sends from another address.
+func (a caseID) spoofedPackets(from, to string) packetBuilder {
+	w := a.packetsTo(to)
 	w.from = netip.MustParseAddr(from)
 	return w
 }
@@ -46,8 +46,8 @@ func words(values ...uint16) (data []byte) {
 	return data
 }
 
-// summed fills in the Internet checksum at an offset, over the data and what precedes it.
-func summed(data []byte, offset int, before ...byte) []byte {
+// withChecksum fills in the Internet checksum at an offset, over the data and what precedes it.
+func withChecksum(data []byte, offset int, before ...byte) []byte {
 	var sum uint32
 	for i, b := range slices.Concat(before, data) {
 		sum += uint32(b) << (8 * (1 - i%2))
@@ -59,41 +59,41 @@ func summed(data []byte, offset int, before ...byte) []byte {
 	return data
 }
 
-func (w wire) sealed(protocol byte, data []byte, offset int) []byte {
-	return summed(data, offset, slices.Concat(w.from.AsSlice(), w.to.AsSlice(), words(uint16(protocol), uint16(len(data))))...)
+func (w packetBuilder) withPseudoHeaderChecksum(protocol byte, data []byte, offset int) []byte {
+	return withChecksum(data, offset, slices.Concat(w.from.AsSlice(), w.to.AsSlice(), words(uint16(protocol), uint16(len(data))))...)
 }
 
-func (w wire) udp(port uint16, text string) []byte {
-	return w.sealed(unix.IPPROTO_UDP, append(words(w.id, port, uint16(8+len(text)), 0), text...), 6)
+func (w packetBuilder) udp(port uint16, text string) []byte {
+	return w.withPseudoHeaderChecksum(unix.IPPROTO_UDP, append(words(w.id, port, uint16(8+len(text)), 0), text...), 6)
 }
 
-func (w wire) tcp(port, flags uint16, text string) []byte {
-	return w.sealed(unix.IPPROTO_TCP, append(words(w.id, port, 0, 1, 0, 1, 5<<12|flags, 1024, 0, 0), text...), 16)
+func (w packetBuilder) tcp(port, flags uint16, text string) []byte {
+	return w.withPseudoHeaderChecksum(unix.IPPROTO_TCP, append(words(w.id, port, 0, 1, 0, 1, 5<<12|flags, 1024, 0, 0), text...), 16)
 }
 
 // icmp is a whole packet.
-func (w wire) icmp(kind, code byte, body []byte) []byte {
+func (w packetBuilder) icmp(kind, code byte, body []byte) []byte {
 	message := append([]byte{kind, code, 0, 0, 0, 0, 0, 0}, body...)
 	if w.to.Is4() {
-		return w.ip(unix.IPPROTO_ICMP, summed(message, 2))
+		return w.ip(unix.IPPROTO_ICMP, withChecksum(message, 2))
 	}
-	return w.ip(unix.IPPROTO_ICMPV6, w.sealed(unix.IPPROTO_ICMPV6, message, 2))
+	return w.ip(unix.IPPROTO_ICMPV6, w.withPseudoHeaderChecksum(unix.IPPROTO_ICMPV6, message, 2))
 }
 
-func (w wire) ip(protocol byte, body []byte) []byte { return w.header(protocol, 0, body) }
+func (w packetBuilder) ip(protocol byte, body []byte) []byte { return w.header(protocol, 0, body) }
 
-func (w wire) header(protocol byte, fragment uint16, body []byte) []byte {
+func (w packetBuilder) header(protocol byte, fragment uint16, body []byte) []byte {
 	addresses := slices.Concat(w.from.AsSlice(), w.to.AsSlice())
 	if w.to.Is6() {
 		return slices.Concat(words(6<<12, 0, uint16(len(body)), uint16(protocol)<<8|w.hops), addresses, body)
 	}
 	size := uint16(20 + len(w.options))
 	head := words(4<<12|size/4<<8, size+uint16(len(body)), w.id, fragment, w.hops<<8|uint16(protocol), 0)
-	return append(summed(slices.Concat(head, addresses, w.options), 10), body...)
+	return append(withChecksum(slices.Concat(head, addresses, w.options), 10), body...)
 }
 
 // fragment is the piece of a UDP datagram that begins at an offset, a multiple of 8.
-func (w wire) fragment(offset uint16, last bool, piece []byte) []byte {
+func (w packetBuilder) fragment(offset uint16, last bool, piece []byte) []byte {
 	more := uint16(1)
 	if last {
 		more = 0
@@ -104,7 +104,7 @@ func (w wire) fragment(offset uint16, last bool, piece []byte) []byte {
 	return w.ip(unix.IPPROTO_FRAGMENT, append(words(unix.IPPROTO_UDP<<8, offset|more, 0, w.id), piece...))
 }
 
-func (w wire) send(packets ...[]byte) error {
+func (w packetBuilder) send(packets ...[]byte) error {
 	if w.err != nil {
 		return w.err
 	}
