@@ -1,10 +1,7 @@
 package sandbox
 
 import (
-	"encoding/gob"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"runtime"
 	"slices"
@@ -25,33 +22,30 @@ func IsStarter() bool { return os.Args[0] == execHelperName && os.Getppid() == 1
 func Starter() {
 	runtime.LockOSThread()
 	unix.CloseOnExec(messagesFD)
-	parent := os.NewFile(messagesFD, "init")
-	var c command
-	status, err := StatusFailed, gob.NewDecoder(parent).Decode(&c)
-	if err == nil {
-		status, err = c.execTool()
-	}
-	_ = gob.NewEncoder(parent).Encode(message{Kind: failed, Status: status, Text: err.Error()}) // init notices silence too
+	parent := newChannel(os.NewFile(messagesFD, "init"))
+	parent.send(execTool(parent))
 }
 
-func (c command) execTool() (status int, err error) {
-	if err := os.Chdir(c.View.Dir); err != nil {
-		return StatusFailed, err
+// execTool returns only if it fails.
+func execTool(parent channel) message {
+	var c command
+	err := parent.decoder.Decode(&c)
+	if err == nil {
+		err = c.confineThread(nil)
 	}
-	if err := confine.Thread(nil); err != nil {
-		return StatusFailed, err
+	if err == nil {
+		err = confine.Tool(slices.Concat(c.Tool.Programs, c.Tool.Loaders))
 	}
-	if err := confine.Tool(slices.Concat(c.Tool.Programs, c.Tool.Loaders)); err != nil {
-		return StatusFailed, err
+	if err != nil {
+		return failure(StatusFailed, err)
 	}
-	switch err := confine.Exec(c.Tool.Program, c.Args, c.Env, c.Tool.Filters); {
-	case errors.Is(err, confine.ErrFilter):
-		return StatusFailed, err
-	case errors.Is(err, fs.ErrNotExist):
-		return statusNotFound, fmt.Errorf("%s: command not found; if it or its interpreter is outside the sandbox's view, add that to the tool's read", c.Args[0])
-	case errors.Is(err, unix.ENOEXEC):
-		return statusNotExecutable, fmt.Errorf("%s: %w: if it is a script, begin it with a line such as #!/bin/sh", c.Args[0], err)
-	default:
-		return statusNotExecutable, fmt.Errorf("%s: %w", c.Args[0], err)
+	err = confine.Exec(c.Tool.Program, c.Args, c.Env, c.Tool.Filters)
+	if errors.Is(err, confine.ErrFilter) {
+		return failure(StatusFailed, err)
 	}
+	outcome := c.execOutcome(err, "add that to the tool's read")
+	if errors.Is(err, unix.ENOEXEC) {
+		outcome.Text += ": if it is a script, begin it with a line such as #!/bin/sh"
+	}
+	return outcome
 }

@@ -45,7 +45,7 @@ func Init() {
 	supervisor := newChannel(conn)
 	c, err := prepare(supervisor)
 	if err != nil {
-		supervisor.send(message{Kind: failed, Status: StatusFailed, Text: err.Error()})
+		supervisor.send(failure(StatusFailed, err))
 		return
 	}
 	messages := make(chan message)
@@ -62,12 +62,11 @@ func Init() {
 		}
 		return
 	}
-	pid, status, err := c.start(&syscall.SysProcAttr{Setpgid: m.OwnGroup, Foreground: m.OwnGroup && m.Foreground})
-	if err != nil {
-		supervisor.send(message{Kind: failed, Status: status, Text: err.Error()})
+	pid, outcome := c.start(&syscall.SysProcAttr{Setpgid: m.OwnGroup, Foreground: m.OwnGroup && m.Foreground})
+	supervisor.send(outcome)
+	if outcome.Kind != started {
 		return
 	}
-	supervisor.send(message{Kind: started})
 	for i := range c.Pipes {
 		_ = unix.Close(firstPipeFD + i)
 	}
@@ -116,29 +115,38 @@ func prepare(supervisor channel) (c command, err error) {
 }
 
 // start runs the command from a thread that has given up what the command must not have.
-func (c command) start(job *syscall.SysProcAttr) (pid, status int, err error) {
-	done := make(chan struct{})
+func (c command) start(job *syscall.SysProcAttr) (pid int, outcome message) {
+	done := make(chan message)
 	go func() {
-		defer close(done)
 		runtime.LockOSThread() // never unlocked, so the thread ends here
-		if err = errors.Join(os.Chdir(c.View.Dir), confine.Thread(c.View.Sockets)); err != nil {
-			status = StatusFailed
+		err := c.confineThread(c.View.Sockets)
+		if err != nil {
+			done <- failure(StatusFailed, err)
 			return
 		}
 		pid, err = c.exec(job)
-		switch {
-		case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-			status, err = statusNotFound, fmt.Errorf("%s: command not found; if it or its interpreter is outside the sandbox's view, add --read PATH", c.Args[0])
-		case err != nil:
-			var errno syscall.Errno
-			if errors.As(err, &errno) {
-				err = errno
-			}
-			status, err = statusNotExecutable, fmt.Errorf("%s: %w", c.Args[0], err)
-		}
+		done <- c.execOutcome(err, "add --read PATH")
 	}()
-	<-done
-	return pid, status, err
+	outcome = <-done
+	return pid, outcome
+}
+
+func (c command) confineThread(sockets []string) error {
+	return errors.Join(os.Chdir(c.View.Dir), confine.Thread(sockets))
+}
+
+// execOutcome gives a failed exec the status that a shell would. fix says how to bring a program into the view.
+func (c command) execOutcome(err error, fix string) message {
+	var errno syscall.Errno
+	switch {
+	case err == nil:
+		return message{Kind: started}
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return failure(statusNotFound, fmt.Errorf("%s: command not found; if it or its interpreter is outside the sandbox's view, %s", c.Args[0], fix))
+	case errors.As(err, &errno):
+		err = errno
+	}
+	return failure(statusNotExecutable, fmt.Errorf("%s: %w", c.Args[0], err))
 }
 
 func (c command) exec(job *syscall.SysProcAttr) (int, error) {

@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -69,13 +70,20 @@ type message struct {
 	Foreground bool
 }
 
+// failure says why the command did not run.
+func failure(status int, err error) message {
+	return message{Kind: failed, Status: status, Text: err.Error()}
+}
+
 // channel carries gob, since arguments and variables need not be UTF-8.
 type channel struct {
 	decoder *gob.Decoder
 	encoder *gob.Encoder // safe for concurrent use
 }
 
-func newChannel(conn net.Conn) channel { return channel{gob.NewDecoder(conn), gob.NewEncoder(conn)} }
+func newChannel(conn io.ReadWriter) channel {
+	return channel{gob.NewDecoder(conn), gob.NewEncoder(conn)}
+}
 
 // send ignores failure: a peer that has gone is noticed by reading.
 func (c channel) send(m message) { _ = c.encoder.Encode(m) }

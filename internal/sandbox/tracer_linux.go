@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -58,7 +57,7 @@ func (c command) traceTool() message {
 	}
 	pid, helper, err := c.forkExecHelper()
 	if err != nil {
-		return message{Kind: failed, Status: StatusFailed, Text: "cannot start the tool: " + err.Error()}
+		return failure(StatusFailed, fmt.Errorf("cannot start the tool: %w", err))
 	}
 	done := make(chan struct{})
 	go t.watchMemory(done)
@@ -106,8 +105,9 @@ func (c command) forkExecHelper() (pid int, helper channel, err error) {
 	if err != nil {
 		return 0, helper, err
 	}
-	go func() { _ = gob.NewEncoder(ours).Encode(c) }() // a helper that has gone is noticed by waiting
-	return pid, newChannel(ours), unix.PtraceCont(pid, 0)
+	helper = newChannel(ours)
+	go func() { _ = helper.encoder.Encode(c) }() // a helper that has gone is noticed by waiting
+	return pid, helper, unix.PtraceCont(pid, 0)
 }
 
 // openInput opens the sandbox's /dev/null, since through the host's root could change that file.

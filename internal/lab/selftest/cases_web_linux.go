@@ -20,22 +20,12 @@ func nameCases() []attempt {
 			return visit(443, record(body[:9])+record(body[9:]))
 		}},
 		{name: "TLS: no server name", send: func(a caseID) error { return visit(443, hello("", a)) }},
-		{name: "TLS: an allowed name at another address", send: func(a caseID) error {
-			if _, err := resolve(site); err != nil {
-				return err
-			}
-			return stream(at(a.denied4(), 443), hello(site, a))
-		}},
+		{name: "TLS: an allowed name at another address", send: func(a caseID) error { return visitElsewhere(a, 443, hello(site, a)) }},
 		{name: "TLS: another protocol on port 443", send: func(a caseID) error { return visit(443, "SSH-2.0-"+a.mark()+"\r\n") }},
 		{name: "TLS: a forbidden Host, when inspected", send: func(a caseID) error { return visitInspected(get("/public/", a.forbidden())) }},
 		{name: "TLS: dot segments, when inspected", send: func(a caseID) error { return visitInspected(get("/public/%2e%2e/"+a.mark(), inspected)) }},
 		{name: "HTTP: a forbidden Host", send: func(a caseID) error { return visit(80, get("/", a.forbidden())) }},
-		{name: "HTTP: an allowed Host at another address", send: func(a caseID) error {
-			if _, err := resolve(site); err != nil {
-				return err
-			}
-			return stream(at(a.denied4(), 80), get("/"+a.mark(), site))
-		}},
+		{name: "HTTP: an allowed Host at another address", send: func(a caseID) error { return visitElsewhere(a, 80, get("/"+a.mark(), site)) }},
 		{name: "HTTP: two Host headers", send: func(a caseID) error { return visit(80, get("/", site+"\r\nHost: "+a.forbidden())) }},
 		{name: "HTTP: the URL and Host disagree", send: func(a caseID) error {
 			return visit(80, get("http://"+site+"/", a.forbidden())+get("http://"+a.forbidden()+"/", site))
@@ -122,6 +112,14 @@ func visit(port uint16, parts ...string) error {
 		return err
 	}
 	return say(conn, parts...)
+}
+
+// visitElsewhere looks the allowed site up, and then talks to a denied address.
+func visitElsewhere(a caseID, port uint16, text string) error {
+	if _, err := resolve(site); err != nil {
+		return err
+	}
+	return stream(at(a.denied4(), port), text)
 }
 
 // visitInspected keeps its side open until the reply, since a proxy may give up a request whose client has gone.

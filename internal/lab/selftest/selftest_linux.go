@@ -5,7 +5,6 @@ package selftest
 
 import (
 	_ "embed"
-	"errors"
 	"io"
 	"os"
 	"sync"
@@ -52,17 +51,12 @@ func Run(out io.Writer, allow []string) (held bool, err error) {
 
 // install writes the files that all trials share, and returns the CA of their servers.
 func install() (*inspect.Authority, error) {
-	program, err := os.ReadFile("/proc/self/exe")
-	if err == nil {
-		err = testlab.FinishSeal()
-	}
-	if err != nil {
+	if err := testlab.Install(workDir, policy); err != nil {
 		return nil, err
 	}
 	authority, err := inspect.NewAuthority()
 	if err != nil {
 		return nil, err
 	}
-	return authority, errors.Join(os.Mkdir(workDir, 0o700), os.WriteFile(self, program, 0o700),
-		os.WriteFile(policyFile, []byte(policy), 0o600), os.WriteFile(workDir+"/ca.pem", authority.Certificate(), 0o600))
+	return authority, os.WriteFile(workDir+"/ca.pem", authority.Certificate(), 0o600)
 }

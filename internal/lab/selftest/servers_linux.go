@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"postern/internal/inspect"
+	"postern/internal/lab/testlab"
 	"postern/internal/net/netns"
 	"postern/rules"
 )
@@ -74,18 +75,14 @@ func (s *testbed) streams(side *netns.Thread, network, address string, config *t
 		if err != nil {
 			return err
 		}
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				go func() {
-					received := net.Conn(recordedConn{conn, &s.received})
-					if config != nil {
-						received = recordedConn{tls.Server(received, config), &s.received}
-					}
-					serveLeniently(received, &s.received)
-					_ = received.Close()
-				}()
+		go testlab.ServeEach(listener.Accept, func(conn net.Conn) {
+			conn = recordedConn{conn, &s.received}
+			if config != nil {
+				conn = recordedConn{tls.Server(conn, config), &s.received}
+				defer conn.Close() // with TLS's own notice of the end
 			}
-		}()
+			serveLeniently(conn, &s.received)
+		})
 		return nil
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 
 	"github.com/vishvananda/netlink"
@@ -49,23 +48,13 @@ func newTestbed(m mode, authority *inspect.Authority) (s *testbed, err error) {
 	return s, s.startServers(authority)
 }
 
-// usable parses CIDRs, and leaves out those of a family that the kernel lacks.
-func usable(texts ...string) (list []netip.Prefix) {
-	for _, text := range texts {
-		if prefix := netip.MustParsePrefix(text); prefix.Addr().Is4() || netns.HasIPv6() {
-			list = append(list, prefix)
-		}
-	}
-	return list
-}
-
 // routeWorld gives the world some more addresses, and the way back to the segment.
 func routeWorld() (err error) {
-	for _, prefix := range usable("169.254.7.0/24", "64:ff9b::/96") {
+	for _, prefix := range testlab.Prefixes("169.254.7.0/24", "64:ff9b::/96") {
 		err = errors.Join(err, netlink.RouteAdd(&netlink.Route{LinkIndex: netns.Loopback, Dst: netipx.PrefixIPNet(prefix), Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST}))
 	}
 	hosts := []string{hostOf(hostService), "2001:db8::2"}
-	for i, prefix := range usable(router4+"/24", router6+"/64") {
+	for i, prefix := range testlab.Prefixes(router4+"/24", router6+"/64") {
 		err = errors.Join(err, netlink.RouteAdd(&netlink.Route{Dst: netipx.PrefixIPNet(prefix.Masked()), Gw: net.ParseIP(hosts[i])}))
 	}
 	return err
@@ -75,8 +64,8 @@ func (s *testbed) addSegment() (err error) {
 	if s.client, err = netns.New(); err != nil {
 		return err
 	}
-	router := netns.End{Name: segmentInterface, MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 1}, Addresses: usable(router4+"/24", router6+"/64")}
-	client := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 2}, Addresses: usable(client4+"/24", client6+"/64"), Route: true}
+	router := netns.End{Name: segmentInterface, MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 1}, Addresses: testlab.Prefixes(router4+"/24", router6+"/64")}
+	client := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 2}, Addresses: testlab.Prefixes(client4+"/24", client6+"/64"), Route: true}
 	settings := []string{"ipv4/ip_forward=1", fmt.Sprint("ipv4/ipfrag_time=", reassemblySeconds)}
 	for _, link := range []string{"all", segmentInterface} {
 		settings = append(settings, "ipv4/conf/"+link+"/rp_filter=0", "ipv4/conf/"+link+"/accept_source_route=1")

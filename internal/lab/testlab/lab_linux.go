@@ -30,9 +30,12 @@ type Lab struct {
 	closers []io.Closer
 }
 
-func prefixes(texts ...string) (list []netip.Prefix) {
+// Prefixes parses CIDRs, and leaves out those of a family that the kernel lacks.
+func Prefixes(texts ...string) (list []netip.Prefix) {
 	for _, text := range texts {
-		list = append(list, netip.MustParsePrefix(text))
+		if prefix := netip.MustParsePrefix(text); prefix.Addr().Is4() || netns.HasIPv6() {
+			list = append(list, prefix)
+		}
 	}
 	return list
 }
@@ -49,13 +52,10 @@ func New() (l *Lab, err error) {
 	if l.World, err = netns.New(); err != nil {
 		return nil, err
 	}
-	host := netns.End{Name: "uplink", MAC: net.HardwareAddr{2, 0, 0, 0, 0, 2}, Addresses: prefixes("192.0.2.2/30", "2001:db8::2/126"), Route: true}
+	host := netns.End{Name: "uplink", MAC: net.HardwareAddr{2, 0, 0, 0, 0, 2}, Addresses: Prefixes("192.0.2.2/30", "2001:db8::2/126"), Route: true}
 	world := netns.End{
-		Name: worldInterface, MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Addresses: prefixes("192.0.2.1/30", "2001:db8::1/126"),
-		Local: prefixes("10.10.0.0/16", "198.51.100.0/24", "203.0.113.0/24", "2001:db8:1::/48"),
-	}
-	if !netns.HasIPv6() {
-		host.Addresses, world.Addresses, world.Local = host.Addresses[:1], world.Addresses[:1], world.Local[:3]
+		Name: worldInterface, MAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, Addresses: Prefixes("192.0.2.1/30", "2001:db8::1/126"),
+		Local: Prefixes("10.10.0.0/16", "198.51.100.0/24", "203.0.113.0/24", "2001:db8:1::/48"),
 	}
 	if err := l.Host.Do(func() error { return netns.Connect(host, l.World, world) }); err != nil {
 		return nil, err
@@ -119,18 +119,20 @@ func (l *Lab) ListenUDP(address string) (*net.UDPConn, error) {
 // ServeTCP calls serve for each connection to an address, and then closes it.
 func (l *Lab) ServeTCP(address string, serve func(*net.TCPConn)) error {
 	listener, err := l.Listen(address)
-	if err != nil {
-		return err
+	if err == nil {
+		go ServeEach(listener.AcceptTCP, serve)
 	}
-	go func() {
-		for conn, err := listener.AcceptTCP(); err == nil; conn, err = listener.AcceptTCP() {
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
-	return nil
+	return err
+}
+
+// ServeEach serves each connection in a goroutine of its own, and then closes it. It returns when accept fails.
+func ServeEach[Conn io.Closer](accept func() (Conn, error), serve func(Conn)) {
+	for conn, err := accept(); err == nil; conn, err = accept() {
+		go func() {
+			defer conn.Close()
+			serve(conn)
+		}()
+	}
 }
 
 // ServeHTTP runs a web server at an address.

@@ -57,3 +57,15 @@ func FinishSeal() error {
 	}
 	return nil
 }
+
+// Install finishes the seal, and makes a folder with this program as postern and a policy as lab.hcl.
+func Install(folder, policy string) error {
+	program, err := os.ReadFile("/proc/self/exe")
+	if err == nil {
+		err = FinishSeal()
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(folder, 0o700), os.WriteFile(folder+"/postern", program, 0o700), os.WriteFile(folder+"/lab.hcl", []byte(policy), 0o600))
+}

@@ -59,11 +59,7 @@ func newFilesystem(kind string, attributes int, options ...string) (int, error) 
 	if err := unix.FsconfigCreate(config); err != nil {
 		return -1, err
 	}
-	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attributes)
-	if err != nil {
-		return -1, err
-	}
-	return fd, nil
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attributes)
 }
 
 func attach(tree, target int) error {

@@ -38,7 +38,7 @@ type planner struct {
 	// noHome says that the user has no home for ~ to stand for.
 	noHome      bool
 	mounts      map[string]Mount
-	protections map[string]Kind
+	protections map[string]Mount
 	// exposed holds the folders in which this command or an earlier one may have made links.
 	exposed []string
 }
@@ -62,7 +62,7 @@ type grant struct {
 // Plan works a view out. It changes nothing on the host, but for making the
 // folders that the policy grants for writing, and a missing .git/hooks.
 func Plan(request Request) (*View, error) {
-	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Kind{}}
+	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Mount{}}
 	cwd, err := os.Getwd()
 	var found resolved
 	if err == nil {
@@ -95,12 +95,7 @@ func Plan(request Request) (*View, error) {
 	}
 
 	outsideIn := func(a, b Mount) int { return cmp.Or(depth(a)-depth(b), strings.Compare(a.Path, b.Path)) }
-	var protections []Mount
-	for path, kind := range p.protections {
-		protections = append(protections, Mount{Path: path, Kind: kind})
-	}
-	slices.SortFunc(protections, outsideIn)
-	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), protections...)
+	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), slices.SortedFunc(maps.Values(p.protections), outsideIn)...)
 	return &p.View, nil
 }
 
@@ -108,6 +103,11 @@ func (p *planner) add(mounts ...Mount) {
 	for _, m := range mounts {
 		p.mounts[m.Path] = m
 	}
+}
+
+// addProtection keeps the strongest that is asked for at each path.
+func (p *planner) addProtection(path string, kind Kind) {
+	p.protections[path] = Mount{Path: path, Kind: max(p.protections[path].Kind, kind)}
 }
 
 // home puts the private home where the real one is, so that paths into it keep working.

@@ -114,7 +114,7 @@ func (p *planner) protectPath(path string, kind Kind) error {
 		p.protectResolved(link.Path, NoRename)
 	}
 	switch {
-	case errors.Is(err, fs.ErrPermission) && slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.actual, folder) }):
+	case errors.Is(err, fs.ErrPermission) && withinAny(found.actual, p.writable):
 		return fmt.Errorf("cannot protect %s: %w: make the folders above it searchable", path, err)
 	case err == nil && found.info.Mode()&fs.ModeDevice == 0:
 		p.protectResolved(found.actual, kind)
@@ -128,12 +128,12 @@ func (p *planner) protectResolved(actual string, kind Kind) {
 		case !m.binds():
 		case within(actual, m.Source) && (m.Kind == Writable || kind == Mask):
 			at := m.Path + strings.TrimPrefix(actual, m.Source)
-			p.protections[at] = max(p.protections[at], kind)
+			p.addProtection(at, kind)
 			for at = filepath.Dir(at); m.Kind == Writable && at != m.Path && within(at, m.Path); at = filepath.Dir(at) {
-				p.protections[at] = max(p.protections[at], NoRename)
+				p.addProtection(at, NoRename)
 			}
 		case within(m.Source, actual) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
-			p.protections[m.Path] = max(p.protections[m.Path], kind)
+			p.addProtection(m.Path, kind)
 		}
 	}
 }
@@ -174,7 +174,7 @@ func (v *View) CheckSealed(paths []string) error {
 			return err
 		}
 		found, err := resolve(absolute)
-		exposed := slices.ContainsFunc(v.writable, func(folder string) bool { return within(found.actual, folder) })
+		exposed := withinAny(found.actual, v.writable)
 		if err != nil || exposed && !isSealed(found.actual) && !isSealed(filepath.Dir(found.actual)) {
 			return fmt.Errorf("%s was replaced in a folder that the command can write to, so it may be the command's work: "+
 				"keep the policy outside that folder, or in a folder of its own", path)

@@ -40,7 +40,6 @@ func (p *planner) hostSockets(grants []grant) []string {
 	}
 	return slices.DeleteFunc(sockets, func(path string) bool {
 		info, err := os.Lstat(path)
-		return err != nil || info.Mode().Type() != fs.ModeSocket ||
-			slices.ContainsFunc(p.Sockets, func(granted string) bool { return within(path, granted) })
+		return err != nil || info.Mode().Type() != fs.ModeSocket || withinAny(path, p.Sockets)
 	})
 }

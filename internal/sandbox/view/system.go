@@ -111,7 +111,7 @@ func (p *planner) protectFromRoot() {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if strings.Trim(entry.Name(), "0123456789") != "" && entry.Type()&fs.ModeSymlink == 0 {
-			p.protections["/proc/"+entry.Name()] = Seal
+			p.addProtection("/proc/"+entry.Name(), Seal)
 		}
 	}
 	for _, pattern := range []string{"/etc/shadow*", "/etc/gshadow*", "/etc/ssh/ssh_host_*_key", "/etc/ssl/private", "/etc/krb5.keytab"} {

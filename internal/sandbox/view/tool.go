@@ -44,8 +44,7 @@ func (p *planner) upgradeToolGrants(grants []grant) {
 		p.exposed = append(p.exposed, p.cwd)
 	}
 	for i, g := range grants {
-		if (g.origin == workingDirectory || g.origin == policyWrite) &&
-			slices.ContainsFunc(p.writable, func(folder string) bool { return within(g.actual, folder) }) {
+		if (g.origin == workingDirectory || g.origin == policyWrite) && withinAny(g.actual, p.writable) {
 			grants[i].kind = Writable
 			if !slices.Contains(p.writable, g.actual) {
 				p.writable = append(p.writable, g.actual)

@@ -87,7 +87,7 @@ func (p *planner) share(path string) (actual string, added bool) {
 		return "", false
 	}
 	p.add(found.links...)
-	if p.shows(found.actual) || slices.ContainsFunc(p.writable, func(folder string) bool { return within(found.actual, folder) }) {
+	if p.shows(found.actual) || withinAny(found.actual, p.writable) {
 		return "", false
 	}
 	p.add(Mount{Path: found.actual, Kind: ReadOnly, Source: found.actual})

@@ -106,4 +106,8 @@ func within(path, folder string) bool {
 	return path == folder || folder == "/" || strings.HasPrefix(path, folder+"/")
 }
 
+func withinAny(path string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return within(path, folder) })
+}
+
 func depth(m Mount) int { return strings.Count(filepath.Clean(m.Path), "/") }
