@@ -40,6 +40,9 @@ func TestInputPastTheLimitsIsRefused(t *testing.T) {
 }
 
 func TestTheHookReviewsWhatIsStaged(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs git")
+	}
 	hooks, _ := filepath.Abs("../../examples/ci")
 	repository := t.TempDir()
 	git := func(args ...string) (string, error) {

@@ -6,6 +6,7 @@ package kubernetes
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,6 +26,11 @@ import (
 const patience = time.Minute
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		fmt.Println("skipped: the Kubernetes tests need namespaces and installed programs")
+		return
+	}
 	var err error
 	status := 1
 	switch {

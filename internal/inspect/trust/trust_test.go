@@ -49,6 +49,9 @@ func TestNamedBundlesAreKeptWithoutTheirKeys(t *testing.T) {
 }
 
 func TestStoresOfTheJavaOnPathAreExtended(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs keytool")
+	}
 	ours, theirs := must(inspect.NewAuthority()).Certificate(), must(inspect.NewAuthority()).Certificate()
 	home := t.TempDir()
 	env := []string{"PATH=" + filepath.Dir(write(t, home+"/bin/java", nil))}

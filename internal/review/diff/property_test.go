@@ -230,6 +230,9 @@ func (p *pair) check(t *testing.T, withRequests bool) (kinds map[Kind]int) {
 }
 
 func TestDiffAgreesWithEnumeration(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it enumerates every flow of each case")
+	}
 	folder, seen := t.TempDir(), map[Kind]int{}
 	for seed := range *cases {
 		g := newGenerator(seed)

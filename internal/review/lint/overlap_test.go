@@ -99,6 +99,9 @@ func everyFlow() (flows []rules.Flow) {
 }
 
 func TestWhatHasNoEffectCanBeRemoved(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it enumerates every flow of each case")
+	}
 	random, flows := rand.New(rand.NewPCG(5, 5)), everyFlow()
 	removed := map[ID]int{}
 	for range 200 {

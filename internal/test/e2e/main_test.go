@@ -27,6 +27,10 @@ var racePostern = flag.Bool("race-postern", false, "build postern, and nothing e
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	if testing.Short() {
+		fmt.Println("skipped: the end-to-end tests need namespaces and installed programs")
+		return
+	}
 	run := buildAndSeal
 	if testlab.Sealed() {
 		run = func() (int, error) {

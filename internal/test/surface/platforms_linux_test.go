@@ -9,6 +9,9 @@ import (
 
 // Checking types takes seconds, where compiling takes minutes. make cross does that.
 func TestProgramsTypeCheckForOtherPlatforms(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it checks every dependency twice")
+	}
 	for _, system := range []string{"linux", "darwin"} {
 		programs, err := packages.Load(&packages.Config{
 			Mode: packages.NeedName | packages.NeedTypes | packages.NeedSyntax | packages.NeedImports | packages.NeedDeps,

@@ -70,6 +70,7 @@ func try(locked bool, folder string) {
 }
 
 func TestLockDownLeavesNoFileOrSocket(t *testing.T) {
+	needsNamespaces(t)
 	for mode, want := range map[string]string{"free": "read create remove inherit socket connect", "locked": ""} {
 		folder := t.TempDir()
 		write(t, folder+"/old", "")
@@ -141,6 +142,7 @@ func TestTheServingProcessIsConfined(t *testing.T) {
 }
 
 func TestTheServingProcessDiesWithTheRunner(t *testing.T) {
+	needsNamespaces(t)
 	_, k := built(t, labNotes())
 	runner := exec.Command("/proc/self/exe", "runner", k.Snapshot, k.PublicKeys[0])
 	must(runner.StdinPipe())

@@ -64,8 +64,15 @@ func built(t testing.TB, notes map[string]string) (Recipe, *tooling.Knowledge) {
 	return r, k
 }
 
+func needsNamespaces(t testing.TB) {
+	if testing.Short() {
+		t.Skip("the serving process needs namespaces")
+	}
+}
+
 func serve(t testing.TB, k *tooling.Knowledge, embed Embedder) *Store {
 	t.Helper()
+	needsNamespaces(t)
 	store, err := Serve(t.Context(), k, embed)
 	if err != nil {
 		t.Fatal(err)

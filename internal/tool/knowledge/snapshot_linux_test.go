@@ -75,6 +75,7 @@ func TestAnOversizedSnapshotIsNotRead(t *testing.T) {
 }
 
 func TestSignedRubbishIsAnError(t *testing.T) {
+	needsNamespaces(t)
 	r, k := recipe(t, nil)
 	write(t, k.Snapshot, string(preamble(r.Key, []byte("rubbish")))+"rubbish")
 	_, err := Serve(t.Context(), k, nil)
