@@ -117,10 +117,10 @@ func (l load) do(subject *process) (t turn) {
 		defer func() { t.cpu = subject.cpuTime() - used }()
 	}
 	fmt.Fprintln(l.proceed)
-	for deadline := time.Now().Add(patience); !strings.Contains(l.stdout.String(), "did"); time.Sleep(100 * time.Millisecond) {
-		if l.stderr.String() != "" || time.Now().After(deadline) {
-			l.lab.t.Fatal(l.process)
-		}
+	done := func() bool { return strings.Contains(l.stdout.String(), "did") }
+	poll(l.lab.t, 100*time.Millisecond, patience, func() bool { return done() || l.stderr.String() != "" }, l.process.String)
+	if !done() {
+		l.lab.t.Fatal(l.process)
 	}
 	_, err := fmt.Sscanf(l.stdout.String(), "ready\ndid %g %g", &t.operations, &t.seconds)
 	check(l.lab.t, err)

@@ -102,10 +102,7 @@ func (b *browser) eval(expression string) string {
 
 func (b *browser) until(expression string) {
 	b.lab.t.Helper()
-	eventually(b.lab.t, func() bool {
-		time.Sleep(30 * time.Millisecond)
-		return b.eval(expression) == "true"
-	}, func() string {
+	poll(b.lab.t, 30*time.Millisecond, patience/3, func() bool { return b.eval(expression) == "true" }, func() string {
 		return fmt.Sprintf("%s is %s, with this page:\n%s", expression, b.eval(expression), b.eval("document.body.innerText"))
 	})
 }

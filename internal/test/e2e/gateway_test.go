@@ -205,7 +205,7 @@ func TestSegmentIsClosedAfterACrash(t *testing.T) {
 	check(t, p.Process.Kill())
 	p.wait()
 	equal(t, "a new flow", machines[1].reaches("10.10.11.33"), false)
-	time.Sleep(5 * time.Second)
+	time.Sleep(5 * time.Second) // as long as the manual lets old flows outlive their supervisor
 	fmt.Fprint(stream, " after")
 	for i := range flows {
 		for _, conn := range flows[i] {

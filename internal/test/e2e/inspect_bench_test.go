@@ -122,9 +122,7 @@ func BenchmarkInspectedUpload(b *testing.B) {
 			p.await("ready")
 			before, used := l.memory(p.Process.Pid, "VmRSS"), p.cpuTime()
 			fmt.Fprintln(proceed)
-			for deadline := time.Now().Add(4 * patience); !strings.Contains(p.stdout.String(), "done") && time.Now().Before(deadline); {
-				time.Sleep(50 * time.Millisecond)
-			}
+			poll(b, 50*time.Millisecond, 4*patience, func() bool { return strings.Contains(p.stdout.String(), "done") }, p.String)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(l.memory(p.Process.Pid, "VmHWM")-before, "added-MiB")
 			b.ReportMetric((p.cpuTime() - used).Seconds(), "cpu-s/GiB")

@@ -89,7 +89,7 @@ func processesWith(word string) (n int) {
 
 // stubborn starts a process that has left its session and ignores polite signals.
 func stubborn(name string) string {
-	return fmt.Sprintf(`setsid bash -c 'trap "" HUP TERM INT; touch /tmp/up; exec -a %s sleep 80' & until test -e /tmp/up; do sleep 0.01; done; sleep 0.05;`, name)
+	return fmt.Sprintf(`setsid bash -c 'trap "" HUP TERM INT; exec -a %s sleep 80' & until grep -qsa ^%[1]s /proc/$!/cmdline; do sleep 0.01; done;`, name)
 }
 
 func TestKillCutsLiveFlowsAndEndsEveryProcess(t *testing.T) {
@@ -97,10 +97,12 @@ func TestKillCutsLiveFlowsAndEndsEveryProcess(t *testing.T) {
 	ended := make(chan error, 1)
 	check(t, l.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
 		fmt.Fprintln(conn, "go on")
+		_, _ = io.CopyN(io.Discard, conn, int64(len("data\n")))
+		_ = os.WriteFile(l.path("arrived"), nil, 0o644)
 		_, err := io.Copy(io.Discard, conn)
 		ended <- err
 	}))
-	l.run(stubborn("outlives-kill")+`exec 3<>/dev/tcp/10.10.11.5/9; read <&3; echo data >&3; sleep 0.1; dig evil.test`, l.policy(armed)).exits(122)
+	l.run(stubborn("outlives-kill")+`exec 3<>/dev/tcp/10.10.11.5/9; read <&3; echo data >&3; until test -e arrived; do sleep 0.01; done; dig evil.test`, l.policy(armed)).exits(122)
 	if err := <-ended; !errors.Is(err, unix.ECONNRESET) {
 		t.Errorf("the server saw %v, want a reset", err)
 	}

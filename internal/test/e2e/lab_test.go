@@ -229,7 +229,13 @@ func (p *process) await(text string) {
 
 func eventually(t testing.TB, holds func() bool, complaint func() string) {
 	t.Helper()
-	for deadline := time.Now().Add(patience / 3); !holds(); time.Sleep(2 * time.Millisecond) {
+	poll(t, 2*time.Millisecond, patience/3, holds, complaint)
+}
+
+// poll is eventually for a condition that is costly to ask for, or slow to come.
+func poll(t testing.TB, interval, limit time.Duration, holds func() bool, complaint func() string) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(interval) {
 		if time.Now().After(deadline) {
 			t.Fatal(complaint())
 		}

@@ -317,11 +317,12 @@ func TestServerLearnsThatItsClientHasGone(t *testing.T) {
 
 func TestServerThatSpeaksFirstIsHeard(t *testing.T) {
 	l, in := shared(t)
+	heard := make(chan struct{})
 	check(t, l.ServeTCP("203.0.113.1:8080", func(conn *net.TCPConn) {
 		fmt.Fprint(conn, "220 hi\n")
 		_, _ = io.CopyN(conn, conn, 4)
 		fmt.Fprint(conn, " bye")
-		time.Sleep(50 * time.Millisecond)
+		<-heard
 		_ = conn.SetLinger(0)
 	}))
 	conn := in.tcp("203.0.113.1:8080")
@@ -329,6 +330,9 @@ func TestServerThatSpeaksFirstIsHeard(t *testing.T) {
 	greeting, err := replies.ReadString('\n')
 	check(t, err)
 	fmt.Fprint(conn, "HELO") // no newline, and the client waits
+	_, err = replies.Peek(len("HELO bye"))
+	close(heard)
+	check(t, err)
 	rest, err := io.ReadAll(replies)
 	equal(t, "dialogue", greeting+string(rest), "220 hi\nHELO bye")
 	equal(t, "the abort is a reset", errors.Is(err, unix.ECONNRESET), true)
@@ -406,7 +410,7 @@ func TestLastBytesOfACommandAreDelivered(t *testing.T) {
 	l := newLab(t)
 	seen := new(output)
 	check(t, l.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond) // a slow reader, so that bytes pile up in the supervisor
 		_, _ = io.Copy(seen, conn)
 	}))
 	l.run("head -c 8000000 /dev/zero > /dev/tcp/10.10.11.5/9; echo x > /dev/udp/10.10.11.5/514", "--allow=10.10.11.5").prints("")
@@ -425,8 +429,11 @@ func TestUploadThatIsGivenUpIsNotMistakenForWhole(t *testing.T) {
 	p := l.start(l.wrap([]string{"--allow=10.10.11.5"}, "bash", "-c", "timeout 1 cat /dev/zero > /dev/tcp/10.10.11.5/9; echo sent"))
 	p.await("sent")
 	eventually(t, func() bool { return len(children(children(p.Process.Pid)[0])) == 0 }, func() string { return "the command still runs" })
-	time.Sleep(500 * time.Millisecond)
-	check(t, p.Process.Signal(unix.SIGINT))
+	// Until the supervisor has learned that the command has ended, it takes the signal to be the command's.
+	eventually(t, func() bool {
+		check(t, p.Process.Signal(unix.SIGINT))
+		return hasEnded(p.Process.Pid)
+	}, p.stderr.String)
 	p.wait().exits(0, "did not take the last bytes")
 	close(read)
 	serversWereReset(t, ended, 1)

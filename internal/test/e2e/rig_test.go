@@ -117,8 +117,8 @@ func hasEnded(pid int) bool {
 func (r *rig) lifetime() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience/3)
 	go func(pid int) {
-		for time.Sleep(5 * time.Millisecond); ctx.Err() == nil && !hasEnded(pid); {
-			time.Sleep(5 * time.Millisecond)
+		for ended := false; !ended; ended = ctx.Err() != nil || hasEnded(pid) {
+			time.Sleep(5 * time.Millisecond) // the polling step
 		}
 		cancel()
 	}(r.supervisor.Process.Pid)

@@ -133,7 +133,7 @@ func BenchmarkKill(b *testing.B) {
 						_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
 					}
 				}()
-				time.Sleep(20 * time.Millisecond)
+				time.Sleep(20 * time.Millisecond) // how long the flow streams before the kill
 				sent := time.Now()
 				_, _ = resolver.Write(query)
 				select {

@@ -125,7 +125,7 @@ func TestSupervisorWithNoDescriptorRefusesRecordsAndRecovers(t *testing.T) {
 		if r.mode == "serve" {
 			knock(r.client(2), "10.10.0.10:9")
 			eventually(t, func() bool { return strings.Contains(r.supervisor.stderr.String(), "saving state") }, r.supervisor.stderr.String)
-			eventually(t, func() bool { time.Sleep(100 * time.Millisecond); return !works(byAddress, 500*time.Millisecond) }, func() string { return "forwarding goes on" })
+			poll(t, 100*time.Millisecond, patience/3, func() bool { return !works(byAddress, 500*time.Millisecond) }, func() string { return "forwarding goes on" })
 		}
 
 		check(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &plenty, nil))
