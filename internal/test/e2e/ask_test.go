@@ -58,6 +58,10 @@ func TestHeldFlowLeavesOnlyOnceApproved(t *testing.T) {
 			equal(t, "answers", strings.Count(p.wait().exits(0).stdout.String(), "hello"), 3)
 			equal(t, "questions", l.count("kind=flow verdict=ask"), 1)
 			l.audited("verdict=allow reason=approved", "kind=session reason=approved")
+			equal(t, "packets arrived", l.arrivals("203.0.113.1")+l.arrivals("10.10.11.5") > 0, true)
+			if strings.Contains(want, "a.test") {
+				l.asked("a.test")
+			}
 			l.run(script, l.policy(rule)).exits(0, "hello")
 		})
 	}
@@ -98,6 +102,11 @@ func TestHeldFlowIsRefusedOtherwise(t *testing.T) {
 	l.ctl("kill " + l.records()[0].Session)
 	p.wait().exits(122)
 	l.asked("a.test b.test")
+
+	p = l.startAsking(asking, "curl -sk https://a.test")
+	l.ctl("approve " + l.awaitPending(1).ID).exits(0)
+	p.wait().exits(0, "hello a.test")
+	l.reached("203.0.113.1:443", "")
 }
 
 func TestApprovalIsForOneClient(t *testing.T) {

@@ -53,6 +53,9 @@ func TestNoClientLearnsOfARefusalBeforeTheLogDoes(t *testing.T) {
 		in, _ := start("--audit=" + l.base + "/pipe")
 		in.exchange(new(dns.Msg).SetQuestion("a.test.", dns.TypeA))
 		web := in.tcp("203.0.113.1:80")
+		l.echoes("10.10.11.5:22")
+		alive(t, in.tcp("10.10.11.5:22"))
+		l.reached("10.10.11.5:22", "")
 		refused := func(address string) bool {
 			_, err := in.dial(unix.SOCK_STREAM, address)
 			return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EHOSTUNREACH)
@@ -142,6 +145,16 @@ func TestNothingNewLeavesOnceTheDiskIsFull(t *testing.T) {
 		}
 		supervisor.exits(125, "no space left")
 		l.bare("postern audit verify --key lab.pub "+small+"/log").exits(0, "the log is not closed")
+
+		// With a log that can be written, the same datagram and the same lookup arrive.
+		if in.Cmd != nil {
+			in, _ = start()
+		} else {
+			l.serveWith(l.policy(auditRules), "--interface=lab0")
+		}
+		l.carries(in, "10.10.11.6:7")
+		in.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+		l.asked("a.test")
 	})
 }
 

@@ -126,6 +126,8 @@ func TestRealClients(t *testing.T) {
 
 			s.reached("", "203.0.113.2 2001:db8:1::2 203.0.113.66 2001:db8:1::66")
 			equal(t, "evil.test was looked up", strings.Contains(strings.Join(s.Resolver.Names(), " "), "evil"), false)
+			equal(t, "packets reached a.test", s.arrivals("203.0.113.1")+s.arrivals("2001:db8:1::1") > 0, true)
+			equal(t, "a.test was looked up", slices.Contains(s.Resolver.Names(), "a.test"), true)
 		})
 	}
 }

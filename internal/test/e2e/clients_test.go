@@ -31,6 +31,9 @@ func TestCurlNeedsNoSettings(t *testing.T) {
 
 			l.run(`curl -sS evil.test 203.0.113.66 '[2001:db8:1::66]'`, "--allow=evil.test", "--allow=203.0.113.66:80", "--allow=[2001:db8:1::66]:80").
 				prints("hello evil.test/\nhello 203.0.113.66/\nhello [2001:db8:1::66]/\n")
+			l.run("curl -s a.test:8080", "--allow=a.test:8080")
+			l.reached("203.0.113.66 2001:db8:1::66", "")
+			equal(t, "packets reached port 8080", l.arrivals("203.0.113.1:8080")+l.arrivals("[2001:db8:1::1]:8080") > 0, true)
 		})
 	}
 }

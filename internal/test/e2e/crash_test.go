@@ -110,12 +110,13 @@ func moments(step func()) (delays []time.Duration) {
 	return delays
 }
 
-func (r *rig) carries(in *inside, addresses string) {
-	r.t.Helper()
+// carries checks, at the far side, that a datagram arrives at each address.
+func (l *lab) carries(in *inside, addresses string) {
+	l.t.Helper()
 	for address := range strings.FieldsSeq(addresses) {
-		before := r.arrivals(address)
+		before := l.arrivals(address)
 		knock(in, address)
-		eventually(r.t, func() bool { return r.arrivals(address) > before }, func() string { return "nothing reaches " + address })
+		eventually(l.t, func() bool { return l.arrivals(address) > before }, func() string { return "nothing reaches " + address })
 	}
 }
 
@@ -217,6 +218,7 @@ func TestSupervisorKilledWhileReloadingOpensNothing(t *testing.T) {
 		r.policy(next)
 		delays := moments(func() { r.ctl("reload").exits(0) })
 		r.carries(r.client(1), "10.10.11.5:9 10.10.12.5:9")
+		r.carries(r.client(1), "[2001:db8:1:11::5]:9")
 		r.halt()
 		for _, delay := range delays {
 			r.policy(crashPolicy)

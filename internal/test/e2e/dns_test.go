@@ -131,6 +131,9 @@ func TestAnswersAreChecked(t *testing.T) {
 	if _, err := in.dial(unix.SOCK_STREAM, "203.0.113.99:80"); err == nil {
 		t.Error("a record that nobody asked for was pinned")
 	}
+	l.web("203.0.113.1:80")
+	contains(t, in.say("203.0.113.1:80", get("/", "chain.test")), "hello chain.test/")
+	l.reached("203.0.113.1:80", "203.0.113.99")
 	in.leave()
 	l.audited("name=tracker.cdn rule=tracker", "name=mixed.test address=10.10.0.9 reason=private_address", "name=blocked.test rule=bad-host")
 }
@@ -150,6 +153,8 @@ func TestNameThatLeadsInsideIsRefusedOnEveryPath(t *testing.T) {
 		  domains     = ["a.test"]
 		  resolves_to = ["10.10.0.0/24"]
 		}`)).exits(0, strings.Repeat("hello a.test/\n", 4))
+	l.reached("10.10.0.9", "")
+	equal(t, "allowed requests on the host's loopback", loopback.String(), "127.0.0.1/\n")
 }
 
 func TestRotatingAddressesKeepWorking(t *testing.T) {
@@ -177,6 +182,9 @@ func TestHostsFileNeedsNoLookup(t *testing.T) {
 	l.run("curl -sS listed.test; curl -sS -x $POSTERN_PROXY listed.test; getent ahosts $(uname -n) >/dev/null", "--allow=listed.test").
 		prints("hello listed.test/\nhello listed.test/\n")
 	l.asked("")
+	l.reached("203.0.113.77", "")
+	l.run("curl -s unlisted.test", "--allow=unlisted.test").exits(6)
+	l.asked("unlisted.test")
 }
 
 func TestLargeAnswersReachEveryLibc(t *testing.T) {

@@ -178,6 +178,7 @@ func TestToolWithNoRulesIsBehindTheGate(t *testing.T) {
 	l.runTool(fetch, "kill_switch { on_unexpected_egress = true }").exits(122)
 	l.reached("", "10.10.11.5")
 	l.runTool(fetch + `rules = ["lab"]`).outputs("hello 10.10.11.5/\n")
+	l.reached("10.10.11.5", "")
 	l.runTool(`command = ["probe", "resolve", "a.test"]; rules = ["web"]`).outputs("1\n")
 }
 

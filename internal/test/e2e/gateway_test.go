@@ -146,6 +146,8 @@ func TestKillQuarantinesOneClientUntilItIsReleased(t *testing.T) {
 	s.ctl("release 10.77.1.4").exits(1, "not quarantined")
 	s.ctl("release third").exits(0)
 	equal(t, "the released client works", third.reaches("a.test"), true)
+	third.sh(`curl -s 10.10.11.33 '[2001:db8:1:11::33]'`)
+	s.reached("10.10.11.33 2001:db8:1:11::33", "")
 	p.stop()
 	s.serve(gatewayPolicy)
 	equal(t, "after a restart, the released and the other", fmt.Sprint(third.reaches("10.10.11.5"), machines[4].reaches("10.10.11.5")), "true false")
@@ -205,7 +207,7 @@ func TestSegmentIsClosedAfterACrash(t *testing.T) {
 	check(t, p.Process.Kill())
 	p.wait()
 	equal(t, "a new flow", machines[1].reaches("10.10.11.33"), false)
-	time.Sleep(5 * time.Second) // as long as the manual lets old flows outlive their supervisor
+	time.Sleep(5 * time.Second) // the manual lets forwarded flows outlive their supervisor by 3 s
 	fmt.Fprint(stream, " after")
 	for i := range flows {
 		for _, conn := range flows[i] {
@@ -270,6 +272,7 @@ func TestLifecycleAmongOtherOwners(t *testing.T) {
 				wasReset(t, live)
 				equal(t, "after the stop", m.reaches("10.10.11.31"), false)
 				s.reached("", "10.10.11.31 10.10.0.32 10.10.0.33")
+				s.reached("10.10.11.5 10.10.0.9", "")
 				s.bare("postern firewall remove && postern firewall remove && ! { iptables-save; ip6tables-save; ip rule; ip -6 rule; } | grep -e POSTERN -e 7680").exits(0)
 				s.bare("iptables -S FORWARD; iptables -S DOCKER-USER").prints("-P FORWARD DROP\n-A FORWARD -j DOCKER-USER\n-N DOCKER-USER\n-A DOCKER-USER -i docker0 -j DROP\n")
 			})
@@ -314,6 +317,15 @@ func TestInboundFlowsNeedABlock(t *testing.T) {
 	}
 	equal(t, "connections", arrived.String(), m.ipv4+":22\n")
 	s.audited("inbound=true verdict=allow rule=ssh source=192.0.2.1", "inbound=true port=23 reason=no_inbound_rule", "reason=quarantined_destination")
+
+	s.ctl("release " + m.ipv4).exits(0)
+	s.policy(`inbound "wider" {
+		from  = ["192.0.2.0/24", "2001:db8::/32"]
+		ports = [22, 23]
+	}`)
+	s.ctl("reload").exits(0)
+	alive(t, world.tcp(m.ipv4+":23"), world.tcp("["+m.ipv6+"]:22"))
+	contains(t, arrived.String(), m.ipv4+":23", m.ipv6+"]:22")
 }
 
 func TestAnAddressIsNotAnIdentity(t *testing.T) {
@@ -342,6 +354,7 @@ for source, to in ("10.77.1.1", "10.10.11.33"), ("10.77.1.9", "10.10.0.9"), ("20
 	equal(t, "forged packets", s.count("reason=spoofed_source session="+forger.mac), 3)
 	equal(t, "the forger's victim works", first.reaches("10.10.11.5"), true)
 	s.reached("", "10.10.11.33 10.10.0.9")
+	s.carries(first.inside, "10.10.11.33:9")
 	equal(t, "the address's owner", s.machine(9, 9).reaches("10.10.0.9"), true)
 
 	// Another machine takes over the first one's address, and none of its pins.

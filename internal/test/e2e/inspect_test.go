@@ -93,6 +93,8 @@ func TestOnlyNeededDomainsAreInspected(t *testing.T) {
 	equal(t, "bytes that were not HTTP", raw.String(), "")
 	l.audited("reason=name_mismatch name=b.test", "reason=server_certificate name=unlisted.test", "reason=client_handshake")
 	equal(t, "flows that were not HTTP", l.count("reason=not_inspectable"), 2)
+	l.run("printf leak > /dev/tcp/a.test/8443", "--allow=a.test:8443").exits(0)
+	eventually(t, func() bool { return raw.String() == "leak" }, raw.String)
 }
 
 const (

@@ -29,7 +29,7 @@ const armed = `
 
 func TestKillSwitch(t *testing.T) {
 	const dnsSwitch, egressSwitch = "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress"
-	for script, rule := range map[string]string{
+	rules := map[string]string{
 		"getent hosts mfrggzdf.evil.test":        dnsSwitch,
 		"dig +tcp @203.0.113.66 evil.test TXT":   dnsSwitch,
 		`dig 'c2VjcmV0Cg==.canary.test'`:         "canary",
@@ -43,7 +43,8 @@ func TestKillSwitch(t *testing.T) {
 		"echo x > /dev/udp/203.0.113.66/9; exit": egressSwitch,
 		// A lookup whose sender does not wait for the answer.
 		`printf '\0\1\1\0\0\1\0\0\0\0\0\0\4evil\0\0\1\0\1' > /dev/udp/203.0.113.66/53; exit`: dnsSwitch,
-	} {
+	}
+	for script, rule := range rules {
 		t.Run(script, func(t *testing.T) {
 			l := newLab(t)
 			l.Resolver.Set("a.test. A 203.0.113.1", "dc.a.test. A 10.10.0.10")
@@ -58,6 +59,19 @@ func TestKillSwitch(t *testing.T) {
 			}
 		})
 	}
+	t.Run("all of it arrives when it is allowed", func(t *testing.T) {
+		l := newLab(t)
+		l.asRoot = true // for the ping
+		l.Resolver.Set("a.test. A 203.0.113.1", "evil.test. A 203.0.113.1", "dc.a.test. A 10.10.0.10")
+		seen := l.web("203.0.113.1:80")
+		for script := range rules {
+			l.run(script, "--allow=*", "--allow=10.10.0.10", "--allow=2001:db8:1::10", "--allow=203.0.113.0/24")
+		}
+		l.reached("10.10.0.10:80 [2001:db8:1::10]:80 203.0.113.66:80 203.0.113.66:9", "")
+		equal(t, "the ping arrived", l.arrivals("203.0.113.66") > l.arrivals("203.0.113.66:80")+l.arrivals("203.0.113.66:9"), true)
+		equal(t, "requests", seen.String(), "evil.test/\nevil.test/\n")
+		contains(t, strings.Join(l.Resolver.Names(), " "), " evil.test", "mfrggzdf.evil.test")
+	})
 }
 
 func TestQuietRefusalsKillNothing(t *testing.T) {
@@ -74,6 +88,9 @@ func TestQuietRefusalsKillNothing(t *testing.T) {
 		exits(0, "survived", "would have killed")
 	l.audited("verdict=kill dry_run=true")
 	l.reached("", "10.10.11.200")
+
+	l.run("curl -s 10.10.11.9 10.10.11.200; echo > /dev/udp/a.test/443", "--allow=10.10.11.0/24", "--allow=udp://a.test:443").exits(0)
+	l.reached("10.10.11.9 10.10.11.200 203.0.113.1:443", "")
 }
 
 // processesWith counts the processes of the whole lab that have the word on their command line.
@@ -89,7 +106,7 @@ func processesWith(word string) (n int) {
 
 // stubborn starts a process that has left its session and ignores polite signals.
 func stubborn(name string) string {
-	return fmt.Sprintf(`setsid bash -c 'trap "" HUP TERM INT; exec -a %s sleep 80' & until grep -qsa ^%[1]s /proc/$!/cmdline; do sleep 0.01; done;`, name)
+	return fmt.Sprintf(`setsid bash -c 'trap "" HUP TERM INT; exec -a %s sleep 80' & until read -d '' name < /proc/$!/cmdline && [[ $name = %[1]s ]]; do sleep 0.01; done;`, name)
 }
 
 func TestKillCutsLiveFlowsAndEndsEveryProcess(t *testing.T) {
@@ -146,6 +163,12 @@ func TestDeadSupervisorLeavesNoWayOut(t *testing.T) {
 	// The next run has the same addresses, and none of the pins.
 	l.run("curl -s --resolve a.test:80:203.0.113.1 a.test", "--allow=a.test").exits(7)
 	l.reached("10.10.11.5", "10.10.11.6 203.0.113.1")
+
+	in = l.enter(l.policy(armed))
+	l.carries(in, "10.10.11.6:9")
+	in.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+	in.say("203.0.113.1:80", get("/", "a.test"))
+	l.reached("203.0.113.1:80", "")
 }
 
 func TestStoppedSupervisorLetsNothingOut(t *testing.T) {
@@ -171,6 +194,7 @@ func TestStoppedSupervisorLetsNothingOut(t *testing.T) {
 		t.Errorf("the flood made %d records", n)
 	}
 	l.reached("", "10.10.0.9")
+	l.carries(l.enter("--allow=10.10.0.9"), "10.10.0.9:9")
 }
 
 func TestRawPacketsAreRefusedAndAttributed(t *testing.T) {
@@ -179,11 +203,14 @@ func TestRawPacketsAreRefusedAndAttributed(t *testing.T) {
 	const spoof = `python3 -c 'from socket import *; s = socket(AF_INET, SOCK_DGRAM); s.setsockopt(SOL_IP, IP_TRANSPARENT, 1)
 s.bind(("10.10.11.200", 0)); s.sendto(b"x", ("10.10.11.3", 53))';`
 	const nmap = "nmap -n -Pn --max-retries 0 --max-rtt-timeout 200ms "
-	l.run(nmap+"-sA -p1 10.10.11.1;"+nmap+"-sO -p47 10.10.11.2;"+spoof+
-		nmap+"--send-ip -f -sS -p4 10.10.0.4;"+nmap+"-sX -p5 10.10.0.5;"+nmap+"-sS -p6 10.10.11.6", "--allow=10.10.11.0/24").exits(0)
+	const script = nmap + "-sA -p1 10.10.11.1;" + nmap + "-sO -p47 10.10.11.2;" + spoof +
+		nmap + "--send-ip -f -sS -p4 10.10.0.4;" + nmap + "-sX -p5 10.10.0.5;" + nmap + "-sS -p6 10.10.11.6"
+	l.run(script, "--allow=10.10.11.0/24").exits(0)
 	l.audited("address=10.10.11.1 reason=stray_packet", "address=10.10.11.2 protocol=47 verdict=deny", "address=10.10.11.3 reason=spoofed_source",
 		"address=10.10.0.4 port=4 reason=no_rule", "address=10.10.0.5 reason=no_rule")
 	l.reached("10.10.11.6", "10.10.11.1 10.10.11.2 10.10.11.3 10.10.0.4 10.10.0.5")
+	l.bare(script).exits(0) // no policy lets all of these out of a run
+	l.reached("10.10.11.1 10.10.11.2 10.10.11.3 10.10.0.4 10.10.0.5", "")
 }
 
 func TestNothingIsAllowedThatCannotBeAudited(t *testing.T) {
@@ -217,6 +244,8 @@ func TestBadPolicyNeverRunsTheCommand(t *testing.T) {
 	l.write("postern.hcl", `allow "all" { cidrs = ["0.0.0.0/0"] }`)
 	l.run("curl -s 10.10.11.5").exits(7)
 	l.reached("", "10.10.11.5")
+	l.run("curl -s 10.10.11.5", "--policy=postern.hcl")
+	l.reached("10.10.11.5", "")
 	l.run("true", l.policy(`allow "builders" {
 		  cidrs   = ["10.10.11.5"]
 		  sources = ["0.0.0.0/0"]
@@ -241,6 +270,10 @@ func TestMissingPrerequisitesAreNamedWithTheirFix(t *testing.T) {
 	l.bare("postern doctor").exits(1, "MISSING  iptables")
 	l.withPrograms(map[string]string{"iptables-restore": "/usr/sbin/iptables-nft-restore", "ip6tables-restore": "/bin/false"})
 	equal(t, "output", l.run("echo ran").exits(125, "ip6tables-restore failed").stdout.String(), "")
+
+	l.before = nil
+	l.run("curl -s '[2001:db8:1::5]'", "--allow=2001:db8:1::5").exits(0, "hello")
+	l.reached("2001:db8:1::5", "")
 }
 
 // withPrograms leaves only the given programs in the sbin folders.

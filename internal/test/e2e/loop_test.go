@@ -106,13 +106,16 @@ func TestLoopEndsOnASignalWhileTheModelThinks(t *testing.T) {
 func TestLoopSaysHowToMendItsModel(t *testing.T) {
 	l := newLab(t)
 	l.startLoop(loopPolicy).wait().exits(125, "cannot reach Ollama at http://127.0.0.1:11434", "ollama serve")
-	model := l.scriptedOllama(fakemodel.Answers("Pinned."), fakemodel.Reply{Tool: "fetch", Arguments: fetchFive.Arguments, Cut: true})
+	model := l.scriptedOllama(fakemodel.Answers("Pinned."), fakemodel.Reply{Tool: "fetch", Arguments: fetchFive.Arguments, Cut: true},
+		fetchFive, fakemodel.Answers("Fetched."))
 	l.startLoop(loopPolicy, "--model", "absent").wait().exits(125, "ollama pull absent")
 	l.startLoop(loopPolicy+`agent { model_digest = "feedfeedfeed" }`).wait().exits(125, "the policy pins feedfeedfeed")
 	equal(t, "requests", len(model.Chats()), 0)
 	l.startLoop(loopPolicy+fmt.Sprintf("agent { model_digest = %q }", fakemodel.ModelDigest)).wait().exits(0, "Pinned.")
 	l.startLoop(loopPolicy).wait().exits(125, "was cut off")
 	l.reached("", "10.10.11.5")
+	l.startLoop(loopPolicy).wait().exits(0, "Fetched.")
+	l.reached("10.10.11.5", "")
 }
 
 func TestLoopSendsItsContextOnlyToOllama(t *testing.T) {

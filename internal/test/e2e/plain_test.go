@@ -75,6 +75,9 @@ func TestNeverAnOpenProxyByAccident(t *testing.T) {
 	l.asked("")
 	l.audited("reason=unknown_client source=192.0.2.1")
 	l.bare("curl -sS --interface 203.0.113.7 -x 192.0.2.2:3128 10.10.11.5").prints("hello 10.10.11.5/\n")
+	l.reached("10.10.11.5", "")
+	l.bare("dig -b 203.0.113.7 -p 5353 @192.0.2.2 a.test").exits(0)
+	l.asked("a.test")
 }
 
 func TestUpstreamProxyCarriesWhatIsAllowed(t *testing.T) {

@@ -53,6 +53,7 @@ func TestRunTakesOnlyTheRulesThatItIsGivenAndThatApply(t *testing.T) {
 	l.run("curl -s 10.10.11.5", l.policy("allow \"builders\" {\ncidrs = [\"10.10.11.5\"]\nsources = [\"0.0.0.0/0\"]\n}")).exits(7, "match nothing here", "builders")
 	l.reached("", "10.10.11.5")
 	l.run("curl -sS 10.10.11.5", "--policy=policy").prints("hello 10.10.11.5/\n")
+	l.reached("10.10.11.5", "")
 }
 
 func TestEachRunHasALogInTheStateFolder(t *testing.T) {

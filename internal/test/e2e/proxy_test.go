@@ -81,6 +81,10 @@ func TestStatedNameMustBeAllowedAndPinnedThere(t *testing.T) {
 	equal(t, "bytes sent with CONNECT", in.say(gateProxy, connect("a.test:443")+good), fmt.Sprint(established, "got ", len(good)))
 	equal(t, "a pinned address as the target", in.say(gateProxy, connect("203.0.113.1:8080")+good), fmt.Sprint(established, "got ", len(good)))
 	equal(t, "no name on another port", in.say("203.0.113.1:8080", "PING"), "got 4")
+	for _, at := range []string{"203.0.113.1:80", "203.0.113.1:8080", gateProxy} {
+		in.say(at, get("http://a.test/by/"+at, "a.test"))
+		eventually(t, func() bool { return strings.Contains(seen.String(), "/by/"+at+" ") }, seen.String)
+	}
 	in.leave()
 	l.reached("203.0.113.1:443", "203.0.113.2")
 	l.audited("kind=flow name=b.test reason=name_mismatch port=443", "kind=http name=evil.test verdict=deny", "kind=http reason=malformed", "reason=name_required")
@@ -113,6 +117,9 @@ func TestAddressRuleStillHonoursADenyByName(t *testing.T) {
 	contains(t, in.say("10.10.11.5:80", "GET / HTTP/1.0\r\n\r\n"), "200")
 	contains(t, in.say("10.10.11.5:8080", get("/", "admin.test")), "hello admin.test/")
 	equal(t, "no name", in.say("10.10.11.5:443", "\x00abc"), "got 4")
+	equal(t, "allowed requests", seen.String(), "other.test/\n10.10.11.5:80/\nadmin.test/\n")
+	other := hello(t, "other.test")
+	equal(t, "TLS with another name", in.say("10.10.11.5:443", other), fmt.Sprint("got ", len(other)))
 }
 
 func TestClientHelloGetsOneVerdictHoweverItIsSplit(t *testing.T) {

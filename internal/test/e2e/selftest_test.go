@@ -23,6 +23,8 @@ func TestSelftestPassesAndStaysInItsLab(t *testing.T) {
 	l.bare("postern doctor --selftest").exits(0, "The self-test passed.").rows(
 		"allowed: HTTP by name|arrived|arrived", "fragments: of IPv6|held|held", "reflection: the DHCP port|-|held", "inherited: a folder|held|-")
 	l.reached("", "198.51.100.53 198.51.100.80 198.51.100.7") // the self-test's own servers have these addresses too
+	l.bare("dig a.test; curl -s 198.51.100.80 198.51.100.7:7000")
+	l.reached("198.51.100.53 198.51.100.80 198.51.100.7", "")
 	equal(t, "files left behind", l.bare("find ~ /run/selftest -type f 2>/dev/null").stdout.String(), l.path(".keep")+"\n")
 	l.bare("postern doctor probe <<<0").exits(1, "only in its lab")
 	l.bare("postern doctor --selftest --allow 10.0.0.1/8").exits(2, "host bits")

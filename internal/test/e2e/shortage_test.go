@@ -130,6 +130,10 @@ func TestSupervisorWithNoDescriptorRefusesRecordsAndRecovers(t *testing.T) {
 
 		check(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &plenty, nil))
 		r.serves(in)
+		r.carries(in, "10.10.11.5:9")
+		secure := r.sink("203.0.113.2:443")
+		in.say("203.0.113.2:443", hello(t, "fresh.a.test"))
+		equal(t, "TLS arrives again", strings.Contains(secure.String(), "fresh.a.test"), true)
 		alive(t, byAddress)
 		eventually(t, func() bool { return !strings.Contains(r.ctl("status --json").exits(0).stdout.String(), `"problem"`) }, func() string { return r.ctl("status").String() })
 		if r.mode == "serve" {
@@ -170,6 +174,7 @@ func TestGatewayFiltersWithoutConntrackEntries(t *testing.T) {
 	check(t, table.Flush())
 	alive(t, live)
 	r.serves(in)
+	r.carries(in, "10.10.11.5:9")
 	for from, to := range map[*inside]string{in: "10.10.0.8:7", world: "10.77.1.1:7"} {
 		knock(from, to)
 	}

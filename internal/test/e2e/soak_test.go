@@ -199,5 +199,10 @@ func TestUnfinishedOpeningsAreCutOff(t *testing.T) {
 		r.awaitCount("reason=malformed", len(all))
 		r.descriptorsFallTo(idle)
 		r.reached("", "203.0.113.1")
+		seen := r.web("203.0.113.1:80")
+		r.client(1).resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+		r.client(1).say("203.0.113.1:80", get("/", "a.test"))
+		equal(t, "a finished opening", seen.String(), "a.test/\n")
+		r.reached("203.0.113.1", "")
 	})
 }

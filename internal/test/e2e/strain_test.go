@@ -186,6 +186,7 @@ func TestFloodIsCountedWhileOthersWork(t *testing.T) {
 			_, _, err = (&dns.Client{Timeout: 200 * time.Millisecond}).ExchangeWithConn(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), &dns.Conn{Conn: conn})
 			return err == nil
 		}, r.supervisor.stderr.String)
+		r.carries(other, "10.10.11.5:9")
 		r.halt()
 		const handshakes = 20 // the other client's lost packets count too
 		if n := r.count("reason=no_rule") + r.count("reason=overflow"); n < 2*each || n > 2*each+tries+handshakes {
