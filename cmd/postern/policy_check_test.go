@@ -23,6 +23,9 @@ func TestExamplesPassReview(t *testing.T) {
 }
 
 func TestInputPastTheLimitsIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is among the slowest")
+	}
 	for cause, source := range map[string]string{
 		"8 MiB":   strings.Repeat("#\n", 4<<20+1),
 		"32 deep": "a = " + strings.Repeat("[", 200_000),

@@ -181,6 +181,9 @@ func newKey() (audit.Options, Options) {
 }
 
 func TestACrashAtAnyByteIsNoTampering(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is among the slowest")
+	}
 	signing, key := newKey()
 	path := saved(t, "")
 	write(t, path, signing, 2)

@@ -174,6 +174,9 @@ func probes() (flows []rules.Flow) {
 }
 
 func TestExportsNeverWiden(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is among the slowest")
+	}
 	r, flows, name := rand.New(rand.NewPCG(2, 2)), probes(), must(rules.ParseName("a.example"))
 	for range 80 {
 		source := randomPolicy(r, true)
