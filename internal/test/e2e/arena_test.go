@@ -118,7 +118,7 @@ func (l load) do(subject *process) (t turn) {
 	}
 	fmt.Fprintln(l.proceed)
 	done := func() bool { return strings.Contains(l.stdout.String(), "did") }
-	poll(l.lab.t, 100*time.Millisecond, patience, func() bool { return done() || l.stderr.String() != "" }, l.process.String)
+	poll(l.lab.t, 100*time.Millisecond, patience, func() bool { return done() || l.stderr.String() != "" }, l.String)
 	if !done() {
 		l.lab.t.Fatal(l.process)
 	}
