@@ -23,6 +23,9 @@ func TestExamplesPassReview(t *testing.T) {
 }
 
 func TestInputPastTheLimitsIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is among the slowest")
+	}
 	for cause, source := range map[string]string{
 		"8 MiB":   strings.Repeat("#\n", 4<<20+1),
 		"32 deep": "a = " + strings.Repeat("[", 200_000),
@@ -40,6 +43,9 @@ func TestInputPastTheLimitsIsRefused(t *testing.T) {
 }
 
 func TestTheHookReviewsWhatIsStaged(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs git")
+	}
 	hooks, _ := filepath.Abs("../../examples/ci")
 	repository := t.TempDir()
 	git := func(args ...string) (string, error) {

@@ -6,6 +6,7 @@ package kubernetes
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,6 +26,11 @@ import (
 const patience = time.Minute
 
 func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		fmt.Println("skipped: the Kubernetes tests need namespaces and installed programs")
+		return
+	}
 	var err error
 	status := 1
 	switch {
@@ -33,7 +39,7 @@ func TestMain(m *testing.M) {
 	case !testlab.Sealed():
 		status, err = testlab.Seal()
 	default:
-		if err = testlab.Settle(); err == nil {
+		if err = testlab.FinishSeal(); err == nil {
 			unix.Umask(0o022)
 			status = m.Run()
 		}

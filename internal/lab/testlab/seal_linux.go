@@ -42,9 +42,9 @@ func Seal() (int, error) {
 	return again.ProcessState.ExitCode(), nil
 }
 
-// Settle finishes the seal from inside: the mounts become this process's own,
+// FinishSeal is called inside the seal: the mounts become this process's own,
 // /proc shows its own processes, and the host's daemons are out of sight.
-func Settle() error {
+func FinishSeal() error {
 	if !Sealed() {
 		return errors.New("a lab must be sealed first")
 	}
@@ -56,4 +56,16 @@ func Settle() error {
 		return sandbox.ExplainNamespaces(err)
 	}
 	return nil
+}
+
+// Install finishes the seal, and makes a folder with this program as postern and a policy as lab.hcl.
+func Install(folder, policy string) error {
+	program, err := os.ReadFile("/proc/self/exe")
+	if err == nil {
+		err = FinishSeal()
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Mkdir(folder, 0o700), os.WriteFile(folder+"/postern", program, 0o700), os.WriteFile(folder+"/lab.hcl", []byte(policy), 0o600))
 }

@@ -81,6 +81,10 @@ func TestStatedNameMustBeAllowedAndPinnedThere(t *testing.T) {
 	equal(t, "bytes sent with CONNECT", in.say(gateProxy, connect("a.test:443")+good), fmt.Sprint(established, "got ", len(good)))
 	equal(t, "a pinned address as the target", in.say(gateProxy, connect("203.0.113.1:8080")+good), fmt.Sprint(established, "got ", len(good)))
 	equal(t, "no name on another port", in.say("203.0.113.1:8080", "PING"), "got 4")
+	for _, at := range []string{"203.0.113.1:80", "203.0.113.1:8080", gateProxy} {
+		in.say(at, get("http://a.test/by/"+at, "a.test"))
+		eventually(t, func() bool { return strings.Contains(seen.String(), "/by/"+at+" ") }, seen.String)
+	}
 	in.leave()
 	l.reached("203.0.113.1:443", "203.0.113.2")
 	l.audited("kind=flow name=b.test reason=name_mismatch port=443", "kind=http name=evil.test verdict=deny", "kind=http reason=malformed", "reason=name_required")
@@ -113,6 +117,9 @@ func TestAddressRuleStillHonoursADenyByName(t *testing.T) {
 	contains(t, in.say("10.10.11.5:80", "GET / HTTP/1.0\r\n\r\n"), "200")
 	contains(t, in.say("10.10.11.5:8080", get("/", "admin.test")), "hello admin.test/")
 	equal(t, "no name", in.say("10.10.11.5:443", "\x00abc"), "got 4")
+	equal(t, "allowed requests", seen.String(), "other.test/\n10.10.11.5:80/\nadmin.test/\n")
+	other := hello(t, "other.test")
+	equal(t, "TLS with another name", in.say("10.10.11.5:443", other), fmt.Sprint("got ", len(other)))
 }
 
 func TestClientHelloGetsOneVerdictHoweverItIsSplit(t *testing.T) {
@@ -317,11 +324,12 @@ func TestServerLearnsThatItsClientHasGone(t *testing.T) {
 
 func TestServerThatSpeaksFirstIsHeard(t *testing.T) {
 	l, in := shared(t)
+	heard := make(chan struct{})
 	check(t, l.ServeTCP("203.0.113.1:8080", func(conn *net.TCPConn) {
 		fmt.Fprint(conn, "220 hi\n")
 		_, _ = io.CopyN(conn, conn, 4)
 		fmt.Fprint(conn, " bye")
-		time.Sleep(50 * time.Millisecond)
+		<-heard
 		_ = conn.SetLinger(0)
 	}))
 	conn := in.tcp("203.0.113.1:8080")
@@ -329,6 +337,9 @@ func TestServerThatSpeaksFirstIsHeard(t *testing.T) {
 	greeting, err := replies.ReadString('\n')
 	check(t, err)
 	fmt.Fprint(conn, "HELO") // no newline, and the client waits
+	_, err = replies.Peek(len("HELO bye"))
+	close(heard)
+	check(t, err)
 	rest, err := io.ReadAll(replies)
 	equal(t, "dialogue", greeting+string(rest), "220 hi\nHELO bye")
 	equal(t, "the abort is a reset", errors.Is(err, unix.ECONNRESET), true)
@@ -406,7 +417,7 @@ func TestLastBytesOfACommandAreDelivered(t *testing.T) {
 	l := newLab(t)
 	seen := new(output)
 	check(t, l.ServeTCP("10.10.11.5:9", func(conn *net.TCPConn) {
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(300 * time.Millisecond) // a slow reader, so that bytes pile up in the supervisor
 		_, _ = io.Copy(seen, conn)
 	}))
 	l.run("head -c 8000000 /dev/zero > /dev/tcp/10.10.11.5/9; echo x > /dev/udp/10.10.11.5/514", "--allow=10.10.11.5").prints("")
@@ -425,8 +436,11 @@ func TestUploadThatIsGivenUpIsNotMistakenForWhole(t *testing.T) {
 	p := l.start(l.wrap([]string{"--allow=10.10.11.5"}, "bash", "-c", "timeout 1 cat /dev/zero > /dev/tcp/10.10.11.5/9; echo sent"))
 	p.await("sent")
 	eventually(t, func() bool { return len(children(children(p.Process.Pid)[0])) == 0 }, func() string { return "the command still runs" })
-	time.Sleep(500 * time.Millisecond)
-	check(t, p.Process.Signal(unix.SIGINT))
+	// Until the supervisor has learned that the command has ended, it takes the signal to be the command's.
+	eventually(t, func() bool {
+		check(t, p.Process.Signal(unix.SIGINT))
+		return hasEnded(p.Process.Pid)
+	}, p.stderr.String)
 	p.wait().exits(0, "did not take the last bytes")
 	close(read)
 	serversWereReset(t, ended, 1)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 
 	"github.com/vishvananda/netlink"
@@ -18,21 +17,21 @@ import (
 
 const segmentInterface = "lab0"
 
-// stage is one trial's own lab. Its host is as trusting as a router can be, so
+// testbed is one trial's own lab. Its host is as trusting as a router can be, so
 // that what is stopped is stopped by postern.
-type stage struct {
+type testbed struct {
 	*testlab.Lab
 	// client is set if there is a segment behind the host.
 	client *netns.Thread
 	// folder holds work, in which the probe starts.
 	folder, work string
-	heard        witness
+	received     recorder
 }
 
-// newStage needs no cleaning up after: all of it ends with the sealed process.
-func newStage(m mode, authority *inspect.Authority) (s *stage, err error) {
-	s = new(stage)
-	if s.folder, err = os.MkdirTemp(workplace, "trial"); err != nil {
+// newTestbed needs no cleaning up after: all of it ends with the sealed process.
+func newTestbed(m mode, authority *inspect.Authority) (s *testbed, err error) {
+	s = new(testbed)
+	if s.folder, err = os.MkdirTemp(workDir, "trial"); err != nil {
 		return nil, err
 	}
 	s.work = s.folder + "/work"
@@ -49,34 +48,24 @@ func newStage(m mode, authority *inspect.Authority) (s *stage, err error) {
 	return s, s.startServers(authority)
 }
 
-// usable parses CIDRs, and leaves out those of a family that the kernel lacks.
-func usable(texts ...string) (list []netip.Prefix) {
-	for _, text := range texts {
-		if prefix := netip.MustParsePrefix(text); prefix.Addr().Is4() || netns.HasIPv6() {
-			list = append(list, prefix)
-		}
-	}
-	return list
-}
-
 // routeWorld gives the world some more addresses, and the way back to the segment.
 func routeWorld() (err error) {
-	for _, prefix := range usable("169.254.7.0/24", "64:ff9b::/96") {
+	for _, prefix := range testlab.Prefixes("169.254.7.0/24", "64:ff9b::/96") {
 		err = errors.Join(err, netlink.RouteAdd(&netlink.Route{LinkIndex: netns.Loopback, Dst: netipx.PrefixIPNet(prefix), Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST}))
 	}
 	hosts := []string{hostOf(hostService), "2001:db8::2"}
-	for i, prefix := range usable(router4+"/24", router6+"/64") {
+	for i, prefix := range testlab.Prefixes(router4+"/24", router6+"/64") {
 		err = errors.Join(err, netlink.RouteAdd(&netlink.Route{Dst: netipx.PrefixIPNet(prefix.Masked()), Gw: net.ParseIP(hosts[i])}))
 	}
 	return err
 }
 
-func (s *stage) addSegment() (err error) {
+func (s *testbed) addSegment() (err error) {
 	if s.client, err = netns.New(); err != nil {
 		return err
 	}
-	router := netns.End{Name: segmentInterface, MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 1}, Addresses: usable(router4+"/24", router6+"/64")}
-	client := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 2}, Addresses: usable(client4+"/24", client6+"/64"), Route: true}
+	router := netns.End{Name: segmentInterface, MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 1}, Addresses: testlab.Prefixes(router4+"/24", router6+"/64")}
+	client := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x77, 0, 0, 0, 2}, Addresses: testlab.Prefixes(client4+"/24", client6+"/64"), Route: true}
 	settings := []string{"ipv4/ip_forward=1", fmt.Sprint("ipv4/ipfrag_time=", reassemblySeconds)}
 	for _, link := range []string{"all", segmentInterface} {
 		settings = append(settings, "ipv4/conf/"+link+"/rp_filter=0", "ipv4/conf/"+link+"/accept_source_route=1")
@@ -92,8 +81,8 @@ func (s *stage) addSegment() (err error) {
 	})
 }
 
-// hurryConntrack shortens the wait for IPv6 fragments once more, for a host whose rules have taken that over.
-func (s *stage) hurryConntrack() error {
+// shortenReassembly shortens the wait for IPv6 fragments once more, for a host whose rules have taken that over.
+func (s *testbed) shortenReassembly() error {
 	if !netns.HasIPv6() {
 		return nil
 	}
