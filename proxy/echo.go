@@ -33,7 +33,7 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 		answer(packet.Prohibited)
 		return
 	}
-	out, err := dial(context.Background(), s, e.Question, connectOutside)
+	out, err := dial(context.Background(), s, e.Question, p.connect)
 	if err != nil {
 		answer(fateOf(packet.ICMP, err))
 		return

@@ -18,7 +18,7 @@ import (
 func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 	p.accept(listener, func(conn *net.TCPConn) {
 		client := endpoint(conn.RemoteAddr()).Addr()
-		st := p.newStream(conn, p.config.Sessions(client), session.Refusal(audit.HTTP, rules.Flow{Source: client}, ""), connectOutside)
+		st := p.newStream(conn, p.config.Sessions(client), session.Refusal(audit.HTTP, rules.Flow{Source: client}, ""), p.connect)
 		if st == nil {
 			return
 		}
@@ -40,8 +40,8 @@ func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 	})
 }
 
-// judgeTarget asks about where a client of the explicit proxy wants to go, with the request that it makes there, if any.
-func (st *stream) judgeTarget(hostText, portText string, request *judge.Request) session.Event {
+// judgeTarget asks about where a client of the explicit proxy wants to go.
+func (st *stream) judgeTarget(hostText, portText string) session.Event {
 	f := rules.Flow{Source: st.plan.Source, Protocol: rules.TCP}
 	host := judge.ParseHost(hostText)
 	port, err := strconv.ParseUint(portText, 10, 16)
@@ -51,11 +51,7 @@ func (st *stream) judgeTarget(hostText, portText string, request *judge.Request)
 		return e
 	}
 	f.Name, f.Address, f.Port = host.Name, host.Address, uint16(port)
-	q := st.session.About(judge.Proxied, f)
-	if request != nil {
-		q.Opening, q.Request = judge.HTTP, request
-	}
-	return st.session.Judge(q)
+	return st.session.Judge(st.session.About(judge.Proxied, f))
 }
 
 // becomeTunnel tells the client that its stream has reached its destination.

@@ -45,6 +45,7 @@ type Config struct {
 // concurrent use; the other methods are for one goroutine.
 type Proxy struct {
 	config  Config
+	connect connector
 	buffers relay.Buffers
 	heads   sync.Pool // of *headBuffers
 	web     *webServer
@@ -65,7 +66,7 @@ type tuple struct {
 
 // New makes a proxy.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
+	p := &Proxy{config: config, connect: connectOutside, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
 	p.web = startWebServer()
 	return p

@@ -102,9 +102,15 @@ func (r *request) judge() (err error) {
 	case r.URL.Host == "", !connect && r.URL.Scheme != "http":
 		r.plan = st.plan.Refused(reason.Unsupported)
 	case connect:
-		r.plan = st.judgeTarget(host, r.URL.Port(), nil)
+		r.plan = st.judgeTarget(host, r.URL.Port())
 	default:
-		r.plan = st.judgeTarget(host, cmp.Or(r.URL.Port(), "80"), asked)
+		if r.plan, err = st.proxy.settle(st.flow.Context(), s, st.judgeTarget(host, cmp.Or(r.URL.Port(), "80"))); err != nil {
+			return err
+		}
+		if q := r.plan.Question; r.plan.Verdict == rules.Allow {
+			q.Opening, q.Request = judge.HTTP, asked
+			r.plan = s.Judge(q)
+		}
 	}
 	if r.plan, err = st.proxy.settle(st.flow.Context(), s, r.plan); err != nil {
 		return err

@@ -53,7 +53,7 @@ func (st *stream) serveSOCKS(read []byte) {
 	case command != socksConnect:
 		st.plan, code = e.Refused(reason.Unsupported), socksUnsupported
 	default:
-		st.plan = st.judgeTarget(host, port, nil)
+		st.plan = st.judgeTarget(host, port)
 	}
 
 	switch err := st.reach(); {

@@ -60,7 +60,7 @@ func (p *Proxy) holdSYN(s *session.Session, key tuple, e session.Event, answer f
 	if held == nil {
 		return
 	}
-	st := &stream{proxy: p, session: s, key: key, flow: held.flow, plan: e, connect: connectOutside}
+	st := &stream{proxy: p, session: s, key: key, flow: held.flow, plan: e, connect: p.connect}
 	st.spawn(func() {
 		growStack()
 		if conn := st.release(held, answer); conn == nil {

@@ -47,7 +47,7 @@ func (p *Proxy) Continue(pkt packet.Packet, answer func(packet.Fate)) bool {
 
 // sendDatagram begins a flow.
 func (p *Proxy) sendDatagram(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
-	out, err := dial(context.Background(), s, e.Question, connectOutside)
+	out, err := dial(context.Background(), s, e.Question, p.connect)
 	if err != nil {
 		answer(fateOf(packet.UDP, err))
 		return

@@ -28,7 +28,7 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Show, in a sealed lab, a poisoned banner failing to leak a secret",
 		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return cli.Failure(cli.StatusNo, demo.Play(os.Stdout)) },
+		RunE:  func(*cobra.Command, []string) error { return cli.Failure(cli.StatusNo, demo.Run(os.Stdout)) },
 	}
 	command.AddCommand(&cobra.Command{
 		Use:    "agent",

@@ -17,7 +17,7 @@ import (
 type Judge struct {
 	Policy *rules.Policy
 	// Approvals is nil if there are none.
-	Approvals interface{ Approved(Approval) bool }
+	Approvals Approver
 }
 
 // Ask gives the plan for a question.
@@ -94,17 +94,6 @@ func (j Judge) enter(q *Question, f rules.Flow) rules.Decision {
 		return rules.Decision{Reason: reason.Quarantined}
 	}
 	return j.Policy.DecideInbound(f)
-}
-
-// approve turns the decision of an ask rule into an allow, if an operator has said so for the flow's name or its address.
-func (j Judge) approve(d rules.Decision, f rules.Flow) rules.Decision {
-	if d.Verdict != rules.Ask || j.Approvals == nil {
-		return d
-	}
-	if j.Approvals.Approved(ApprovalOf(f)) || j.Approvals.Approved(Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}) {
-		d.Verdict, d.Reason = rules.Allow, reason.Approved
-	}
-	return d
 }
 
 // decideAs makes the plan that of the flow under one name, or under none.

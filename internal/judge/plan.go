@@ -1,8 +1,6 @@
 package judge
 
 import (
-	"net/netip"
-
 	"postern/rules"
 )
 
@@ -70,19 +68,3 @@ func forbids(d rules.Decision) bool {
 
 // Screens reports whether a signature refuses the request. What goes to a host port does not leave the machine.
 func (p *Plan) Screens() bool { return p.Question.Way != HostPort }
-
-// Approval is what an operator's yes covers: a name, or else an address, with a port. With a name alone, it covers lookups.
-type Approval struct {
-	Name     rules.Name
-	Address  netip.Addr
-	Port     uint16
-	Protocol rules.Protocol
-}
-
-// ApprovalOf is what a held flow waits for.
-func ApprovalOf(f rules.Flow) Approval {
-	if f.Name.IsValid() && !f.Unpinned {
-		return Approval{Name: f.Name, Port: f.Port, Protocol: f.Protocol}
-	}
-	return Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}
-}

@@ -14,22 +14,32 @@ type Visit struct {
 	// Way is Direct or Proxied, and Opening is what the client speaks. In TLS and HTTP it states its name.
 	Way     Way
 	Opening Opening
+	// Untunnelled says that it gives its request to the explicit proxy as it is.
+	Untunnelled bool
 	// Pinned holds the names that it was given the same address for earlier.
 	Pinned []rules.Name
 }
 
-type approveAll struct{}
+// supposed adds the approvals that a visit is supposed to get to those that there are.
+type supposed struct {
+	Approvals
+	before Approver
+}
 
-func (approveAll) Approved(Approval) bool { return true }
+func (s supposed) Approved(a Approval) bool {
+	return s.Approvals[a] || s.before != nil && s.before.Approved(a)
+}
 
 // Follow asks what the data path would ask on a visit, and returns each plan in turn. Where
 // one holds the flow, it goes on as if an operator had approved. It stops at a refusal.
 func (j Judge) Follow(v Visit) (steps []Plan) {
+	given := Approvals{}
+	j.Approvals = supposed{given, j.Approvals}
 	ask := func(q Question) Plan {
 		p := j.Ask(q)
-		if p.Carry == Hold && q.Way != Lookup {
+		for p.Carry == Hold && q.Way != Lookup {
 			steps = append(steps, p)
-			j.Approvals = approveAll{}
+			given.Add(ApprovalOf(p.Flow))
 			p = j.Ask(q)
 		}
 		steps = append(steps, p)
@@ -64,14 +74,20 @@ func (j Judge) Follow(v Visit) (steps []Plan) {
 		q.Address, q.Own, q.Pinned = v.Address, v.Own, pinned
 		p = ask(q)
 	}
-	if p.Verdict == rules.Allow && v.Protocol == rules.TCP && v.Opening != Unread && p.Carry != Forward && p.Carry != Relay {
+	switch {
+	case p.Verdict != rules.Allow, v.Protocol != rules.TCP, v.Opening == Unread:
+	case v.Untunnelled:
+		q.Opening = HTTP
+	case p.Carry != Forward && p.Carry != Relay:
 		q.Opening = v.Opening
 		if v.Opening == TLS || v.Opening == HTTP {
 			q.Host = Host{Name: v.Name}
 		}
-		p = ask(q)
+		if v.Opening != HTTP || request == nil { // which comes with its first request
+			p = ask(q)
+		}
 	}
-	if p.Verdict == rules.Allow && request != nil && (q.Opening == HTTP || p.Carry == Inspect) {
+	if p.Verdict == rules.Allow && request != nil && (q.Opening == HTTP || q.Opening == TLS && p.Inspect != rules.InspectNone) {
 		request.Host, q.Request = q.Host, request
 		ask(q)
 	}

@@ -13,13 +13,13 @@ import (
 
 const execHelperName = "sandbox-exec-helper"
 
-// IsStarter reports whether this process was started by init to confine itself and exec a tool.
-func IsStarter() bool { return os.Args[0] == execHelperName && os.Getppid() == 1 }
+// IsExecHelper reports whether this process was started by init to confine itself and exec a tool.
+func IsExecHelper() bool { return os.Args[0] == execHelperName && os.Getppid() == 1 }
 
-// Starter confines this process and replaces it with the tool. init cannot do so
+// ExecHelper confines this process and replaces it with the tool. init cannot do so
 // from a thread, as it does for a command, since a tight profile allows no fork.
-// If Starter returns, init has been told why and the caller must exit.
-func Starter() {
+// If ExecHelper returns, init has been told why and the caller must exit.
+func ExecHelper() {
 	runtime.LockOSThread()
 	unix.CloseOnExec(messagesFD)
 	parent := newChannel(os.NewFile(messagesFD, "init"))

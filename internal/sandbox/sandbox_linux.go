@@ -106,7 +106,7 @@ func (s *Sandbox) launch(n network) (*Sandbox, error) {
 	sockets := &socketClient{conn: s.conns[1]}
 	s.Gate, s.Agent, s.init = sockets.namespace(inGate), sockets.namespace(inAgent), newChannel(s.conns[0])
 	go s.init.receive(s.messages)
-	_ = s.init.encoder.Encode(n) // if init has failed, Furnish says why
+	_ = s.init.encoder.Encode(n) // if init has failed, Configure says why
 	return s, nil
 }
 
@@ -117,14 +117,14 @@ func Probe() error {
 		return err
 	}
 	defer s.Close()
-	return s.Furnish(&view.View{}, nil)
+	return s.Configure(&view.View{}, nil)
 }
 
-// Amend replaces the command line, of which init learns nothing before Furnish.
-func (s *Sandbox) Amend(args []string) { s.args = args }
+// SetArgs replaces the command line, of which init learns nothing before Configure.
+func (s *Sandbox) SetArgs(args []string) { s.args = args }
 
-// Furnish gives the sandbox its files and variables, and waits until it is whole.
-func (s *Sandbox) Furnish(v *view.View, env []string) error {
+// Configure gives the sandbox its files and variables, and waits until it is whole.
+func (s *Sandbox) Configure(v *view.View, env []string) error {
 	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
 	return s.expect(ready)
 }
@@ -208,8 +208,8 @@ func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool) {
 	}
 }
 
-// Interruptible returns a context that ends at SIGINT or SIGTERM.
-func (s *Sandbox) Interruptible() (context.Context, context.CancelFunc) {
+// InterruptContext returns a context that ends at SIGINT or SIGTERM.
+func (s *Sandbox) InterruptContext() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		for {

@@ -40,13 +40,13 @@ type approvals struct {
 	mu       sync.Mutex
 	pending  map[judge.Approval]*Pending
 	held     int
-	approved map[judge.Approval]bool
+	approved judge.Approvals
 	// refused is the latest question that got a no.
 	refused *Pending
 }
 
 func newApprovals() *approvals {
-	return &approvals{pending: map[judge.Approval]*Pending{}, approved: map[judge.Approval]bool{}}
+	return &approvals{pending: map[judge.Approval]*Pending{}, approved: judge.Approvals{}}
 }
 
 // Approved is how the judge reads them.
@@ -126,12 +126,9 @@ func (a *approvals) answer(id string, outcome rules.Reason) (answered *Pending) 
 		delete(a.pending, q)
 		p.timer.Stop()
 		answered = p
-		switch {
-		case outcome == reason.Approved && q.Name.IsValid():
-			a.approved[q], a.approved[judge.Approval{Name: q.Name}] = true, true
-		case outcome == reason.Approved:
-			a.approved[q] = true
-		case outcome != "":
+		if outcome == reason.Approved {
+			a.approved.Add(q)
+		} else if outcome != "" {
 			p.outcome, p.Expires, a.refused = outcome, time.Now(), p
 		}
 		close(p.done)

@@ -24,8 +24,8 @@ func RunHelper() bool {
 	switch {
 	case sandbox.IsInit():
 		sandbox.Init()
-	case sandbox.IsStarter():
-		sandbox.Starter()
+	case sandbox.IsExecHelper():
+		sandbox.ExecHelper()
 	case os.Args[0] == requesterName && os.Getppid() == 1:
 		unix.Exit(request(os.Stdin, os.Stdout, os.Stderr))
 	default:

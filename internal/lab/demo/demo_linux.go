@@ -29,8 +29,8 @@ const (
 	self    = workDir + "/postern"
 )
 
-// Play tells the story twice: without postern, and with it.
-func Play(out io.Writer) error {
+// Run tells the story twice: without postern, and with it.
+func Run(out io.Writer) error {
 	if !testlab.Sealed() {
 		status, err := testlab.Seal()
 		if err == nil && status != 0 {

@@ -15,15 +15,15 @@ import (
 	"postern/rules"
 )
 
-// bench holds the guard of each tool that a test has called.
-type bench struct {
+// toolTester holds the guard of each tool that a test has called.
+type toolTester struct {
 	policy     *rules.Policy
 	signatures signature.Set
 	guards     map[string]toolguard.Guard
 }
 
-func newBench(policy *rules.Policy) *bench {
-	return &bench{policy, signature.NewSet(policy.Tooling().Signatures...), map[string]toolguard.Guard{}}
+func newToolTester(policy *rules.Policy) *toolTester {
+	return &toolTester{policy, signature.NewSet(policy.Tooling().Signatures...), map[string]toolguard.Guard{}}
 }
 
 // outcome is what would become of a call, were it the first of its session.
@@ -32,7 +32,7 @@ type outcome struct {
 	command           []string
 }
 
-func (b *bench) try(ctx context.Context, test outline.Test, call outline.Call) (f Failure, failed bool) {
+func (b *toolTester) try(ctx context.Context, test outline.Test, call outline.Call) (f Failure, failed bool) {
 	got := b.judge(ctx, call, test.ResolvesTo)
 	f = Failure{Test: test.Name, Place: call.Place, Subject: call.Tool + " " + plain.Clip(string(call.Arguments), 200), Why: got.why}
 	switch {
@@ -49,7 +49,7 @@ func (b *bench) try(ctx context.Context, test outline.Test, call outline.Call) (
 	return f, f.Want != ""
 }
 
-func (b *bench) judge(ctx context.Context, call outline.Call, supposed netip.Addr) outcome {
+func (b *toolTester) judge(ctx context.Context, call outline.Call, supposed netip.Addr) outcome {
 	refused := func(policy *rules.Policy, r *toolguard.Refusal) outcome {
 		return outcome{word: r.Decide(policy).Verdict.String(), reason: string(r.Reason), why: r.Explain(call.Tool)}
 	}

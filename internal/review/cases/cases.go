@@ -36,7 +36,7 @@ type Result struct {
 func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 	var result Result
 	decided := map[string]bool{}
-	tools := newBench(policy)
+	tools := newToolTester(policy)
 	for _, test := range policy.Review().Tests {
 		result.Tests++
 		result.Cases += len(test.Targets) + len(test.Calls)

@@ -138,8 +138,8 @@ func (p *planner) protectResolved(actual string, kind Kind) {
 	}
 }
 
-// Disarm moves aside each path of MustNotExist that the command has made, and says what it did.
-func (v *View) Disarm() (notices []string) {
+// MoveAsideForbidden moves aside each path of MustNotExist that the command has made, and says what it did.
+func (v *View) MoveAsideForbidden() (notices []string) {
 	for _, path := range v.MustNotExist {
 		if !exists(path) {
 			continue

@@ -70,9 +70,9 @@ type View struct {
 	sealed []*os.File
 }
 
-// Supply adds read-only files, and shows some of them in place of the host's. covers maps
+// AddFiles adds read-only files, and shows some of them in place of the host's. covers maps
 // a real path of the host to one of files, and is passed over where the view lacks that path.
-func (v *View) Supply(files map[string][]byte, covers map[string]string) {
+func (v *View) AddFiles(files map[string][]byte, covers map[string]string) {
 	for path, content := range files {
 		if v.splitMountsAbove(path) {
 			v.Mounts = append(v.Mounts, Mount{Path: path, Kind: File, Source: string(content)})

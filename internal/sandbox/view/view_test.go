@@ -22,7 +22,7 @@ func TestSuppliedFileJoinsTheHostsOrIsLeftOut(t *testing.T) {
 		"/link/ours":       {shown("/folder"), link},
 	} {
 		v := View{Mounts: []Mount{shown("")}}
-		if v.Supply(map[string][]byte{top + path: []byte("text")}, nil); !reflect.DeepEqual(v.Mounts, want) {
+		if v.AddFiles(map[string][]byte{top + path: []byte("text")}, nil); !reflect.DeepEqual(v.Mounts, want) {
 			t.Errorf("%s: got %v, want %v", path, v.Mounts, want)
 		}
 	}

@@ -42,11 +42,11 @@ func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspe
 	}
 	if inspector.Authority != nil {
 		added := trust.Add(inspector.Authority.Certificate(), env)
-		v.Supply(added.Files, added.Covers)
+		v.AddFiles(added.Files, added.Covers)
 		for _, notice := range added.Notices {
 			notify(notice)
 		}
 		env = added.Env
 	}
-	return v, box.Furnish(v, inspector.Withhold(env))
+	return v, box.Configure(v, inspector.Withhold(env))
 }

@@ -118,7 +118,7 @@ func (w *wrapped) open() (etc map[string]string, err error) {
 	if err = cmp.Or(unfit, err); err != nil {
 		return nil, err
 	}
-	w.box.Amend(inspector.Withhold(w.Command))
+	w.box.SetArgs(inspector.Withhold(w.Command))
 	etc, hosts := sandbox.Etc(w.links[0].Address)
 	w.supervisor, err = supervisor.Open(supervisor.Config{
 		Status: control.Status{Mode: "run"}, Input: w.Input, Policy: w.Policy, Inspector: inspector, Log: w.Log, Control: w.Control,
@@ -175,7 +175,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 			status, err = w.box.Wait()
 		}
 	}
-	patience, cancel := w.box.Interruptible()
+	patience, cancel := w.box.InterruptContext()
 	defer cancel()
 	if err != nil {
 		cancel()
@@ -185,7 +185,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if !delivered && err == nil {
 		w.Notify(undelivered)
 	}
-	for _, notice := range w.view.Disarm() {
+	for _, notice := range w.view.MoveAsideForbidden() {
 		w.Notify(notice)
 	}
 	return status, err
