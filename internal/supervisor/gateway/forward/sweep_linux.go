@@ -150,7 +150,7 @@ func remarked(entry conntrack.Flow, fate packet.Fate) conntrack.Flow {
 }
 
 // revoke has the rules reset a TCP flow from now on. Any other is forgotten, and so judged afresh.
-func (t *Table) revoke(kernel *conntrack.Conn, entry conntrack.Flow) error {
+func (t *Table) revoke(kernel tracker, entry conntrack.Flow) error {
 	if entry.ProtoInfo.TCP == nil {
 		return gone(kernel.Delete(identity(entry)))
 	}

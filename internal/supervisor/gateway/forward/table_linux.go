@@ -35,10 +35,19 @@ type flow struct {
 	past [2]int64
 }
 
+// tracker is a connection to the kernel's table of flows.
+type tracker interface {
+	DumpFilter(conntrack.Filter, *conntrack.DumpOptions) ([]conntrack.Flow, error)
+	Get(conntrack.Flow) (conntrack.Flow, error)
+	Update(conntrack.Flow) error
+	Delete(conntrack.Flow) error
+	Close() error
+}
+
 // Table is safe for concurrent use.
 type Table struct {
 	// kernel is the sweep's, and express is for what cannot wait for one.
-	kernel, express *conntrack.Conn
+	kernel, express tracker
 	nudger          nudger
 	hurry           chan struct{}
 	stop            context.CancelFunc
