@@ -140,12 +140,12 @@ func (f *fixture) ask(network, name string) (reply func() string) {
 	}
 }
 
-// expect asks three times, so that the upstream, the cache and the repeats each get to answer.
-func (f *fixture) expect(name, want string) {
+// expect asks for a.test three times, so that the upstream, the cache and the repeats each get to answer.
+func (f *fixture) expect(want string) {
 	f.Helper()
 	for i := range 3 {
-		if got := f.ask("udp", name)(); got != want {
-			f.Fatalf("lookup %d of %s: got %s, want %s", i+1, name, got, want)
+		if got := f.ask("udp", "a.test")(); got != want {
+			f.Fatalf("lookup %d: got %s, want %s", i+1, got, want)
 		}
 	}
 }
@@ -175,9 +175,9 @@ func TestReloadKeepsNoAnswerOfTheOldUpstreams(t *testing.T) {
 	t.Run("answered before it", func(t *testing.T) {
 		f := newFixture(t, startUpstream(t, always(oldAnswer)))
 		next := startUpstream(t, always(newAnswer))
-		f.expect("a.test", oldAnswer)
+		f.expect(oldAnswer)
 		f.reload(next)
-		f.expect("a.test", newAnswer)
+		f.expect(newAnswer)
 	})
 
 	// The same upstream stands for the host's resolvers, which change while the policy's list does not.
@@ -195,7 +195,7 @@ func TestReloadKeepsNoAnswerOfTheOldUpstreams(t *testing.T) {
 			if got := reply(); got != oldAnswer && got != newAnswer {
 				t.Errorf("the lookup under way got %s", got)
 			}
-			f.expect("a.test", newAnswer)
+			f.expect(newAnswer)
 		})
 	}
 
@@ -207,7 +207,7 @@ func TestReloadKeepsNoAnswerOfTheOldUpstreams(t *testing.T) {
 		if a := f.guard.asking(t.Context(), f.session)(old, name, dns.TypeA); fmt.Sprint(addressesIn(a.records)) != "["+oldAnswer+"]" {
 			t.Fatalf("the old upstream gave %+v", a)
 		}
-		f.expect("a.test", newAnswer)
+		f.expect(newAnswer)
 	})
 }
 
