@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
 # The tests in which most goroutines meet.
-RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/lang/budget ./internal/net/stagger ./internal/session
+RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/lang/budget ./internal/net/stagger ./internal/session ./proxy
 RACE_TESTS := Reload|Kill|Bulk|BothWays|Approv|Streams|WebSocket|Limit|OneJudge
 
 .PHONY: build cross demo test test-race test-race-quick lint bench bench-peers
