@@ -66,7 +66,7 @@ func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
 	defer r.flow.Close()
 
 	r.prepare()
-	reply, err := x.send(r) //nolint:bodyclose // the end of the flow closes it, without waiting for the rest of a broken one
+	reply, err := x.send(r) // the end of the flow closes its body, without waiting for the rest of a broken one
 	if err == nil {
 		err = r.prepareReply(reply)
 	}

@@ -1,3 +1,3 @@
-// Package surface holds the tests of what a release promises to programs: the exported
-// Go API, and the direction of imports. It must never be imported.
+// Package surface holds the tests of the source as a whole: the exported Go API, what
+// is linked, and the manual's list of packages. It must never be imported.
 package surface

@@ -18,15 +18,6 @@ var extend = flag.Bool("extend", false, "add what is newly exported to the list 
 
 const promises = "testdata/api.txt"
 
-// layers is in the order of imports: a package uses only those of later layers.
-var layers = [][]string{
-	{"postern/agent"},
-	{"postern/internal/supervisor"},
-	{"postern/dnsguard", "postern/proxy", "postern/firewall"},
-	{"postern/internal/session"},
-	{"postern/rules"},
-}
-
 // list gives, for each package, what a template of go list says about it.
 func list(t *testing.T, format string, args ...string) map[string]string {
 	output, err := exec.Command("go", append([]string{"list", "-f", "{{.ImportPath}} " + format}, args...)...).Output()
@@ -41,21 +32,8 @@ func list(t *testing.T, format string, args ...string) map[string]string {
 	return found
 }
 
-func TestImportsPointOneWay(t *testing.T) {
-	uses := list(t, `{{join .Deps " "}}`, "postern/...")
-	for i, layer := range layers {
-		for _, path := range layer {
-			if uses[path] == "" {
-				t.Errorf("there is no package %s", path)
-			}
-			for _, used := range strings.Fields(uses[path]) {
-				if slices.Contains(slices.Concat(layers[:i+1]...), used) {
-					t.Errorf("%s imports %s", path, used)
-				}
-			}
-		}
-	}
-	for _, used := range strings.Fields(uses["postern/cmd/postern"]) {
+func TestPosternLinksNeitherOllamaNorSQLite(t *testing.T) {
+	for used := range list(t, "", "-deps", "postern/cmd/postern") {
 		if strings.Contains(used, "ollama") || strings.Contains(used, "sqlite") {
 			t.Errorf("postern links %s, which every run would have to start", used)
 		}

@@ -75,6 +75,7 @@ func TestText(t *testing.T) {
 
 func TestShortenedLineEndsAsTheWholeWould(t *testing.T) {
 	long := strings.Repeat("A", MaxSize)
+	//nolint:gocritic // the spaces in the keys are part of the request line
 	for start, ends := range map[string]map[string]Kind{
 		long:                                   {" / HTTP/1.1\r\n": HTTP, "\n": Opaque, "\x00": Opaque, "A": Unsure},
 		"FOO /" + long:                         {" HTTP/1.1\r\n": HTTP, "HTTP/1.1\r\n": Opaque},
