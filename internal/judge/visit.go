@@ -57,7 +57,7 @@ func (j Judge) Follow(v Visit) (steps []Plan) {
 	}
 	if v.Name.IsValid() && v.Way == Direct {
 		found := ask(lookup)
-		if found.Passes() && v.Address.IsValid() && (found.Verdict == rules.Allow || v.Protocol == 0) { // or it is given a stand-in
+		if found.Verdict == rules.Allow && v.Address.IsValid() { // a name that is held gets a stand-in
 			found = ask(answer)
 			q.Name, q.Address, q.Own, q.Pinned = rules.Name{}, v.Address, v.Own, pinned
 		}

@@ -1,14 +1,15 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 )
 
 func TestReloadJudgesEveryNameOfASharedAddress(t *testing.T) {
@@ -33,10 +34,10 @@ func TestReloadJudgesEveryNameOfASharedAddress(t *testing.T) {
 
 				r.policy(both + fmt.Sprintf(`deny "one" { domains = [%q] }`, denied))
 				r.ctl("reload").exits(0, "1 flow")
-				fmt.Fprint(conn, "after")
-				if _, err := io.ReadAll(conn); err == nil || err.(net.Error).Timeout() {
+				if _, err := io.ReadAll(conn); !errors.Is(err, unix.ECONNRESET) {
 					t.Errorf("the flow was not reset: %v", err)
 				}
+				fmt.Fprint(conn, "after")
 				equal(t, "what arrived", heard.String(), "\x00before")
 			})
 		})
