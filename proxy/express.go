@@ -117,7 +117,7 @@ func (x *express) takeRequest() *http.Request {
 	x.head.Reset(x.read[:size])
 	x.reader.Reset(&x.head)
 	r, err := http.ReadRequest(x.reader)
-	if err != nil || x.head.Len()+x.reader.Buffered() > 0 || r.Proto != "HTTP/1.1" || r.Body != http.NoBody || !httpguts.ValidHostHeader(r.Host) ||
+	if err != nil || x.head.Len()+x.reader.Buffered() > 0 || r.Proto != "HTTP/1.1" || r.Body != http.NoBody || !httpguts.ValidHostHeader(r.Host) || r.URL.Scheme == "https" ||
 		r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodConnect {
 		return nil
 	}

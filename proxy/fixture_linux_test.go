@@ -47,15 +47,22 @@ var serverAddress = netip.MustParseAddr("203.0.113.1")
 
 // wayIn is how a client's requests reach the proxy.
 type wayIn struct {
-	name                             string
-	explicit, inspected, http2, host bool
+	name                      string
+	explicit, inspected, host bool
+	// A client or a server speaks HTTP/1.1, unless it speaks only HTTP/2, or either.
+	http2, either, serverHTTP2, serverEither bool
+	// absolute is a client that gives the proxy an https URL in the clear.
+	absolute bool
 }
 
 var waysIn = []wayIn{
 	{name: "transparent"},
 	{name: "explicit", explicit: true},
 	{name: "inspected", inspected: true},
-	{name: "inspected HTTP2", inspected: true, http2: true},
+	{name: "inspected HTTP2", inspected: true, http2: true, serverHTTP2: true},
+	{name: "inspected HTTP2 to HTTP1", inspected: true, http2: true},
+	{name: "inspected HTTP1 to HTTP2", inspected: true, either: true, serverHTTP2: true},
+	{name: "https URL", inspected: true, explicit: true, absolute: true},
 	{name: "inspected in CONNECT", inspected: true, explicit: true},
 	{name: "host port", host: true},
 }
@@ -79,14 +86,17 @@ type fixture struct {
 	events chan string
 	// abandoned gets a value when a stream's connection ends under the server.
 	abandoned chan struct{}
+	// handler, if set, takes the server's place.
+	handler atomic.Pointer[http.HandlerFunc]
 	// These are called before each dial and each record, if they are set.
 	onDial   atomic.Pointer[func()]
 	onRecord atomic.Pointer[func(audit.Entry)]
 
-	server     netip.AddrPort
-	door       *net.TCPListener
-	trusted    *x509.CertPool
-	secretFile string
+	server netip.AddrPort
+	door   *net.TCPListener
+	// trusted has postern's CA, and roots the server's.
+	trusted, roots *x509.CertPool
+	secretFile     string
 	// accepting keeps calls of ServeTransparent apart.
 	accepting sync.Mutex
 
@@ -108,12 +118,12 @@ func newFixture(t *testing.T, way wayIn, attributes, blocks string) *fixture {
 		f.door = f.listen()
 	}
 	name, _ := rules.ParseName(serverName)
-	roots := f.startServer(name)
+	f.roots = f.startServer(name)
 
 	policy := f.policy(attributes, blocks)
 	inspector, err := inspect.Prepare(policy, inspect.NewAuthority)
 	f.check(err)
-	inspector.Roots = func() *x509.CertPool { return roots }
+	inspector.Roots = func() *x509.CertPool { return f.roots }
 	f.trusted.AppendCertsFromPEM(inspector.Authority.Certificate())
 	log, err := audit.Open(os.DevNull, audit.Options{Observe: f.observe})
 	f.check(err)
@@ -198,12 +208,19 @@ func (f *fixture) startServer(name rules.Name) *x509.CertPool {
 	leaf, err := authority.Leaf(name)
 	f.check(err)
 	roots.AppendCertsFromPEM(authority.Certificate())
-	f.origin, server.TLS, server.EnableHTTP2 = "https://"+serverName, &tls.Config{Certificates: []tls.Certificate{*leaf}}, f.way.http2
+	f.origin, server.TLS, server.EnableHTTP2 = "https://"+serverName, &tls.Config{Certificates: []tls.Certificate{*leaf}}, f.way.serverHTTP2 || f.way.serverEither
+	if f.way.serverEither {
+		server.TLS.NextProtos = []string{protocolHTTP2, protocolHTTP1}
+	}
 	server.StartTLS()
 	return roots
 }
 
 func (f *fixture) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if handler := f.handler.Load(); handler != nil {
+		(*handler)(w, r)
+		return
+	}
 	body, _ := io.ReadAll(r.Body)
 	f.mu.Lock()
 	f.arrivals = append(f.arrivals, arrival{r.Method + " " + r.RequestURI, string(body), r.Header})
@@ -279,18 +296,38 @@ type client struct {
 }
 
 func (f *fixture) newClient() *client {
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: f.trusted}, ForceAttemptHTTP2: f.way.http2}
+	transport := f.newTransport(f.trusted, !f.way.http2, f.way.http2 || f.way.either)
 	transport.DialContext = func(_ context.Context, _, to string) (net.Conn, error) {
 		if f.door == nil {
 			return f.dialTransparent(to)
 		}
 		return net.Dial("tcp4", f.door.Addr().String())
 	}
+	if f.way.absolute {
+		transport.DialTLSContext = transport.DialContext
+		return &client{f, http.Client{Transport: inAbsoluteForm{transport}, Timeout: patience}}
+	}
 	if f.way.explicit {
 		transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: f.door.Addr().String()})
 	}
-	f.Cleanup(transport.CloseIdleConnections)
 	return &client{f, http.Client{Transport: transport, Timeout: patience}}
+}
+
+func (f *fixture) newTransport(roots *x509.CertPool, http1, http2 bool) *http.Transport {
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, Protocols: new(http.Protocols), DisableCompression: true}
+	transport.Protocols.SetHTTP1(http1)
+	transport.Protocols.SetHTTP2(http2)
+	f.Cleanup(transport.CloseIdleConnections)
+	return transport
+}
+
+type inAbsoluteForm struct{ *http.Transport }
+
+func (t inAbsoluteForm) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Opaque == "" {
+		r.URL.Opaque = "//" + r.URL.Host + r.URL.EscapedPath()
+	}
+	return t.Transport.RoundTrip(r)
 }
 
 // send returns once the reply's head has come. header holds names and values in turn.
@@ -316,7 +353,7 @@ func (c *client) try(method, path, body string, header ...string) (answer, error
 		return answer{}, err
 	}
 	defer reply.Body.Close()
-	if c.way.http2 && reply.ProtoMajor != 2 {
+	if c.way.http2 != (reply.ProtoMajor == 2) {
 		c.Errorf("the reply came in %s", reply.Proto)
 	}
 	text, err := io.ReadAll(reply.Body)

@@ -32,6 +32,11 @@ type general struct {
 
 type requestKey struct{}
 
+func requestOf(ctx context.Context) *request {
+	r, _ := ctx.Value(requestKey{}).(*request)
+	return r
+}
+
 func (c *webConn) serveGeneral(w http.ResponseWriter, r *http.Request) {
 	x := &general{conn: c, w: w}
 	_ = http.NewResponseController(w).EnableFullDuplex()
@@ -57,6 +62,9 @@ func (x *general) send(r *request) (*http.Response, error) {
 	st, written := x.conn.stream, make(chan struct{})
 	wrote := sync.OnceFunc(func() { close(written) })
 	st.flow.SetBusy(true)
+	if r.ContentLength < 0 && r.Trailer == nil {
+		r.Trailer = http.Header{} // for those that come unannounced
+	}
 	// net/http cancels a request when its client half-closes, and the reply is still owed then.
 	x.stopWatching = context.AfterFunc(r.Context(), func() { x.watchClient(r, written) })
 	out := r.WithContext(httptrace.WithClientTrace(context.WithValue(r.flow.Context(), requestKey{}, r), &httptrace.ClientTrace{
@@ -77,7 +85,10 @@ func (x *general) send(r *request) (*http.Response, error) {
 		},
 	}))
 	out.RequestURI, out.Close, out.Body = "", false, nil
-	if body := r.Body; r.ContentLength != 0 {
+	if len(r.Trailer) > 0 { // HTTP/1.1 has them only in chunks
+		out.ContentLength = -1
+	}
+	if body := r.Body; out.ContentLength != 0 {
 		out.Body = readCloser{readerFunc(func(buffer []byte) (n int, err error) {
 			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
 			return body.Read(buffer)
@@ -111,7 +122,9 @@ func (x *general) watchClient(r *request, written <-chan struct{}) {
 	x.mu.Lock()
 	server, _ := x.server.(halfCloser)
 	x.mu.Unlock()
-	_ = server.CloseWrite()
+	if inTLS, ok := server.(*tls.Conn); !ok || inTLS.ConnectionState().NegotiatedProtocol != protocolHTTP2 {
+		_ = server.CloseWrite()
+	}
 	r.awaitDeath()
 }
 
@@ -128,6 +141,7 @@ func (x *general) deliver(reply *http.Response) error {
 		header[name] = reply.Header[name] // a nil one keeps net/http from adding its own
 	}
 	if len(reply.Trailer) > 0 {
+		header.Del("Content-Length")
 		header.Set("Trailer", strings.Join(slices.Sorted(maps.Keys(reply.Trailer)), ", "))
 	}
 	x.w.WriteHeader(reply.StatusCode)

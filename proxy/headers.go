@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -13,11 +15,39 @@ var (
 	pathOverrides   = []string{"X-Original-Url", "X-Rewrite-Url"}
 )
 
+// carriesRequests finds, among upgrades, one to a protocol that would carry further requests unread.
+var carriesRequests = regexp.MustCompile(`(?i)(^|[ \t,])(h2|http|tls)`)
+
+// alike lists the headers that a server could take for one of these. CGI gives X_Foo and X.Foo the name of X-Foo.
+func alike(header http.Header, names ...string) (found []string) {
+	hyphen := func(c rune) rune {
+		if strings.ContainsRune("!#$%&'*+.^_`|~", c) {
+			return '-'
+		}
+		return c
+	}
+	for sent := range header {
+		if slices.ContainsFunc(names, func(name string) bool {
+			return len(name) == len(sent) && strings.EqualFold(name, strings.Map(hyphen, sent))
+		}) {
+			found = append(found, sent)
+		}
+	}
+	slices.Sort(found)
+	return found
+}
+
+func dropAlike(header http.Header, names ...string) {
+	for _, name := range alike(header, names...) {
+		delete(header, name)
+	}
+}
+
 // prepareHeaders readies a request's headers for the next connection. If masked, the server is asked to leave its reply readable.
 func prepareHeaders(header http.Header, masked bool) {
 	upgrade, trailers := header["Upgrade"], httpguts.HeaderValuesContainsToken(header["Te"], "trailers")
 	dropHopHeaders(header, "Te", "Proxy-Authenticate", "Proxy-Authorization")
-	if strings.EqualFold(strings.Join(upgrade, ","), "websocket") { // one to HTTP/2 would carry names that nobody reads
+	if upgrade != nil && !slices.ContainsFunc(upgrade, carriesRequests.MatchString) {
 		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, upgrade
 	}
 	if trailers { // gRPC needs it
@@ -29,12 +59,10 @@ func prepareHeaders(header http.Header, masked bool) {
 	if !masked {
 		return
 	}
+	dropAlike(header, "Sec-Websocket-Extensions")
 	header.Set("Accept-Encoding", "identity")
-	header.Del("Sec-Websocket-Extensions")
-	for _, name := range []string{"Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
-		if header[name] != nil {
-			header.Set(name, "identity")
-		}
+	for _, name := range alike(header, "Accept-Encoding", "Grpc-Accept-Encoding", "Connect-Accept-Encoding") {
+		header[name] = []string{"identity"}
 	}
 }
 

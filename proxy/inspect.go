@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"slices"
 	"time"
 
 	"postern/internal/reason"
@@ -27,8 +28,10 @@ func (st *stream) inspect(hello []byte) {
 		c.end()
 	})
 	client := tls.Server(c, &tls.Config{
-		NextProtos: []string{protocolHTTP2, protocolHTTP1}, SessionTicketsDisabled: true,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		// HTTP/1.1 comes first: the server may have no other, and some releases of libcurl corrupt large uploads in HTTP/2.
+		NextProtos: []string{protocolHTTP1, protocolHTTP2}, SessionTicketsDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			c.offeredHTTP2 = slices.Contains(hello.SupportedProtos, protocolHTTP2)
 			if authority := st.session.Inspector().Authority; authority != nil {
 				return authority.Leaf(e.Name)
 			}
@@ -52,11 +55,10 @@ func (st *stream) inspect(hello []byte) {
 
 // dialVerified is the only way on for an inspected request, and so for a secret.
 func (c *webConn) dialVerified(ctx context.Context, _, _ string) (_ net.Conn, err error) {
-	st := c.stream
-	defer st.session.Recover(st.plan.Flow, func() { err = errFault })
-	// The server is offered HTTP/2 only if the client speaks it, since no upgrade works there.
+	st, r := c.stream, requestOf(ctx)
+	defer st.session.Recover(r.plan.Flow, func() { err = errFault })
 	protocols := []string{protocolHTTP1}
-	if c.multiplexed {
+	if c.offeredHTTP2 && r.Header["Upgrade"] == nil { // a server of gRPC speaks nothing else
 		protocols = []string{protocolHTTP2, protocolHTTP1}
 	}
 	for {
@@ -65,7 +67,7 @@ func (c *webConn) dialVerified(ctx context.Context, _, _ string) (_ net.Conn, er
 		if err != nil {
 			return nil, err
 		}
-		server := tls.Client(conn, &tls.Config{ServerName: st.plan.Name.String(), RootCAs: st.session.Inspector().Roots(), NextProtos: protocols})
+		server := tls.Client(conn, &tls.Config{ServerName: r.verified, RootCAs: st.session.Inspector().Roots(), NextProtos: protocols})
 		limited, cancel := context.WithTimeout(st.flow.Context(), openingTimeout)
 		err = server.HandshakeContext(limited)
 		cancel()
@@ -74,7 +76,7 @@ func (c *webConn) dialVerified(ctx context.Context, _, _ string) (_ net.Conn, er
 		}
 		_ = conn.Close()
 		if untrusted := new(tls.CertificateVerificationError); errors.As(err, &untrusted) {
-			e := st.plan.Refused(reason.ServerCertificate)
+			e := r.connectionPlan().Refused(reason.ServerCertificate)
 			e.Detail = untrusted.Err.Error()
 			return nil, refusedError{st.session.Record(e)}
 		}

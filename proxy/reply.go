@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
 	"postern/internal/plain"
 )
 
@@ -41,7 +43,7 @@ func (r *request) prepareReply(reply *http.Response) (err error) {
 	dropHopHeaders(reply.Header, "Alt-Svc") // that leads to other ports and to QUIC, where no request is read
 	server, switched := reply.Body.(io.Writer)
 	if reply.StatusCode == http.StatusSwitchingProtocols {
-		if !switched || r.Header["Upgrade"] == nil || !strings.EqualFold(strings.Join(upgrade, ","), r.Header.Get("Upgrade")) {
+		if !switched || !httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], strings.Join(upgrade, ",")) {
 			_ = reply.Body.Close()
 			return errUpgrade
 		}

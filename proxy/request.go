@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"postern/internal/audit"
@@ -38,6 +37,8 @@ type request struct {
 	plan     session.Event
 	// flow is the request's own, so that a reload can revoke it alone.
 	flow *session.Flow
+	// verified is the name or address that its server must prove in TLS. It is empty if it goes on in the clear.
+	verified string
 	// mask is nil unless a secret may go to its server.
 	mask inspect.Mask
 	// switched takes the client's bytes once the server has switched protocols.
@@ -85,26 +86,30 @@ func (r *request) judge() (err error) {
 	st, s := r.conn.stream, r.conn.stream.session
 	connect, host := r.Method == http.MethodConnect, hostOf(r.Request)
 	asked := &judge.Request{
-		Method: r.Method, Path: cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), Push: urlpath.AsksToPush(r.URL.RawQuery),
+		Method: r.Method, Path: r.rawPath(), Push: urlpath.AsksToPush(r.URL.RawQuery),
 		Unsupported: connect || r.URL.Opaque != "",
 	}
-	for _, name := range methodOverrides {
+	for _, name := range alike(r.Header, methodOverrides...) {
 		asked.Overrides = append(asked.Overrides, r.Header[name]...)
 	}
 
 	switch q := st.plan.Question; {
 	case r.conn.inspected:
 		asked.Host, q.Request = judge.ParseHost(host), asked
-		r.plan = s.Judge(q)
+		r.plan, r.verified = s.Judge(q), st.plan.Name.String()
 	case !st.explicit:
 		q.Request = asked
 		r.plan = s.Judge(s.Stating(q, judge.HTTP, judge.ParseHost(host)))
-	case r.URL.Host == "", !connect && r.URL.Scheme != "http":
+	case r.URL.Host == "", !connect && r.URL.Scheme != "http" && r.URL.Scheme != "https":
 		r.plan = st.plan.Refused(reason.Unsupported)
 	case connect:
 		r.plan = st.judgeTarget(host, r.URL.Port())
 	default:
-		if r.plan, err = st.proxy.settle(st.flow.Context(), s, st.judgeTarget(host, cmp.Or(r.URL.Port(), "80"))); err != nil {
+		port := "80"
+		if r.URL.Scheme == "https" { // the client leaves TLS to the proxy
+			port, r.verified = "443", cmp.Or(judge.ParseHost(host).Name.String(), host)
+		}
+		if r.plan, err = st.proxy.settle(st.flow.Context(), s, st.judgeTarget(host, cmp.Or(r.URL.Port(), port))); err != nil {
 			return err
 		}
 		if q := r.plan.Question; r.plan.Verdict == rules.Allow {
@@ -147,9 +152,9 @@ func (r *request) screen() error {
 	return s.Inspector().ScreenBody(r.Request, refuse)
 }
 
-// addSecrets is for inspected requests alone, which go on over verified TLS to the name that was judged.
+// addSecrets is only for requests that go on over verified TLS to the name that was judged.
 func (r *request) addSecrets() {
-	if !r.conn.inspected {
+	if r.verified == "" || r.verified != r.plan.Name.String() {
 		return
 	}
 	inspector := r.conn.stream.session.Inspector()
@@ -175,35 +180,12 @@ func (r *request) refuse(e session.Event) error {
 
 // asLogged is e as the log shows a request. Unless screening has passed it, secrets in it are masked.
 func (r *request) asLogged(e session.Event) session.Event {
-	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.URL.EscapedPath())
+	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.rawPath())
 	if e.Verdict != rules.Allow || !e.Screens() {
 		set := r.conn.stream.session.Inspector().Signatures()
 		e.Method, e.Path = signature.Mask(e.Method, set.Find([]byte(e.Method))), signature.Mask(e.Path, set.Find([]byte(e.Path)))
 	}
 	return e
-}
-
-// prepare makes the changes that the manual lists, and points the request at its server.
-func (r *request) prepare() {
-	// The URL's host only chooses among idle connections: where a new one goes is the plan's to say.
-	host := r.plan.Name.String()
-	if host == "" {
-		host = r.plan.Address.String()
-	}
-	target := *r.URL
-	target.Scheme, target.Host, target.User = "http", net.JoinHostPort(host, strconv.Itoa(int(r.plan.Port))), nil
-	if r.conn.inspected {
-		target.Scheme = "https"
-	}
-	if judged := r.plan.Flow.Path; judged != "" {
-		target.RawPath = judged
-		target.Path, _ = url.PathUnescape(judged) // its escapes are whole
-		for _, name := range pathOverrides {
-			delete(r.Header, name)
-		}
-	}
-	r.URL = &target
-	prepareHeaders(r.Header, r.mask != nil)
 }
 
 // tunnel dials before it answers, so that "200" means what it says.

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -44,9 +45,9 @@ func allowedReason(way wayIn) rules.Reason {
 func TestAllowedRequestArrivesAsJudgedAndIsRecorded(t *testing.T) {
 	everyWay(t, func(t *testing.T, way wayIn, method string) {
 		f, body := newFixture(t, way, someRequests, ""), bodyFor(method)
-		reply := f.newClient().expect("", method, "/ok/%61?q=1", body, "X-Mine", "kept", "X-Original-Url", "/admin", "Proxy-Authorization", "Basic eA==")
+		reply := f.newClient().expect("", method, "/ok/%61?q=1", body, "X-Mine", "kept", "X-Original-Url", "/admin", "X_Rewrite_URL", "/admin", "x.original_url", "/admin", "Proxy-Authorization", "Basic eA==")
 		got := f.arrived(method + " /ok/a?q=1")[0]
-		if got.body != body || reply.body != body || got.header.Get("X-Mine") != "kept" || got.header["X-Original-Url"] != nil || got.header["Proxy-Authorization"] != nil {
+		if got.body != body || reply.body != body || got.header.Get("X-Mine") != "kept" || strings.Contains(fmt.Sprint(got.header), "/admin") || got.header["Proxy-Authorization"] != nil {
 			t.Errorf("the server got %v, and the client %q", got, reply.body)
 		}
 		if e := f.awaitRecord(audit.HTTP, allowedReason(way)); e.Verdict != "allow" || !strings.HasSuffix(e.Rule, "api") || e.Method != method || e.Path != "/ok/a" {
@@ -64,6 +65,8 @@ func TestRefusedRequestNeverArrives(t *testing.T) {
 		{name: "path", path: "/admin", why: rules.ReasonRequestNotAllowed},
 		{name: "method", method: http.MethodDelete, path: "/ok/a", why: rules.ReasonRequestNotAllowed},
 		{name: "method in a header", path: "/ok/a", header: []string{"X-Http-Method-Override", "delete"}, why: rules.ReasonRequestNotAllowed},
+		{name: "method in a header as CGI reads it", path: "/ok/a", header: []string{"X_HTTP_Method_Override", "DELETE"}, why: rules.ReasonRequestNotAllowed},
+		{name: "method in a header with dots", path: "/ok/a", header: []string{"X-Http-Method", "GET", "x.http.method", "PUT"}, why: rules.ReasonRequestNotAllowed},
 		{name: "ambiguous path", path: "/ok/..%2fadmin", why: reason.AmbiguousPath},
 	} {
 		t.Run(c.name, func(t *testing.T) {

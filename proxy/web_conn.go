@@ -31,8 +31,9 @@ type webConn struct {
 	dialed    atomic.Pointer[outbound]
 	dialedFor string
 	ended     sync.Once
-	// inspected says that net/http sees the stream through TLS, and multiplexed that it speaks HTTP/2 there.
-	inspected, multiplexed bool
+	// inspected says that net/http sees the stream through TLS, offeredHTTP2 that
+	// the client could speak HTTP/2 there, and multiplexed that it does.
+	inspected, offeredHTTP2, multiplexed bool
 	// unparsed says that bytes have come which are not yet a request.
 	unparsed bool
 	// next is set once a request has taken the connection over, and is what remains to be done with it.
@@ -60,10 +61,10 @@ func (st *stream) serveHTTP(read []byte) {
 func (c *webConn) handOver(client net.Conn) {
 	c.transport = &http.Transport{
 		DialContext: c.dial, DialTLSContext: c.dialVerified, DisableCompression: true, MaxIdleConns: idlePerClient,
-		MaxResponseHeaderBytes: maxReplyHead, ExpectContinueTimeout: lingerTimeout,
+		MaxResponseHeaderBytes: maxReplyHead, ExpectContinueTimeout: lingerTimeout, ForceAttemptHTTP2: c.offeredHTTP2,
 	}
 	if c.multiplexed {
-		c.transport.ForceAttemptHTTP2, c.transport.MaxIdleConns, c.transport.MaxIdleConnsPerHost = true, 0, maxStreams
+		c.transport.MaxIdleConns, c.transport.MaxIdleConnsPerHost = 0, maxStreams
 	}
 	c.stream.proxy.web.conns <- client
 }
@@ -107,7 +108,7 @@ func (c *webConn) closeServers() {
 
 // dial does not go to the address that the transport asks for, but where the request's plan leads.
 func (c *webConn) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-	r, _ := ctx.Value(requestKey{}).(*request)
+	r := requestOf(ctx)
 	defer c.stream.session.Recover(r.plan.Flow, func() { err = errFault })
 	out, err := c.open(r)
 	if err != nil {
