@@ -3,13 +3,19 @@ package inspect
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"html"
 	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -88,6 +94,75 @@ func TestRepliesAreMaskedHoweverTheyAreSplit(t *testing.T) {
 	}
 }
 
+func TestEchoesAreMaskedHoweverTheyAreEscaped(t *testing.T) {
+	const odd = `k3y/with'all"the\odd +<ones>&é=~!_1234567890abcdefghijklmnopqrstuvwxyz`
+	inspector, _ := prepare(t, odd)
+	mask, random := inspector.Mask(flowTo("api.test")), rand.New(rand.NewPCG(5, 6))
+	const tail = "_1234567890abcdefghijklmnopqrstuvwxyz"
+	inJSON := func(text string) string {
+		quoted, _ := json.Marshal(text)
+		return string(quoted[1 : len(quoted)-1])
+	}
+	wrap := func(text string, width int, between string) string {
+		return strings.TrimSuffix(regexp.MustCompile(fmt.Sprintf(".{%d}", width)).ReplaceAllString(text, "${0}"+between), between)
+	}
+	digits := base64.RawStdEncoding.EncodeToString([]byte(odd))
+	digits = digits[:8*len(odd)/6]
+	for name, echo := range map[string]string{
+		"Python's repr":          `k3y/with\'all"the\\odd +<ones>&é=~!` + tail,
+		"Python's repr of bytes": `k3y/with\'all"the\\odd +<ones>&\xc3\xa9=~!` + tail,
+		"Python's json":          `k3y/with'all\"the\\odd +<ones>&\u00e9=~!` + tail,
+		"Python's quote":         `k3y/with%27all%22the%5Codd%20%2B%3Cones%3E%26%C3%A9%3D~%21` + tail,
+		"encodeURIComponent":     `k3y%2Fwith'all%22the%5Codd%20%2B%3Cones%3E%26%C3%A9%3D~!` + tail,
+		"Python's html":          `k3y/with&#x27;all&quot;the\odd +&lt;ones&gt;&amp;é=~!` + tail,
+		"a form":                 url.QueryEscape(odd),
+		"a form in a form":       strings.ToLower(url.QueryEscape(url.QueryEscape(odd))),
+		"HTML in HTML":           html.EscapeString(html.EscapeString(odd)),
+		"JSON":                   inJSON(odd),
+		"JSON in JSON":           inJSON(inJSON(odd)),
+		"base64 for mail":        wrap(digits, 76, "\r\n"),
+		"base64 in YAML":         wrap(digits, 60, "\n    "),
+		"base64 lines in JSON":   inJSON(wrap(digits, 64, "\r\n")),
+		"base64 lines in a form": url.QueryEscape(wrap(digits, 64, "\n")),
+		"hex in pairs":           wrap(hex.EncodeToString([]byte(odd)), 2, " "),
+	} {
+		const before, after = `k3y/w 100% \n&amp; "`, `" k3y/with`
+		want := before + regexp.MustCompile(`[^\r\n]`).ReplaceAllStringFunc(echo, func(c string) string { return strings.Repeat("*", len(c)) }) + after
+		for _, most := range []int{1 << 20, 1, 7} {
+			got, err := io.ReadAll(mask.Reader(&pieces{[]byte(before + echo + after), most, random}, -1))
+			if early := len(before) + 12; most < 1<<20 && len(got) > early { // up to three bytes of the value may have left
+				copy(got[len(before):early], want[len(before):])
+			}
+			if err != nil || string(got) != want {
+				t.Errorf("%s in pieces of %d: got %q, %v", name, most, got, err)
+			}
+		}
+	}
+}
+
+func TestMaskingHoldsNoOrdinaryEventBack(t *testing.T) {
+	inspector, _ := prepare(t, value)
+	for _, event := range []string{"data: s3c", "data: {\"a\":\"100%\"}\n\n", "id: 733363\n", `a \`, "x &", strings.Repeat(`\`, 1<<15), strings.Repeat("%25", 1<<13)} {
+		if _, hold := inspector.Mask(flowTo("api.test")).apply([]byte(event)); hold > 0 {
+			t.Errorf("%d bytes of %.40q are held", hold, event)
+		}
+	}
+}
+
+func BenchmarkMask(b *testing.B) {
+	inspector, _ := prepare(b, value)
+	source, _ := os.ReadFile("echo.go")
+	quoted, _ := json.Marshal(string(source))
+	for name, body := range map[string][]byte{"source": source, "JSON": quoted} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(body)))
+			for b.Loop() {
+				inspector.Mask(flowTo("api.test")).apply(body)
+			}
+		})
+	}
+}
+
 func TestNoPartOfASignatureLeavesInABodyOfKnownLength(t *testing.T) {
 	inspector, _ := prepare(t, value)
 	random, refused := rand.New(rand.NewPCG(3, 4)), errors.New("refused")
@@ -129,9 +204,9 @@ func BenchmarkScreenBody(b *testing.B) {
 	inspector, _ := prepare(b, value)
 	random := make([]byte, 4<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
-	source, _ := os.ReadFile("inspection_test.go")
+	source, _ := os.ReadFile("echo.go")
 	for name, body := range map[string][]byte{
-		"binary": random, "base64": []byte(base64.StdEncoding.EncodeToString(random)), "source": bytes.Repeat(bytes.ReplaceAll(source, []byte("s3c"), nil), 1000),
+		"binary": random, "base64": []byte(base64.StdEncoding.EncodeToString(random)), "source": bytes.Repeat(source, 1000),
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(len(body)))

@@ -25,8 +25,7 @@ type secret struct {
 	*rules.Secret
 	// path is File with the home filled in.
 	path, value string
-	// echoes holds the spellings that are masked in a reply.
-	echoes [][]byte
+	echoes      *echoes
 }
 
 func readSecret(declared *rules.Secret) (secret, error) {
@@ -53,7 +52,7 @@ func readSecret(declared *rules.Secret) (secret, error) {
 	case strings.Contains(s.Placeholder, s.value):
 		return s, errors.New(origin + " holds the placeholder, or a part of it: give postern the real value")
 	}
-	s.echoes = echoes(s.value)
+	s.echoes = echoesOf(s.value)
 	return s, nil
 }
 
