@@ -1,9 +1,6 @@
 package signature
 
-import (
-	"bytes"
-	"regexp"
-)
+import "regexp"
 
 // keyLabel takes a plus for a space, as a form sends it.
 const keyLabel = `[A-Z0-9 +]{1,20}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----`
@@ -62,10 +59,11 @@ func BuiltInNames() (names []string) {
 }
 
 func builtIn() (list []Signature) {
+	isExample := newExamples().has
 	for _, p := range secretPatterns {
-		s := Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Token: p[0] != "private_key" && p[0] != "password_hash"}
+		s := Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Token: p[0] != "private_key" && p[0] != "password_hash", harmless: isExample}
 		if s.Name == "aws_key" {
-			s.harmless = isSignedURL
+			s.harmless = func(before, match []byte) bool { return isSignedURL(before) || isExample(before, match) }
 		}
 		list = append(list, s)
 	}
@@ -73,9 +71,4 @@ func builtIn() (list []Signature) {
 		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Technique: true})
 	}
 	return list
-}
-
-// isSignedURL finds a key's identifier where a download link carries its publisher's.
-func isSignedURL(before, _ []byte) bool {
-	return bytes.HasSuffix(before, []byte("Credential=")) || bytes.HasSuffix(before, []byte("AWSAccessKeyId="))
 }

@@ -69,7 +69,7 @@ func (set Set) find(matches []Match, text []byte, layers int) []Match {
 			continue
 		}
 		for _, at := range s.Pattern.FindAllIndex(text, -1) {
-			if s.harmless == nil || !s.harmless(text[:at[0]], text[at[1]:]) {
+			if s.harmless == nil || !s.harmless(text[:at[0]], text[at[0]:at[1]]) {
 				matches = append(matches, Match{&s.Signature, at[0], at[1]})
 			}
 		}

@@ -29,8 +29,8 @@ type Signature struct {
 	// Token says that it is a built-in format of credentials, which a client may rightly present.
 	Token bool
 
-	// harmless, if set, is given the text around a match.
-	harmless func(before, after []byte) bool
+	// harmless, if set, is given a match and the text before it.
+	harmless func(before, match []byte) bool
 }
 
 // Literal is the signature of one known secret.

@@ -62,6 +62,34 @@ func TestSecretsAreFoundInEveryEncoding(t *testing.T) {
 	}
 }
 
+func TestDocumentedExamplesAreNoSecrets(t *testing.T) {
+	begin, end := "-----BEGIN RSA PRIVATE"+" KEY-----", "-----END RSA PRIVATE"+" KEY-----"
+	key := begin + "\n" + strings.Repeat("a1B2", 16) + "\n"
+	for text, secret := range map[string]bool{
+		"aws_access_key_id = AKIA" + "IOSFODNN7EXAMPLE":         false,
+		"ASIA" + "IOSFODNN7EXAMPLE AKIA" + "XXXXXXXXXXXXXXXX":   false,
+		"ghp" + "_" + strings.Repeat("x", 36):                   false,
+		"gho" + "_16C7e42F292c6912E7710c838347Ae178B4a":         false,
+		"glpat" + "-your-personal-access-token":                 false,
+		"sk-ant" + "-api03-" + strings.Repeat("X", 40):          false,
+		"AIzaSy" + "DaGmWKa4JsXZ-HjGw7ISLn_3namBGewQe":          false,
+		begin + "\nMIIEpAIBAAKCAQEA...\n" + end:                 false,
+		begin + `\n<your key>\n` + end:                          false,
+		`if text.startswith("` + begin + `"): load(text)`:       false,
+		samples["github_token"] + "EXAMPLE":                     true,
+		samples["github_token"] + documented[0][1:]:             true,
+		"AKIA" + "IOSFODNN7EXAMPLE " + samples["aws_key"]:       true,
+		`"` + key + `..."`:                                      true,
+		`"` + begin + `"` + strings.Repeat(" words", 200) + key: true,
+	} {
+		for _, form := range []string{text, base64.StdEncoding.EncodeToString([]byte(text + " ."))} {
+			if found := NewSet().Secrets().Find([]byte(form)); (found != nil) != secret {
+				t.Errorf("%q: got %d matches, want a secret: %t", form, len(found), secret)
+			}
+		}
+	}
+}
+
 func TestTechniquesAreFound(t *testing.T) {
 	for text, want := range map[string]string{
 		"resolve mfrggzdfmztwq2lknnwg23tp.evil.test now":     "encoded_name",
