@@ -127,6 +127,33 @@ func TestGuardedAddressesOpenOnlyToACIDRInsideThem(t *testing.T) {
 		tcp 80 64:ff9b::192.0.2.9        => deny deny_rule z`)
 }
 
+func TestEveryCloudsMetadataOpensOnlyToItsOwnAddress(t *testing.T) {
+	wide := mustLoad(t, `
+		allow "world" { cidrs = ["0.0.0.0/0", "::/0", "100.64.0.0/10", "fc00::/7"] }
+		allow "all" { domains = ["*"] }
+		allow "any" {
+		  domains     = ["b.example"]
+		  resolves_to = ["0.0.0.0/0", "::/0"]
+		}`, Input{})
+	for a := range strings.FieldsSeq(`fd00:ec2::254 fd00:ec2::23 100.100.100.200 168.63.129.16 192.0.0.192 fd20:ce::254 fd00:c1::a9fe:a9fe
+		fd00:42::42 fd00:a9fe:a9fe::1 64:ff9b::168.63.129.16 64:ff9b::100.100.100.200`) {
+		expect(t, wide, "tcp 80 "+a+" => deny guarded_address world\ndns a.example "+a+" => deny private_address all\ndns b.example "+a+" => deny private_address all")
+		expect(t, mustLoad(t, `allow "it" { cidrs = ["`+a+`"] }`, Input{}), "tcp 80 "+a+" => allow allow_rule it")
+	}
+	expect(t, wide, "tcp 80 168.63.129.17 => allow allow_rule world\ntcp 80 fd00:ec2::255 => allow allow_rule world")
+}
+
+func TestExceptHoldsForAnAddressInsideAnother(t *testing.T) {
+	p := mustLoad(t, `allow "world" {
+		cidrs  = ["0.0.0.0/0", "::/0"]
+		except = ["198.51.100.66"]
+	}`, Input{})
+	for a := range strings.FieldsSeq("198.51.100.66 ::ffff:198.51.100.66 64:ff9b::198.51.100.66 ::198.51.100.66 2002:c633:6442::1 2001:0:1:2:3:4:39cc:9bbd") {
+		expect(t, p, "tcp 80 "+a+" => deny no_rule")
+	}
+	expect(t, p, "tcp 80 64:ff9b::198.51.100.67 => allow allow_rule world")
+}
+
 func TestDefaultsAndLimitedRefusals(t *testing.T) {
 	expect(t, mustLoad(t, `
 		allow "web" { domains = ["*.example", "bücher.test"] }

@@ -43,7 +43,7 @@ func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
 	}
 	blank := match{Flow: f, lookup: f.Protocol == 0}
 	if f.Address.IsValid() {
-		blank.class = address.Classify(f.Address, f.Own)
+		blank.locate()
 	}
 	// Each rule is put to the matcher alone, so that none can hide another.
 	try := func(listed []*rule, test func(*match, []*rule)) {

@@ -13,6 +13,8 @@ type match struct {
 	// and only a total deny or kill counts.
 	lookup bool
 	class  address.Class
+	// inner is the IPv4 address that a translator would deliver the flow to, if any.
+	inner netip.Addr
 
 	allow, ask, deny, kill *rule
 	direct                 *rule // an allow with direct_dns
@@ -24,10 +26,9 @@ type match struct {
 
 func (p *Policy) match(m *match) {
 	if m.Address.IsValid() {
-		m.class = address.Classify(m.Address, m.Own)
+		m.locate()
 		m.byAddress(p.addresses.find(m.Address), m.Address)
-		inner, _ := address.Embedded(m.Address)
-		m.byAddress(p.addresses.find(inner), inner)
+		m.byAddress(p.addresses.find(m.inner), m.inner)
 	}
 	if name := m.Name.text; name != "" {
 		m.byName(p.names[name].exact)
@@ -36,6 +37,16 @@ func (p *Policy) match(m *match) {
 			m.byName(p.names[name].below)
 		}
 	}
+}
+
+func (m *match) locate() {
+	m.class = address.Classify(m.Address, m.Own)
+	m.inner, _ = address.Embedded(m.Address)
+}
+
+// excepted reports whether a rule leaves out a, which is the flow's address or the one inside it.
+func (m *match) excepted(r *rule, a netip.Addr) bool {
+	return r.exceptCIDRs.contains(a) || m.inner.IsValid() && r.verdict.grants() && r.exceptCIDRs.contains(m.inner)
 }
 
 func (m *match) applies(r *rule) bool {
@@ -53,7 +64,7 @@ func (m *match) byAddress(entry *addressEntry, a netip.Addr) {
 	for ; entry != nil; entry = entry.wider {
 		for _, r := range entry.rules {
 			switch {
-			case !m.applies(r) || r.exceptCIDRs.contains(a):
+			case !m.applies(r) || m.excepted(r, a):
 			case !r.verdict.grants():
 				m.take(r)
 			case a != m.Address: // an embedded address refuses, but never admits

@@ -13,10 +13,9 @@ func (p *Policy) Trace(f Flow) []outline.Match {
 	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
 	t := tracer{policy: p, blank: match{Flow: f, lookup: f.Protocol == 0}, seen: map[*rule]int{}}
 	if f.Address.IsValid() {
-		t.blank.class = address.Classify(f.Address, f.Own)
-		inner, _ := address.Embedded(f.Address)
+		t.blank.locate()
 		t.address(f.Address)
-		t.address(inner)
+		t.address(t.blank.inner)
 	}
 	if name := f.Name.text; name != "" {
 		t.name(outline.Pattern{Name: name}, p.names[name].exact)
@@ -49,7 +48,7 @@ func (t *tracer) address(a netip.Addr) {
 			}
 			m := t.blank
 			m.byAddress(&addressEntry{bits: entry.bits, rules: []*rule{r}}, a)
-			t.add(r, netip.PrefixFrom(a, entry.bits).Masked().String(), t.miss(&m, r, r.exceptCIDRs.contains(a)))
+			t.add(r, netip.PrefixFrom(a, entry.bits).Masked().String(), t.miss(&m, r, m.excepted(r, a)))
 		}
 	}
 }

@@ -1,7 +1,23 @@
 // Package address says what kind of place an IP address is. It sends no packet.
 package address
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
+
+// Metadata holds the addresses outside the link-local ranges at which a cloud gives a machine its credentials.
+var Metadata = []netip.Prefix{
+	netip.MustParsePrefix("100.100.100.200/32"),     // Alibaba Cloud
+	netip.MustParsePrefix("168.63.129.16/32"),       // Azure
+	netip.MustParsePrefix("192.0.0.192/32"),         // Oracle Cloud
+	netip.MustParsePrefix("fd00:42::42/128"),        // Scaleway
+	netip.MustParsePrefix("fd00:c1::a9fe:a9fe/128"), // Oracle Cloud
+	netip.MustParsePrefix("fd00:ec2::23/128"),       // Amazon's EKS
+	netip.MustParsePrefix("fd00:ec2::254/128"),      // Amazon's EC2
+	netip.MustParsePrefix("fd00:a9fe:a9fe::1/128"),  // Linode
+	netip.MustParsePrefix("fd20:ce::254/128"),       // Google Cloud
+}
 
 // Canonical gives the one spelling of a: IPv4 is never mapped, and there is no zone.
 func Canonical(a netip.Addr) netip.Addr {
@@ -40,6 +56,9 @@ func Classify(a netip.Addr, own bool) Class {
 }
 
 func classify(a netip.Addr) Class {
+	if slices.Contains(Metadata, netip.PrefixFrom(a, a.BitLen())) {
+		return Class{MinBits: a.BitLen()}
+	}
 	b := a.As16()
 	if a.Is4() {
 		switch {

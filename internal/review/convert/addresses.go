@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"go4.org/netipx"
+
+	"postern/internal/net/address"
 )
 
 func prefixes(texts ...string) (list []netip.Prefix) {
@@ -17,7 +19,7 @@ func prefixes(texts ...string) (list []netip.Prefix) {
 var (
 	everywhere = setOf(prefixes("0.0.0.0/0", "::/0"))
 	// guarded ranges open only to a CIDR that lies inside them.
-	guarded = prefixes("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "fe80::/10", "ff00::/8")
+	guarded = append(prefixes("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32", "fe80::/10", "ff00::/8"), address.Metadata...)
 	// embedding holds the IPv6 ranges that postern judges by the IPv4 address inside, which no list of CIDRs can do.
 	embedding = setOf(prefixes("::/64", "64:ff9b::/96", "2001::/32", "2002::/16"))
 )

@@ -99,7 +99,7 @@ func (s *addressSpace) put(a addressAtom, nature int, facts []fact) {
 }
 
 func newDestinationSpace(listed marks[netip.Prefix], own []netip.Addr, b *budget) *addressSpace {
-	edges := parsePrefixes(specialRanges)
+	edges := append(parsePrefixes(specialRanges), address.Metadata...)
 	for _, a := range own {
 		edges = append(edges, netip.PrefixFrom(a, a.BitLen()))
 	}
