@@ -31,6 +31,9 @@ type answer struct {
 
 // pack gives nil for a reply that cannot be written.
 func (a answer) pack(query *dns.Msg, stream bool) []byte {
+	if newerEDNS(query) {
+		a = answer{rcode: dns.RcodeBadVers}
+	}
 	reply := new(dns.Msg).SetRcode(query, a.rcode)
 	reply.RecursionAvailable = true
 	reply.Answer, reply.Ns = a.records, a.authority
@@ -51,6 +54,8 @@ func (a answer) pack(query *dns.Msg, stream bool) []byte {
 	packed, _ := reply.Pack()
 	return packed
 }
+
+func newerEDNS(query *dns.Msg) bool { return query.IsEdns0() != nil && query.IsEdns0().Version() > 0 }
 
 // addressOf is invalid for a record that is not an A or an AAAA.
 func addressOf(record dns.RR) netip.Addr {

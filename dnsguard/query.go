@@ -49,7 +49,7 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 		}
 		return nil
 	case e.Verdict != rules.Allow:
-	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype):
+	case query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || !forwarded(question.Qtype) || newerEDNS(query):
 		// The name exists, and NXDOMAIN would have the client's cache forget that.
 		e, rcode = e.Refused(reason.Unsupported), dns.RcodeNotImplemented
 	case !g.queries.take(s):

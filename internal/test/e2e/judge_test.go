@@ -97,7 +97,9 @@ func (c *court) try(t dice.Trial) judge.Plan {
 	c.publish(t)
 	if t.Name != "" && t.Via == "" {
 		to = c.resolve(t)
-		if to.IsValid() != (end.Passes() || slices.ContainsFunc(steps, isFlow)) || to.IsValid() && (to == t.Address) == (steps[0].Carry == judge.Hold) {
+		held := steps[0].Carry == judge.Hold
+		answered := (end.Passes() || slices.ContainsFunc(steps, isFlow)) && (!held || t.Address.Is4())
+		if to.IsValid() != answered || answered && (to == t.Address) == held {
 			c.t.Fatalf("%+v: the lookup gave %v; the judge says %+v", t, to, steps)
 		}
 		if t.Protocol == "dns" || !to.IsValid() {
