@@ -16,8 +16,10 @@ test  curl              curl                 curl
 test  dig               bind9-dnsutils       bind-utils
 test  git               git                  git
 test  ip                iproute2             iproute
+test  ipset             ipset                ipset
 test  iptables-legacy   iptables             iptables-legacy
 test  javac             default-jdk-headless java-latest-openjdk-devel
+test  nft               nftables             nftables
 test  nmap              nmap                 nmap
 test  node              nodejs               nodejs
 test  npm               npm                  npm

@@ -44,7 +44,7 @@ func (r Ruleset) Load(ctx context.Context) error {
 		return fmt.Errorf("%s did not finish: %w", filepath.Base(path), err)
 	}
 	if err != nil {
-		return fmt.Errorf("%s failed (%w): %s: the kernel needs the module for that match or target, such as xt_TPROXY, xt_socket, xt_NFQUEUE or, for a gateway, ipt_rpfilter",
+		return fmt.Errorf("%s failed (%w): %s: the kernel needs the module for that match or target, such as xt_TPROXY, xt_socket, xt_NFQUEUE or, for a gateway, ipt_rpfilter and xt_connlabel",
 			filepath.Base(path), err, strings.Join(strings.Fields(string(output)), " "))
 	}
 	return nil

@@ -55,22 +55,29 @@ const (
 type Queue struct {
 	file  *os.File
 	loops socket.Loops
+	// sealer is nil in a gate, which has no other owner.
+	sealer *sealer
 }
 
-// OpenQueue binds to the queue of a namespace's outgoing packets.
+// OpenQueue binds to the queue of a gate's packets.
 func OpenQueue(namespace socket.Namespace) (*Queue, error) {
-	return openQueue(namespace, meterQueue, egressQueue)
+	return openQueue(namespace, nil, egressQueue)
 }
 
-// OpenInboundQueue binds to the queue of the packets that would enter a gateway's segment.
-func OpenInboundQueue(namespace socket.Namespace) (*Queue, error) {
-	return openQueue(namespace, inboundQueue)
+// OpenOutboundQueue binds to the queues of the packets that come from a gateway's segment.
+func OpenOutboundQueue(marks packet.Marks) (*Queue, error) {
+	return openQueue(socket.Here, &sealer{marks: marks, set: outboundMarksSet}, meterQueue, egressQueue)
 }
 
-func openQueue(namespace socket.Namespace, numbers ...uint16) (*Queue, error) {
+// OpenInboundQueue binds to the queue of the packets that would enter it.
+func OpenInboundQueue(marks packet.Marks) (*Queue, error) {
+	return openQueue(socket.Here, &sealer{marks: marks, set: inboundMarksSet}, inboundQueue)
+}
+
+func openQueue(namespace socket.Namespace, sealer *sealer, numbers ...uint16) (*Queue, error) {
 	file, err := namespace(unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	if err == nil {
-		q := &Queue{file: file}
+		q := &Queue{file: file, sealer: sealer}
 		if err = q.bind(numbers); err == nil {
 			return q, nil
 		}
@@ -103,11 +110,11 @@ func (q *Queue) configure(number uint16) error {
 		// The pieces into which the kernel would split a large packet have no hardware address.
 		flags = flagGSO
 	}
-	err := q.send(number, messageConfig, unix.NLM_F_ACK,
+	_, err := q.file.Write(message(number, messageConfig, unix.NLM_F_ACK,
 		attribute(configMask, bigEndian(flagGSO)), attribute(configFlags, bigEndian(flags)),
 		attribute(configCommand, []byte{commandBind, 0, 0, 0}),
 		attribute(configParams, append(bigEndian(0xffff), copyPacket)),
-		attribute(configMaxLength, bigEndian(maxHeld)))
+		attribute(configMaxLength, bigEndian(maxHeld))))
 	if err != nil {
 		return err
 	}
@@ -132,9 +139,12 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 	q.loops.Go(q.file, func() error {
 		n, err := q.file.Read(buffer)
 		if err == nil {
-			if id, p, ok := parseMessage(buffer[:n]); ok {
-				number := binary.BigEndian.Uint16(buffer[unix.NLMSG_HDRLEN+2:])
-				judge(p, func(fate packet.Fate) { q.answer(number, id, fate) })
+			switch h, p, ok := parseMessage(buffer[:n]); {
+			case !ok:
+			case q.sealer != nil && q.sealer.disturbed(h.mark):
+				q.answer(h, packet.Drop)
+			default:
+				judge(p, func(fate packet.Fate) { q.answer(h, fate) })
 			}
 		} else if !errors.Is(err, unix.ENOBUFS) {
 			return err
@@ -153,28 +163,16 @@ func (q *Queue) Close(ctx context.Context) {
 	_ = q.file.Close()
 }
 
-func (q *Queue) answer(number uint16, id uint32, fate packet.Fate) {
-	verdict := uint32(verdictRepeat)
-	if fate == packet.Drop {
-		verdict = verdictDrop
-	}
-	// A packet whose verdict is lost stays held, which is as good as dropped.
-	_ = q.send(number, messageVerdict, 0,
-		attribute(attributeVerdict, binary.BigEndian.AppendUint32(bigEndian(verdict), id)),
-		attribute(attributeMark, bigEndian(fate.Mark())))
-}
-
-func (q *Queue) send(number, kind, flags uint16, attributes ...[]byte) error {
-	message := make([]byte, unix.NLMSG_HDRLEN, 64)
-	message = binary.BigEndian.AppendUint16(append(message, unix.AF_UNSPEC, unix.NFNETLINK_V0), number)
+func message(number, kind, flags uint16, attributes ...[]byte) []byte {
+	m := make([]byte, unix.NLMSG_HDRLEN, 64)
+	m = binary.BigEndian.AppendUint16(append(m, unix.AF_UNSPEC, unix.NFNETLINK_V0), number)
 	for _, a := range attributes {
-		message = append(message, a...)
+		m = append(m, a...)
 	}
-	binary.NativeEndian.PutUint32(message, uint32(len(message)))
-	binary.NativeEndian.PutUint16(message[4:], kind)
-	binary.NativeEndian.PutUint16(message[6:], unix.NLM_F_REQUEST|flags)
-	_, err := q.file.Write(message)
-	return err
+	binary.NativeEndian.PutUint32(m, uint32(len(m)))
+	binary.NativeEndian.PutUint16(m[4:], kind)
+	binary.NativeEndian.PutUint16(m[6:], unix.NLM_F_REQUEST|flags)
+	return m
 }
 
 func bigEndian(n uint32) []byte { return binary.BigEndian.AppendUint32(nil, n) }
@@ -190,10 +188,10 @@ func attribute(kind uint16, value []byte) []byte {
 }
 
 // parseMessage reads one queued packet; the kernel sends each in its own datagram.
-func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
+func parseMessage(message []byte) (h held, p packet.Packet, ok bool) {
 	const start = unix.NLMSG_HDRLEN + 4
 	if len(message) < start || binary.NativeEndian.Uint16(message[4:]) != messagePacket {
-		return 0, p, false
+		return h, p, false
 	}
 	var mac [6]byte
 	var size int
@@ -204,7 +202,9 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 		}
 		switch kind, value := binary.NativeEndian.Uint16(rest[2:]), rest[unix.NLA_HDRLEN:length]; {
 		case kind == attributeHeader && len(value) >= 4:
-			id, ok = binary.BigEndian.Uint32(value), true
+			h.id, ok = binary.BigEndian.Uint32(value), true
+		case kind == attributeMark && len(value) >= 4:
+			h.mark = binary.BigEndian.Uint32(value)
 		case kind == attributePayload:
 			p = packet.Parse(value)
 			if p.Payload == nil {
@@ -221,5 +221,6 @@ func parseMessage(message []byte) (id uint32, p packet.Packet, ok bool) {
 	if size > 0 {
 		p = p.Truncated(size)
 	}
-	return id, p, ok
+	h.queue, h.source = binary.BigEndian.Uint16(message[unix.NLMSG_HDRLEN+2:]), p.Source.Addr()
+	return h, p, ok
 }

@@ -3,6 +3,7 @@ package firewall
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -25,32 +26,54 @@ func (g *Gateway) family() int {
 	return unix.AF_INET
 }
 
-// routing applies the two changes to the route and to each rule, and lets the given errors pass.
-func (g *Gateway) routing(route func(*netlink.Route) error, rule func(*netlink.Rule) error, harmless ...error) error {
-	errs := []error{route(&netlink.Route{
-		Table: routingTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: netns.Loopback, Dst: netipx.PrefixIPNet(g.everything()),
-	})}
-	for _, fate := range []packet.Fate{packet.Deliver, packet.Relay} {
-		r := netlink.NewRule()
-		r.Family, r.Priority, r.Table, r.Mark, r.Mask = g.family(), routingPriority, routingTable, fate.Mark(), new(uint32(packet.MarkMask))
-		errs = append(errs, rule(r))
+func (g *Gateway) localRoute() *netlink.Route {
+	return &netlink.Route{Table: routingTable, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: netns.Loopback, Dst: netipx.PrefixIPNet(g.everything())}
+}
+
+// Route adds what is missing of the routing that brings packets to the listeners.
+func (g *Gateway) Route() error {
+	return routingError(unless(netlink.RouteAdd(g.localRoute()), unix.EEXIST), g.steer(g.Interfaces))
+}
+
+func (g *Gateway) unroute() error {
+	return routingError(g.steer(nil), unless(netlink.RouteDel(g.localRoute()), unix.ENOENT, unix.ESRCH))
+}
+
+// steer leaves one rule for each interface that leads to the table, and no other. A rule
+// with no interface would also apply when the kernel checks a source, under src_valid_mark.
+func (g *Gateway) steer(interfaces []string) error {
+	present, err := netlink.RuleListFiltered(g.family(), &netlink.Rule{Table: routingTable}, netlink.RT_FILTER_TABLE)
+	if unless(err, netlink.ErrDumpInterrupted) != nil {
+		return err
 	}
-	for i, err := range errs {
-		for _, fine := range harmless {
-			if errors.Is(err, fine) {
-				errs[i] = nil
-			}
+	var errs []error
+	mark, mask, missing := g.Marks.Of(packet.Deliver), g.Marks.Mask(), slices.Clone(interfaces)
+	for _, r := range present {
+		if i := slices.Index(missing, r.IifName); i >= 0 && r.Priority == routingPriority && r.Mark == mark && r.Mask != nil && *r.Mask == mask {
+			missing = slices.Delete(missing, i, i+1)
+		} else {
+			errs = append(errs, unless(netlink.RuleDel(&r), unix.ENOENT))
 		}
 	}
+	for _, name := range missing {
+		r := netlink.NewRule()
+		r.Family, r.Priority, r.Table, r.IifName, r.Mark, r.Mask = g.family(), routingPriority, routingTable, name, mark, &mask
+		errs = append(errs, unless(netlink.RuleAdd(r), unix.EEXIST))
+	}
+	return errors.Join(errs...)
+}
+
+// unless lets the harmless errors pass.
+func unless(err error, harmless ...error) error {
+	if slices.ContainsFunc(harmless, func(fine error) bool { return errors.Is(err, fine) }) {
+		return nil
+	}
+	return err
+}
+
+func routingError(errs ...error) error {
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("cannot change routing table %d: %w", routingTable, err)
 	}
 	return nil
-}
-
-// Route adds what is missing of the routing that brings packets to the listeners.
-func (g *Gateway) Route() error { return g.routing(netlink.RouteAdd, netlink.RuleAdd, unix.EEXIST) }
-
-func (g *Gateway) unroute() error {
-	return g.routing(netlink.RouteDel, netlink.RuleDel, unix.ENOENT, unix.ESRCH)
 }

@@ -34,7 +34,8 @@ type Ruleset struct {
 // script builds a Ruleset.
 type script struct {
 	strings.Builder
-	ipv6 bool
+	ipv6  bool
+	marks packet.Marks
 }
 
 func (s *script) line(words ...string) { s.WriteString(strings.Join(words, " ") + "\n") }
@@ -55,21 +56,28 @@ func (s *script) rejections() {
 	if s.ipv6 {
 		closed, unreachable, prohibited = "icmp6-port-unreachable", "icmp6-addr-unreachable", "icmp6-adm-prohibited"
 	}
-	s.rule(fateChain, "-p tcp", marked(packet.Closed), "-j REJECT --reject-with tcp-reset")
-	s.rule(fateChain, marked(packet.Closed), "-j REJECT --reject-with", closed)
-	s.rule(fateChain, marked(packet.Unreachable), "-j REJECT --reject-with", unreachable)
-	s.rule(fateChain, marked(packet.Prohibited), "-j REJECT --reject-with", prohibited)
+	s.rule(fateChain, "-p tcp", s.marked(packet.Closed), "-j REJECT --reject-with tcp-reset")
+	s.rule(fateChain, s.marked(packet.Closed), "-j REJECT --reject-with", closed)
+	s.rule(fateChain, s.marked(packet.Unreachable), "-j REJECT --reject-with", unreachable)
+	s.rule(fateChain, s.marked(packet.Prohibited), "-j REJECT --reject-with", prohibited)
 }
 
 func (s *script) ruleset() Ruleset { return Ruleset{s.ipv6, s.String()} }
 
-func bits(fate packet.Fate) string { return fmt.Sprintf("%#x/%#x", fate.Mark(), packet.MarkMask) }
+func (s *script) icmp() string {
+	if s.ipv6 {
+		return "-p ipv6-icmp"
+	}
+	return "-p icmp"
+}
 
-func marked(fate packet.Fate) string { return "-m mark --mark " + bits(fate) }
+func (s *script) bits(fate packet.Fate) string {
+	return fmt.Sprintf("%#x/%#x", s.marks.Of(fate), s.marks.Mask())
+}
 
-func judged() string { return "-m mark ! --mark " + bits(packet.Drop) }
+func (s *script) marked(fate packet.Fate) string { return "-m mark --mark " + s.bits(fate) }
 
-func mark(fate packet.Fate) string { return "-j MARK --set-xmark " + bits(fate) }
+func (s *script) mark(fate packet.Fate) string { return "-j MARK --set-xmark " + s.bits(fate) }
 
 func queue(number int) string { return fmt.Sprint("-j NFQUEUE --queue-num ", number) }
 

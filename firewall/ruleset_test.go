@@ -15,7 +15,7 @@ func TestRulesetsMatchTheGoldenFiles(t *testing.T) {
 		own := netip.MustParseAddr(text)
 		for name, got := range map[string]Ruleset{
 			"gate":    Gate{"gate0", own, own.Next(), 15001, 3128}.Ruleset(),
-			"segment": Segment{[]string{"lab0", "lab1"}, true, own, 15053, 15001}.Ruleset(),
+			"segment": Segment{Interfaces: []string{"lab0", "lab1"}, Masquerade: true, Address: own, ResolverPort: 15053, RelayPort: 15001}.Ruleset(),
 		} {
 			golden := filepath.Join("testdata", name+"."+family+".rules")
 			if *update {

@@ -8,15 +8,31 @@ import (
 )
 
 const (
-	preroutingChain  = "POSTERN-PREROUTING"
-	forwardChain     = "POSTERN-FORWARD"
-	inputChain       = "POSTERN-INPUT"
-	postroutingChain = "POSTERN-POSTROUTING"
-	acceptChain      = "POSTERN-ACCEPT"
-	admitChain       = "POSTERN-ADMIT"
-	crossChain       = "POSTERN-CROSS"
-	revokedChain     = "POSTERN-REVOKED"
-	judgeChain       = "POSTERN-JUDGE"
+	preroutingChain    = "POSTERN-PREROUTING"
+	forwardChain       = "POSTERN-FORWARD"
+	inputChain         = "POSTERN-INPUT"
+	postroutingChain   = "POSTERN-POSTROUTING"
+	acceptChain        = "POSTERN-ACCEPT"
+	admitChain         = "POSTERN-ADMIT"
+	crossChain         = "POSTERN-CROSS"
+	revokedChain       = "POSTERN-REVOKED"
+	judgeChain         = "POSTERN-JUDGE"
+	verdictChain       = "POSTERN-VERDICT"
+	divertChain        = "POSTERN-DIVERT"
+	unsealChain        = "POSTERN-UNSEAL"
+	unsealInboundChain = "POSTERN-UNSEAL-IN"
+	refuseChain        = "POSTERN-REFUSE"
+	leaveChain         = "POSTERN-LEAVE"
+	enterChain         = "POSTERN-ENTER"
+
+	// aliveSet holds every address, for a few seconds at a time. Forwarding depends on it.
+	aliveSet = "alive"
+	// allowedSet holds the CIDRs of the allow rules, and nextSet those of a policy that is being loaded.
+	allowedSet = "allowed"
+	nextSet    = "next"
+	// These hold other owners' marks while their packets bear a verdict.
+	outboundMarksSet = "marks-out"
+	inboundMarksSet  = "marks-in"
 
 	// floodLimit is how fast one address may send packets that need a verdict.
 	floodLimit = "-m hashlimit --hashlimit-above 10000/sec --hashlimit-burst 10000 --hashlimit-mode srcip --hashlimit-name postern"
@@ -44,6 +60,7 @@ type Segment struct {
 	// TCP port ResolverPort, and the transparent one. No interface need have it.
 	Address                 netip.Addr
 	ResolverPort, RelayPort uint16
+	Marks                   packet.Marks
 }
 
 func (g Segment) set(purpose string) string {
@@ -53,72 +70,31 @@ func (g Segment) set(purpose string) string {
 	return "postern4-" + purpose
 }
 
-func connection(fate packet.Fate) string { return "-m connmark --mark " + bits(fate) }
-
-// meteredReply matches what comes back on a metered flow, which needs no verdict.
-func meteredReply() string { return connection(packet.Metered) + " -m conntrack --ctdir REPLY" }
-
-// carried matches a packet that the judge has told the kernel to forward, metered or not.
-func carried() string {
-	return fmt.Sprintf("-m mark --mark %#x/%#x", packet.Forward.Mark(), packet.CarriedMask)
+// refusals are the fates that the filter table answers.
+func refusals() []packet.Fate {
+	return []packet.Fate{packet.Closed, packet.Unreachable, packet.Prohibited}
 }
-
-func remember(fate packet.Fate) string { return "-j CONNMARK --set-xmark " + bits(fate) }
 
 // Ruleset gives a gateway's chains, without the jumps to them. Whatever must not
 // pass is stopped in the mangle table, where no other owner's ACCEPT can undo that.
 func (g Segment) Ruleset() Ruleset {
-	s := &script{ipv6: g.Address.Is6()}
-	alive := "--match-set " + g.set(aliveSet) + " src"
+	s := &script{ipv6: g.Address.Is6(), marks: g.Marks}
 
-	s.table("mangle", preroutingChain, sortChain, deliverChain, acceptChain, admitChain, revokedChain, judgeChain, forwardChain, crossChain, postroutingChain)
-	for _, name := range g.Interfaces {
-		s.rule(preroutingChain, "-i", name, "-g", sortChain)
-	}
+	s.table("mangle", preroutingChain, sortChain, judgeChain, verdictChain, unsealChain, admitChain, acceptChain, divertChain, deliverChain, revokedChain,
+		refuseChain, forwardChain, crossChain, leaveChain, enterChain, unsealInboundChain, postroutingChain)
 	g.sort(s)
-	for _, name := range g.Interfaces {
-		s.rule(forwardChain, "-i", name, "-g", crossChain)
-		s.rule(forwardChain, "-o", name, "-g", crossChain)
-	}
-	s.rule(crossChain, "-m set !", alive, "-j DROP")
-	s.rule(crossChain, connection(packet.Forward), "-j RETURN")
-	s.rule(crossChain, meteredReply(), "-j RETURN")
-	s.rule(crossChain, connection(packet.Closed), "-g", revokedChain)
-	// A stray answer from outside must not make a connection on which a client could send unmetered.
-	s.rule(crossChain, "-p tcp ! --syn", marked(packet.Forward), "-j RETURN")
-	s.rule(crossChain, marked(packet.Forward), remember(packet.Forward))
-	for _, fate := range []packet.Fate{packet.Forward, packet.Metered, packet.Closed, packet.Unreachable, packet.Prohibited} {
-		s.rule(crossChain, marked(fate), "-j RETURN")
-	}
-	for _, name := range g.Interfaces {
-		s.rule(crossChain, "-i", name, "-j DROP")
-	}
-	s.rule(crossChain, queue(inboundQueue))
-	s.rule(postroutingChain, "-p tcp", marked(packet.Drop), "-j RETURN") // bulk, which none of the rest is about
+	g.obey(s)
+	g.cross(s)
 	// A refused packet gets this far only if another owner accepted it before it was rejected.
-	for _, fate := range []packet.Fate{packet.Closed, packet.Unreachable, packet.Prohibited} {
-		s.rule(postroutingChain, marked(fate), "-j DROP")
+	s.rule(postroutingChain, "-p tcp", s.marked(packet.Drop), "-j RETURN") // bulk, which none of the rest is about
+	for _, fate := range refusals() {
+		s.rule(postroutingChain, s.marked(fate), labelled(refused), "-j DROP")
 	}
 	g.silenceEarlyErrors(s)
 	s.line("COMMIT")
 
 	s.table("filter", inputChain, forwardChain, acceptChain, crossChain, fateChain)
-	for _, name := range g.Interfaces {
-		s.rule(inputChain, "-i", name, "-g", acceptChain)
-		s.rule(forwardChain, "-i", name, "-g", crossChain)
-		s.rule(forwardChain, "-o", name, "-g", crossChain)
-	}
-	for _, fate := range []packet.Fate{packet.Deliver, packet.Relay, packet.Accept} {
-		s.rule(acceptChain, marked(fate), "-j ACCEPT")
-	}
-	s.rule(acceptChain, "-m set", alive, "-g", crossChain)
-	s.rule(acceptChain, "-j DROP")
-	s.rule(crossChain, connection(packet.Forward), "-j ACCEPT")
-	s.rule(crossChain, meteredReply(), "-j ACCEPT")
-	s.rule(crossChain, carried(), "-j ACCEPT")
-	s.rule(crossChain, "-g", fateChain)
-	s.rejections()
-	s.rule(fateChain, "-j DROP")
+	g.filter(s)
 	s.line("COMMIT")
 
 	s.table("nat", postroutingChain)
@@ -126,60 +102,157 @@ func (g Segment) Ruleset() Ruleset {
 		for _, name := range g.Interfaces {
 			s.rule(postroutingChain, "-o", name, "-j RETURN")
 		}
-		s.rule(postroutingChain, carried(), "-j MASQUERADE")
+		s.rule(postroutingChain, labelled(packet.Forward), "-j MASQUERADE")
+		s.rule(postroutingChain, labelled(packet.Metered), "-j MASQUERADE")
 	}
 	s.line("COMMIT")
 	return s.ruleset()
 }
 
+// unjudged matches answers to the gateway's own connections, and what a client needs to join the segment.
+func (s *script) unjudged() []string {
+	matches := []string{"-m conntrack --ctstate ESTABLISHED,RELATED --ctdir REPLY -m addrtype --dst-type LOCAL"}
+	if !s.ipv6 {
+		return append(matches, "-p udp --dport 67 -m addrtype --dst-type LOCAL,BROADCAST")
+	}
+	matches = append(matches, "-d ff02::1:2 -p udp --dport 547")
+	for _, kind := range []string{"131", "132", "133", "135", "136", "143"} {
+		matches = append(matches, "-d ff02::/16 -p ipv6-icmp --icmpv6-type "+kind)
+	}
+	for _, kind := range []string{"135", "136"} {
+		matches = append(matches, "-p ipv6-icmp --icmpv6-type "+kind+" -m addrtype --dst-type LOCAL")
+	}
+	return matches
+}
+
 // sort gives each packet from the segment a fate. The first of every flow gets
 // its fate from the judge, who also sees whose hardware address it came from.
 func (g Segment) sort(s *script) {
-	s.rule(deliverChain, mark(packet.Deliver))
-	s.rule(acceptChain, mark(packet.Accept))
-	s.rule(revokedChain, mark(packet.Closed))
-	// The sets are a second opinion: the judge has decided already. Pings may go to any pinned address.
-	icmp := "icmp"
-	if s.ipv6 {
-		icmp = "ipv6-icmp"
+	for _, name := range g.Interfaces {
+		s.rule(preroutingChain, "-i", name, "-g", sortChain)
 	}
-	s.rule(admitChain, "! -p", icmp, "-m set ! --match-set", g.set(allowedSet), "dst -j DROP")
-	for _, fate := range []packet.Fate{packet.Forward, packet.Metered} {
-		s.rule(admitChain, marked(fate), remember(fate))
+	s.rule(sortChain, s.sealed(), "-g", verdictChain)
+	// A source from beyond the segment takes no short cut: the kernel would answer it, and quote the packet.
+	s.rule(sortChain, "-m rpfilter --invert -g", judgeChain)
+	s.rule(sortChain, s.marked(packet.Deliver), s.mark(packet.Drop)) // another owner's, which would steer the packet
+	s.rule(sortChain, s.admitted(packet.Forward), "-j RETURN")
+	s.rule(sortChain, s.admitted(packet.Metered), "-m conntrack --ctdir REPLY -j RETURN")
+	s.rule(sortChain, labelled(packet.Closed), "-g", revokedChain)
+	s.rule(sortChain, "-p tcp ! --syn -m socket --transparent -g", deliverChain)
+	s.rule(sortChain, "-p tcp", labelled(packet.Accept), "-j RETURN")
+	for _, match := range s.unjudged() {
+		s.rule(sortChain, match, "-j RETURN")
 	}
+	s.rule(sortChain, labelled(packet.Metered), meterLimit, "-j DROP")
+	s.rule(sortChain, labelled(packet.Metered), queue(meterQueue))
+	s.rule(sortChain, "-g", judgeChain)
 
 	s.rule(judgeChain, floodLimit, "-j DROP")
 	s.rule(judgeChain, queue(egressQueue))
+}
 
-	// A source from beyond the segment takes no short cut: the kernel would answer it, and quote the packet.
-	s.rule(sortChain, marked(packet.Drop), "-m rpfilter --invert -g", judgeChain)
-	s.rule(sortChain, connection(packet.Forward), "-j RETURN")
-	s.rule(sortChain, meteredReply(), "-j RETURN")
-	s.rule(sortChain, connection(packet.Closed), "-g", revokedChain)
-	s.rule(sortChain, "-p tcp ! --syn -m socket --transparent -g", deliverChain)
-	s.rule(sortChain, carried(), "-g", admitChain)
-	s.rule(sortChain, marked(packet.Accept), remember(packet.Accept))
-	s.rule(sortChain, "-p tcp", marked(packet.Relay), divert(g.Address, g.RelayPort))
-	s.rule(sortChain, "-p tcp --dport 53", marked(packet.Deliver), divert(g.Address, g.ResolverPort))
-	s.rule(sortChain, "-p udp --dport 53", marked(packet.Deliver), divert(g.Address, 53))
-	s.rule(sortChain, judged(), "-j RETURN")
-	s.rule(sortChain, "-p tcp", connection(packet.Accept), "-g", acceptChain)
-	// Answers to the gateway's own connections, and what a client needs to join the segment.
-	s.rule(sortChain, "-m conntrack --ctstate ESTABLISHED,RELATED --ctdir REPLY -m addrtype --dst-type LOCAL -g", acceptChain)
-	if s.ipv6 {
-		s.rule(sortChain, "-d ff02::1:2 -p udp --dport 547 -g", acceptChain)
-		for _, kind := range []string{"131", "132", "133", "135", "136", "143"} {
-			s.rule(sortChain, "-d ff02::/16 -p ipv6-icmp --icmpv6-type", kind, "-g", acceptChain)
-		}
-		for _, kind := range []string{"135", "136"} {
-			s.rule(sortChain, "-p ipv6-icmp --icmpv6-type", kind, "-m addrtype --dst-type LOCAL -g", acceptChain)
-		}
-	} else {
-		s.rule(sortChain, "-p udp --dport 67 -m addrtype --dst-type LOCAL,BROADCAST -g", acceptChain)
+// obey carries out the verdict on a packet from the segment.
+func (g Segment) obey(s *script) {
+	s.unseal(unsealChain, g.set(outboundMarksSet))
+	s.rule(verdictChain, s.carried(), "-g", admitChain)
+	s.rule(verdictChain, s.marked(packet.Accept), "-g", acceptChain)
+	s.rule(verdictChain, "-j", unsealChain)
+	s.rule(verdictChain, s.marked(packet.Deliver), "-g", divertChain)
+	s.rule(verdictChain, s.marked(packet.Relay), "-g", divertChain)
+	s.rule(verdictChain, "-g", refuseChain)
+
+	// The sets are a second opinion: the judge has decided already. Pings may go to any pinned address.
+	s.rule(admitChain, "!", s.icmp(), "-m set ! --match-set", g.set(allowedSet), "dst -j DROP")
+	for _, fate := range []packet.Fate{packet.Forward, packet.Metered} {
+		s.rule(admitChain, s.marked(fate), label(fate), s.remember(fate))
 	}
-	s.rule(sortChain, connection(packet.Metered), meterLimit, "-j DROP")
-	s.rule(sortChain, connection(packet.Metered), queue(meterQueue))
-	s.rule(sortChain, "-g", judgeChain)
+	s.rule(admitChain, s.mark(packet.Drop))
+	s.rule(admitChain, "-j", unsealChain)
+	s.rule(admitChain, untracked, s.mark(packet.Forward))
+
+	s.rule(acceptChain, label(packet.Accept))
+	s.rule(acceptChain, s.mark(packet.Drop))
+	s.rule(acceptChain, "-g", unsealChain)
+
+	for _, chain := range []string{divertChain, deliverChain} {
+		s.rule(chain, label(packet.Deliver), s.remember(packet.Deliver))
+		s.rule(chain, s.mark(packet.Deliver))
+	}
+	s.rule(divertChain, "-p udp --dport 53", divert(g.Address, 53))
+	s.rule(divertChain, "-p tcp --dport 53", divert(g.Address, g.ResolverPort))
+	s.rule(divertChain, "-p tcp", divert(g.Address, g.RelayPort))
+	s.rule(deliverChain, "-j ACCEPT")
+
+	// Only the filter table can answer a packet. One that could pass for admitted on its way there gets no answer.
+	s.rule(revokedChain, s.mark(packet.Closed))
+	s.rule(revokedChain, "-g", refuseChain)
+	s.rule(refuseChain, labelled(packet.Forward), "-j DROP")
+	s.rule(refuseChain, labelled(packet.Metered), "-j DROP")
+	s.rule(refuseChain, unlabelled(refused), "--set -j DROP")
+	s.rule(refuseChain, fmt.Sprintf("-j CONNMARK --save-mark --nfmask %#x --ctmask %#[1]x", s.marks.Mask()))
+}
+
+// cross lets a packet that the kernel would forward go on only to be accepted as admitted, or rejected.
+func (g Segment) cross(s *script) {
+	for _, name := range g.Interfaces {
+		s.rule(forwardChain, "-i", name, "-g", crossChain)
+		s.rule(forwardChain, "-o", name, "-g", crossChain)
+	}
+	s.rule(crossChain, "-m set ! --match-set", g.set(aliveSet), "src -j DROP")
+	s.rule(crossChain, s.sealed(), "-g", enterChain)
+	s.rule(crossChain, s.admitted(packet.Forward), "-j RETURN")
+	s.rule(crossChain, s.admitted(packet.Metered), "-j RETURN")
+	s.rule(crossChain, labelled(packet.Closed), "-g", revokedChain)
+	for _, name := range g.Interfaces {
+		s.rule(crossChain, "-i", name, "-g", leaveChain)
+	}
+	s.rule(crossChain, queue(inboundQueue))
+
+	// Another owner may have changed either mark since the verdict.
+	for _, fate := range []packet.Fate{packet.Forward, packet.Metered} {
+		s.rule(leaveChain, labelled(fate), s.remember(fate))
+		s.rule(leaveChain, labelled(fate), "-j RETURN")
+	}
+	s.rule(leaveChain, untracked, s.marked(packet.Forward), "-j RETURN")
+	s.rule(leaveChain, unlabelled(refused), "-j DROP")
+	for _, fate := range refusals() {
+		s.rule(leaveChain, s.marked(fate), "-j RETURN")
+	}
+	s.rule(leaveChain, s.mark(packet.Prohibited))
+	s.rule(leaveChain, "-p tcp", s.mark(packet.Closed))
+
+	s.unseal(unsealInboundChain, g.set(inboundMarksSet))
+	s.rule(enterChain, "-m mark ! --mark", s.bits(packet.Forward), "-j", unsealInboundChain)
+	s.rule(enterChain, "-m mark ! --mark", s.bits(packet.Forward), "-g", refuseChain)
+	// A stray answer from outside must not make a connection on which a client could send unmetered.
+	s.rule(enterChain, "! -p tcp", label(packet.Forward), s.remember(packet.Forward))
+	s.rule(enterChain, "-p tcp --syn", label(packet.Forward), s.remember(packet.Forward))
+	s.rule(enterChain, s.mark(packet.Drop))
+	s.rule(enterChain, "-j", unsealInboundChain)
+	s.rule(enterChain, unlabelled(packet.Forward), s.mark(packet.Forward))
+}
+
+// filter accepts what has been admitted, whatever other owners' policy is, and answers what has been refused.
+func (g Segment) filter(s *script) {
+	for _, name := range g.Interfaces {
+		s.rule(inputChain, "-i", name, "-g", acceptChain)
+		s.rule(forwardChain, "-i", name, "-g", crossChain)
+		s.rule(forwardChain, "-o", name, "-g", crossChain)
+	}
+	s.rule(acceptChain, s.marked(packet.Deliver), "-m socket --transparent -j ACCEPT") // postern's own, which judge what they get
+	for _, match := range append([]string{labelled(packet.Deliver), labelled(packet.Accept)}, s.unjudged()...) {
+		s.rule(acceptChain, match, unlabelled(refused), "-j ACCEPT")
+	}
+	s.rule(acceptChain, "-m set ! --match-set", g.set(aliveSet), "src -j DROP")
+	s.rule(acceptChain, "-m addrtype --dst-type LOCAL,ANYCAST -g", crossChain)
+	s.rule(acceptChain, "-g", fateChain)
+
+	s.rule(crossChain, labelled(packet.Forward), "-j ACCEPT")
+	s.rule(crossChain, labelled(packet.Metered), "-j ACCEPT")
+	s.rule(crossChain, s.marked(packet.Forward), unlabelled(refused), "-j ACCEPT")
+	s.rule(crossChain, "-g", fateChain)
+	s.rejections()
+	s.rule(fateChain, "-j DROP")
 }
 
 // silenceEarlyErrors keeps to the segment the ICMP errors that the kernel sends about

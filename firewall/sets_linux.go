@@ -12,13 +12,8 @@ import (
 )
 
 const (
-	// aliveSet holds every address, for aliveSeconds at a time. Forwarding depends on it.
-	aliveSet     = "alive"
 	aliveSeconds = 3
-	// allowedSet holds the CIDRs of the allow rules, and nextSet those of a policy that is being loaded.
-	allowedSet = "allowed"
-	nextSet    = "next"
-	maxEntries = 1 << 21
+	maxEntries   = 1 << 21
 )
 
 // KeepAliveInterval is how often KeepAlive must be called.
@@ -26,7 +21,8 @@ const KeepAliveInterval = 500 * time.Millisecond
 
 func (g *Gateway) create(purpose string) error {
 	options := netlink.IpsetCreateOptions{Replace: true, Family: uint8(g.family()), MaxElements: maxEntries}
-	if purpose == aliveSet {
+	options.Skbinfo = purpose == outboundMarksSet || purpose == inboundMarksSet
+	if purpose == aliveSet || options.Skbinfo {
 		options.Timeout = new(uint32(aliveSeconds))
 	}
 	if err := netlink.IpsetCreate(g.set(purpose), "hash:net", options); err != nil {
@@ -35,10 +31,12 @@ func (g *Gateway) create(purpose string) error {
 	return nil
 }
 
-func (g *Gateway) createSets() error { return errors.Join(g.create(aliveSet), g.create(allowedSet)) }
+func (g *Gateway) createSets() error {
+	return errors.Join(g.create(aliveSet), g.create(allowedSet), g.create(outboundMarksSet), g.create(inboundMarksSet))
+}
 
 func (g *Gateway) destroySets() (err error) {
-	for _, purpose := range []string{aliveSet, allowedSet, nextSet} {
+	for _, purpose := range []string{aliveSet, allowedSet, nextSet, outboundMarksSet, inboundMarksSet} {
 		if failed := netlink.IpsetDestroy(g.set(purpose)); !errors.Is(failed, unix.ENOENT) {
 			err = errors.Join(err, failed)
 		}

@@ -40,6 +40,8 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 				return errors.New("nothing to serve: add --interface, --listen-proxy or --listen-dns")
 			case s.Interfaces == nil && s.Masquerade:
 				return errors.New("--masquerade is for a gateway: add --interface")
+			case s.Interfaces == nil && s.Marks != 0:
+				return errors.New("--mark-mask is for a gateway: add --interface")
 			}
 			s.Log.Options.MaxSize = int64(size)
 			hangups := make(chan os.Signal, 1)
@@ -58,6 +60,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags := command.Flags()
 	flags.StringArrayVar(&s.Interfaces, "interface", nil, "be the gateway of the segment on the interface with this `name`")
 	flags.BoolVar(&s.Masquerade, "masquerade", false, "give forwarded flows this machine's address")
+	flags.Var(&s.Marks, "mark-mask", "use these four adjacent bits of packets' and connections' marks")
 	flags.StringVar(&s.ListenProxy, "listen-proxy", "", "be an HTTP, CONNECT and SOCKS5 proxy at this `address`")
 	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")
 	flags.StringArrayVar(&s.Clients, "clients", nil, "let this `CIDR` use the proxy and the resolver")

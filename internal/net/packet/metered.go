@@ -4,9 +4,6 @@ package packet
 // of its flow is held again. It differs from Forward in one bit.
 const Metered = Forward | 8
 
-// CarriedMask covers the bits of a mark that Forward and Metered share.
-const CarriedMask = MarkMask &^ (8 << 24)
-
 const maxTCPHeader = 60
 
 // SegmentData returns the data of a TCP segment, or nil for any other packet.

@@ -24,13 +24,6 @@ const (
 	Accept           // by a listener of the gateway's own, with the rest of its flow
 )
 
-// MarkMask covers the bits of a packet's or a connection's mark that hold its
-// fate. Docker, Kubernetes and Tailscale use others.
-const MarkMask = 0x0f000000
-
-// Mark is the fate as the rulesets know it.
-func (f Fate) Mark() uint32 { return uint32(f) << 24 }
-
 // Refusal is the fate of a packet that the policy refuses. TCP gets a reset,
 // since a kernel may take an ICMP error for a passing fault and keep its client waiting.
 func Refusal(protocol Protocol) Fate {

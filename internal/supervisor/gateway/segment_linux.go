@@ -12,6 +12,7 @@ import (
 	"postern/firewall"
 	"postern/internal/audit"
 	"postern/internal/net/netns"
+	"postern/internal/net/packet"
 	"postern/internal/net/socket"
 	"postern/internal/sandbox"
 	"postern/internal/supervisor"
@@ -22,7 +23,7 @@ import (
 const resolverPort = 15053
 
 // gateways describes the rules of each address family that the kernel has.
-func gateways(interfaces []string, masquerade bool) (list []*firewall.Gateway, err error) {
+func gateways(interfaces []string, masquerade bool, marks packet.Marks) (list []*firewall.Gateway, err error) {
 	for _, name := range interfaces {
 		if !regexp.MustCompile(`^\w[\w.@-]{0,14}$`).MatchString(name) || name == "lo" {
 			return nil, fmt.Errorf("--interface %q cannot be a segment's interface: ip link lists the names", name)
@@ -37,7 +38,7 @@ func gateways(interfaces []string, masquerade bool) (list []*firewall.Gateway, e
 		}
 		list = append(list, &firewall.Gateway{Segment: firewall.Segment{
 			Interfaces: slices.Compact(slices.Sorted(slices.Values(interfaces))), Masquerade: masquerade,
-			Address: gate.Address, ResolverPort: resolverPort, RelayPort: gate.RelayPort,
+			Address: gate.Address, ResolverPort: resolverPort, RelayPort: gate.RelayPort, Marks: marks,
 		}})
 	}
 	return list, nil
@@ -45,11 +46,11 @@ func gateways(interfaces []string, masquerade bool) (list []*firewall.Gateway, e
 
 // withoutSupervisor changes the rules of each family, unless a supervisor is using them.
 func withoutSupervisor(interfaces []string, change func(*firewall.Gateway) error) error {
-	families, err := gateways(interfaces, false)
+	families, err := gateways(interfaces, false, 0)
 	if err != nil {
 		return err
 	}
-	queue, err := firewall.OpenQueue(socket.Here)
+	queue, err := firewall.OpenOutboundQueue(0)
 	if err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ type segment struct {
 
 // claim closes the segment. It comes first, and only one supervisor can do it.
 func (g *segment) claim() (err error) {
-	if g.families, err = gateways(g.config.Interfaces, g.config.Masquerade); err != nil {
+	if g.families, err = gateways(g.config.Interfaces, g.config.Masquerade, g.config.Marks); err != nil {
 		return err
 	}
 	for _, name := range g.config.Interfaces {
@@ -91,8 +92,8 @@ func (g *segment) claim() (err error) {
 			return fmt.Errorf("--interface %s is not an Ethernet interface of this machine: ip link lists them", name)
 		}
 	}
-	for _, open := range []func(socket.Namespace) (*firewall.Queue, error){firewall.OpenQueue, firewall.OpenInboundQueue} {
-		queue, err := open(socket.Here)
+	for _, open := range []func(packet.Marks) (*firewall.Queue, error){firewall.OpenOutboundQueue, firewall.OpenInboundQueue} {
+		queue, err := open(g.config.Marks)
 		if err != nil {
 			return err
 		}
@@ -136,7 +137,7 @@ func (g *segment) open() (err error) {
 	if err := g.allow(g.Session.Policy()); err != nil {
 		return err
 	}
-	if g.table, err = forward.Open(func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
+	if g.table, err = forward.Open(g.config.Marks, func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
 		return err
 	}
 	g.path.ServeQueue(g.queues[0], g.handleOutbound)

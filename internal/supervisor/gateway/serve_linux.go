@@ -35,6 +35,7 @@ type Serve struct {
 	Policy                          *rules.Policy
 	Interfaces                      []string
 	Masquerade                      bool
+	Marks                           packet.Marks
 	ListenProxy, ListenDNS, Metrics string
 	// Clients holds the CIDRs that the listeners serve.
 	Clients        []string

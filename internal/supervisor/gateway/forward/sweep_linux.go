@@ -60,7 +60,7 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 // sweep brings the table and the kernel's entries into line with each other.
 func (t *Table) sweep() error {
 	began := time.Now()
-	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(packet.Forward.Mark()).MarkMask(packet.CarriedMask), nil)
+	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(t.marks.Of(packet.Forward)).MarkMask(t.marks.CarriedMask()), nil)
 	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)
 	for _, entry := range revoked {
 		err = errors.Join(err, t.revoke(t.kernel, entry))
@@ -69,7 +69,7 @@ func (t *Table) sweep() error {
 		err = errors.Join(err, gone(t.kernel.Delete(identity(entry))))
 	}
 	for _, entry := range unmetered {
-		err = errors.Join(err, gone(t.kernel.Update(remarked(entry, packet.Metered))))
+		err = errors.Join(err, gone(t.kernel.Update(t.given(entry, packet.Metered))))
 	}
 	for _, f := range over {
 		f.Close()
@@ -86,9 +86,16 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 		if f == nil { // an inbound flow is judged after any translation of its destination
 			f = t.flows[keyOf(entry.TupleOrig, entry.TupleReply.IP.SourceAddress, entry.TupleReply.Proto.SourcePort)]
 		}
+		if !carried(entry) {
+			// The mark is another owner's, or else the entry is older than the rules, and has no room for a label.
+			if f != nil {
+				finished = append(finished, entry)
+			}
+			continue
+		}
 		if f != nil {
 			present[entry.ID] = true
-			if f.Metered() && f.Context().Err() == nil && entry.Mark&packet.MarkMask == packet.Forward.Mark() { // a reload has brought a limit
+			if f.Metered() && f.Context().Err() == nil && has(entry, packet.Forward) { // a reload has brought a limit
 				unmetered = append(unmetered, entry)
 			}
 			f.count(entry)
@@ -143,18 +150,12 @@ func identity(entry conntrack.Flow) conntrack.Flow {
 	return conntrack.Flow{TupleOrig: entry.TupleOrig, TupleReply: entry.TupleReply, Zone: entry.Zone}
 }
 
-func remarked(entry conntrack.Flow, fate packet.Fate) conntrack.Flow {
-	changed := identity(entry)
-	changed.Mark = entry.Mark&^packet.MarkMask | fate.Mark()
-	return changed
-}
-
 // revoke has the rules reset a TCP flow from now on. Any other is forgotten, and so judged afresh.
 func (t *Table) revoke(kernel tracker, entry conntrack.Flow) error {
 	if entry.ProtoInfo.TCP == nil {
 		return gone(kernel.Delete(identity(entry)))
 	}
-	changed := remarked(entry, packet.Closed)
+	changed := t.given(entry, packet.Closed)
 	changed.Timeout = revokedSeconds
 	if err := kernel.Update(changed); err != nil {
 		return gone(err)

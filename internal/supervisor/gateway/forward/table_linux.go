@@ -48,6 +48,7 @@ type tracker interface {
 type Table struct {
 	// kernel is the sweep's, and express is for what cannot wait for one.
 	kernel, express tracker
+	marks           packet.Marks
 	nudger          nudger
 	hurry           chan struct{}
 	stop            context.CancelFunc
@@ -58,12 +59,12 @@ type Table struct {
 }
 
 // Open resets whatever an earlier supervisor was forwarding, since nobody would audit it.
-func Open(failed func(error)) (*Table, error) {
+func Open(marks packet.Marks, failed func(error)) (*Table, error) {
 	kernel, err := conntrack.Dial(nil)
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{kernel: kernel, hurry: make(chan struct{}, 1), stopped: make(chan struct{}), flows: map[key]*flow{}}
+	t := &Table{kernel: kernel, marks: marks, hurry: make(chan struct{}, 1), stopped: make(chan struct{}), flows: map[key]*flow{}}
 	if t.express, err = conntrack.Dial(nil); err != nil {
 		return nil, errors.Join(err, kernel.Close())
 	}
@@ -155,7 +156,7 @@ func (t *Table) cut(k key, f *flow) {
 		return
 	}
 	entry, err := t.express.Get(conntrack.NewFlow(uint8(k.protocol), 0, k.source.Addr(), k.destination.Addr(), k.source.Port(), k.destination.Port(), 0, 0))
-	if err == nil && entry.Mark&packet.CarriedMask == packet.Forward.Mark()&packet.CarriedMask {
+	if err == nil && carried(entry) {
 		f.count(entry)
 		_ = t.revoke(t.express, entry) // or else the sweep does it
 	}

@@ -44,7 +44,7 @@ func (k *kernel) DumpFilter(conntrack.Filter, *conntrack.DumpOptions) ([]conntra
 	if k.unlisted != nil {
 		return nil, k.unlisted
 	}
-	return slices.DeleteFunc(slices.Collect(maps.Values(k.entries)), func(e conntrack.Flow) bool { return e.Mark&packet.CarriedMask != packet.Forward.Mark() }), nil
+	return slices.DeleteFunc(slices.Collect(maps.Values(k.entries)), func(e conntrack.Flow) bool { return e.Mark&packet.Marks(0).CarriedMask() != packet.Forward.Mark() }), nil
 }
 
 func (k *kernel) change(which conntrack.Flow, do func(*conntrack.Flow)) error {
@@ -65,7 +65,7 @@ func (k *kernel) Get(which conntrack.Flow) (found conntrack.Flow, err error) {
 }
 
 func (k *kernel) Update(to conntrack.Flow) error {
-	return k.change(to, func(e *conntrack.Flow) { e.Mark = to.Mark })
+	return k.change(to, func(e *conntrack.Flow) { e.Mark, e.Labels = to.Mark, to.Labels })
 }
 
 func (k *kernel) Delete(which conntrack.Flow) error {
@@ -136,7 +136,7 @@ func replyTo(p packet.Packet) packet.Packet {
 
 func entryOf(p packet.Packet) conntrack.Flow {
 	entry := conntrack.NewFlow(uint8(p.Protocol), 0, p.Source.Addr(), p.Destination.Addr(), p.Source.Port(), p.Destination.Port(), 0, foreignMark|packet.Forward.Mark())
-	entry.ID = uint32(p.Destination.Port())
+	entry.ID, entry.Labels = uint32(p.Destination.Port()), labels(packet.Forward)
 	if p.Protocol == packet.TCP {
 		entry.ProtoInfo.TCP = &conntrack.ProtoInfoTCP{State: tcpEstablished}
 	}
@@ -176,7 +176,7 @@ func (f *fixture) expect(p packet.Packet, fate packet.Fate, live bool) {
 	f.Helper()
 	synctest.Wait()
 	entry, err := f.kernel.Get(entryOf(p))
-	if (err != nil) != (fate == packet.Drop) || err == nil && entry.Mark != foreignMark|fate.Mark() || f.Answers(replyTo(p)) != live {
+	if (err != nil) != (fate == packet.Drop) || err == nil && (entry.Mark != foreignMark|fate.Mark() || !has(entry, fate)) || f.Answers(replyTo(p)) != live {
 		f.Fatalf("the mark is %#x (%v) and live is %v, want the fate %d and %v", entry.Mark, err, f.Answers(replyTo(p)), fate, live)
 	}
 }
@@ -212,6 +212,22 @@ func TestOnlyFlowsThatASessionHoldsStayForwarded(t *testing.T) {
 			f.admit(f.client, control, packet.Refusal(protocol))
 		})
 	}
+}
+
+func TestAnotherOwnersMarkMakesNoFlowOurs(t *testing.T) {
+	withTable(t, "TCP", allowServer, func(f *fixture) {
+		theirs, admitted := entryOf(opening(packet.TCP, 7000)), opening(packet.TCP, 7001)
+		older := entryOf(admitted)
+		theirs.Labels, older.Labels = nil, nil
+		f.track(theirs)
+		f.track(older)
+		f.admit(f.client, admitted, packet.Forward)
+		f.sweepAfter(0)
+		if now, err := f.kernel.Get(theirs); err != nil || now.Mark != theirs.Mark {
+			f.Errorf("their connection has the mark %#x (%v)", now.Mark, err)
+		}
+		f.expect(admitted, packet.Drop, true) // its next packet makes an entry with room for a label
+	})
 }
 
 func TestFlowEndsWhenTheKernelShowsNoLife(t *testing.T) {
