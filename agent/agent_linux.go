@@ -51,7 +51,7 @@ func (s Session) do(ctx context.Context, private []string, work func(context.Con
 	switch e := box.supervisor.Session.Killed(); {
 	case e != nil:
 		status, err = tooling.StatusKilled, nil
-		fmt.Fprint(s.Stderr, supervisor.Killed(*e, box.supervisor.Session.Policy()))
+		fmt.Fprint(s.Stderr, supervisor.Killed(*e))
 	case errors.As(err, &signal):
 		status, err = 128+int(signal), nil
 	case errors.Is(err, loop.ErrOutOfSteps):

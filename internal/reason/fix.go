@@ -2,9 +2,14 @@ package reason
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 
-	"postern/internal/net/address"
+	"golang.org/x/net/publicsuffix"
+
+	"postern/internal/lang/outline"
+	"postern/internal/lang/signature"
 	"postern/internal/plain"
 	"postern/rules"
 )
@@ -22,9 +27,10 @@ type Attempt struct {
 	Ports []string
 }
 
-// Fix gives the flag or the change of policy that would allow an attempt. It is empty where none would.
+// Fix gives the flag or the change of policy that would allow an attempt. It is empty where none
+// would, and for a kill, whose name may be the very data that was to leave. It may have several lines.
 func Fix(a Attempt, policy *rules.Policy) string {
-	if fix := find(a.Reason).fix; fix != nil {
+	if fix := find(a.Reason).fix; fix != nil && (a.Verdict != rules.Kill || a.DryRun) {
 		return fix(a, policy)
 	}
 	return ""
@@ -63,7 +69,21 @@ func changeRule(a Attempt, policy *rules.Policy) string {
 	return "change " + a.rule(policy) + ", which no allow rule can override"
 }
 
+// matches reports whether the attempt's rule would match another flow.
+func (a Attempt) matches(f rules.Flow, policy *rules.Policy) bool {
+	return slices.ContainsFunc(policy.Trace(f), func(m outline.Match) bool { return m.Rule == a.Rule && m.Miss == "" })
+}
+
 func widenRequests(a Attempt, policy *rules.Policy) string {
+	decoded := a.Flow
+	decoded.Path = strings.ReplaceAll(a.Path, "%2F", "/")
+	if start, rest, found := strings.Cut(a.Path, "%2F"); found && len(start) < maxLabel && a.matches(decoded, policy) {
+		pattern := start + "%2F*"
+		if strings.Contains(rest, "/") {
+			pattern += "*"
+		}
+		return fmt.Sprintf("add %q to paths in %s, since %%2F is no separator", pattern, a.rule(policy))
+	}
 	return "widen methods, paths or git in " + a.rule(policy)
 }
 
@@ -76,28 +96,56 @@ func widenScope(a Attempt, _ *rules.Policy) string {
 	return "add the name's addresses with --scope"
 }
 
-func turnOffSignature(a Attempt, _ *rules.Policy) string {
-	if name := strings.TrimPrefix(a.Rule, "signature."); !strings.HasPrefix(name, "secret.") {
+func turnOffSignature(a Attempt, policy *rules.Policy) string {
+	switch name := falseAlarm(a.Decision); {
+	case name == "":
+		return ""
+	case slices.ContainsFunc(policy.Tooling().Signatures, func(s signature.Signature) bool { return s.Name == name }):
+		return fmt.Sprintf(`set action = "off" in signature %q`, name)
+	default:
 		return fmt.Sprintf(`signature %q { action = "off" }`, name)
 	}
-	return ""
+}
+
+// falseAlarm names the signature behind a refusal, if that could be wrong. The value of a secret cannot be.
+func falseAlarm(d rules.Decision) string {
+	name, found := strings.CutPrefix(d.Rule, "signature.")
+	if !found || d.Reason != rules.ReasonSignature || strings.HasPrefix(name, "secret.") {
+		return ""
+	}
+	return name
 }
 
 func allowAnswer(a Attempt, policy *rules.Policy) string {
-	if policy.Position(a.Rule) != "" {
+	unresolved := a.Flow
+	unresolved.Address = netip.Addr{}
+	switch {
+	case !a.matches(unresolved, policy):
+		return a.newRule()
+	case policy.Position(a.Rule) != "":
 		return fmt.Sprintf("add %q to resolves_to in %s", a.Address, a.rule(policy))
 	}
 	return allowAddress(a, policy)
+}
+
+func (a Attempt) newRule() string {
+	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, nil))
 }
 
 func allowIt(a Attempt, policy *rules.Policy) string {
 	switch {
 	case a.Tool != "" && a.Reason == rules.ReasonNoRule:
 		return fmt.Sprintf("name a rule that allows it in the rules of tool %q", a.Tool)
-	case a.Name.IsValid() && (!a.Address.IsValid() || address.Classify(a.Address, a.Own).Public): // a name admits only public addresses
-		return a.flags(a.Name.String())
+	case !a.Name.IsValid(), leadsInside(a.Flow) && policy.Zone(a.Name) != nil:
+		return allowAddress(a, policy)
+	case leadsInside(a.Flow):
+		return a.newRule()
 	}
-	return allowAddress(a, policy)
+	flags := a.flags(a.Name.String())
+	if suffix, icann := publicsuffix.PublicSuffix(a.Name.String()); flags != "" && !a.Address.IsValid() && !icann && !strings.Contains(suffix, ".") {
+		flags += "\nif it leads to a private address, write a rule with domains and resolves_to instead"
+	}
+	return flags
 }
 
 func allowAddress(a Attempt, _ *rules.Policy) string { return a.flags(a.Address.String()) }

@@ -133,6 +133,16 @@ func find(r rules.Reason) entry {
 	return entry{}
 }
 
+// Advised lists the reasons that have a fix.
+func Advised() (reasons []rules.Reason) {
+	for _, e := range list {
+		if e.fix != nil {
+			reasons = append(reasons, e.reason)
+		}
+	}
+	return reasons
+}
+
 // Sentence explains a reason. It is empty for one that this release does not know.
 func Sentence(r rules.Reason) string { return find(r).sentence }
 
@@ -141,5 +151,9 @@ func Refusal(d rules.Decision) string {
 	if d.Rule == "" {
 		return fmt.Sprintf("refused by postern: %s (reason %s)", Sentence(d.Reason), d.Reason)
 	}
-	return fmt.Sprintf("refused by postern: %s (rule %+q, reason %s)", Sentence(d.Reason), d.Rule, d.Reason)
+	line := fmt.Sprintf("refused by postern: %s (rule %+q, reason %s)", Sentence(d.Reason), d.Rule, d.Reason)
+	if name := falseAlarm(d); name != "" && d.Verdict != rules.Kill {
+		line += fmt.Sprintf(`; if that is a false alarm, the policy needs a block signature %+q with action = "off"`, name)
+	}
+	return line
 }

@@ -1,15 +1,15 @@
 package supervisor
 
 import (
-	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 
 	"postern/internal/lang/outline"
-	"postern/internal/net/address"
 	"postern/internal/operator/control"
+	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/rules"
 )
@@ -40,53 +40,12 @@ func describePending(s *session.Session, p session.Pending, written *outline.Pol
 	if p.Unpinned {
 		p.Name = rules.Name{}
 	}
+	var leads []netip.Prefix
+	if i := slices.IndexFunc(written.Rules, func(r outline.Rule) bool { return r.Name == p.Rule }); i >= 0 {
+		leads = written.Rules[i].ResolvesTo
+	}
 	return control.Pending{
 		ID: p.ID, Session: s.ID(), Source: p.Source, Name: p.Name.String(), Address: p.Address, Port: p.Port, Protocol: p.Protocol.String(),
-		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: asRule(p, written),
+		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: reason.AsRule(p.Flow, leads),
 	}
-}
-
-// asRule writes an approval as a rule. Names and addresses hold nothing that HCL would need escaped.
-func asRule(p session.Pending, written *outline.Policy) string {
-	label, lines := cmp.Or(p.Name.String(), p.Address.String()), [][2]string{}
-	add := func(attribute, value string) { lines = append(lines, [2]string{attribute, value}) }
-	if p.Name.IsValid() {
-		add("domains", fmt.Sprintf("%q", p.Name))
-	} else {
-		add("cidrs", fmt.Sprintf("%q", p.Address))
-	}
-	var leads []string
-	for _, r := range written.Rules {
-		for _, prefix := range r.ResolvesTo {
-			if r.Name == p.Rule {
-				leads = append(leads, fmt.Sprintf("%q", prefix))
-			}
-		}
-	}
-	if p.Name.IsValid() && p.Address.IsValid() && !address.Classify(p.Address, p.Own).Public {
-		leads = []string{fmt.Sprintf("%q", p.Address)}
-	}
-	if leads != nil {
-		add("resolves_to", strings.Join(leads, ", "))
-	}
-	label = label[max(0, len(label)-90):]
-	if p.Protocol != rules.ICMP {
-		label += fmt.Sprint(":", p.Port)
-		add("ports", fmt.Sprint(p.Port))
-	}
-	if p.Protocol != rules.TCP {
-		label = p.Protocol.String() + "://" + label
-		add("protocols", fmt.Sprintf("%q", p.Protocol))
-	}
-	if p.Source.IsValid() {
-		add("sources", fmt.Sprintf("%q", p.Source))
-	}
-	text, width := fmt.Sprintf("allow %q {\n", label), 0
-	for _, line := range lines {
-		width = max(width, len(line[0]))
-	}
-	for _, line := range lines {
-		text += fmt.Sprintf("  %-*s = [%s]\n", width, line[0], line[1])
-	}
-	return text + "}\n"
 }

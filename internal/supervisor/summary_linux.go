@@ -23,7 +23,7 @@ func Summary(s *session.Session, auditPath string) string {
 		text = "postern: " + text
 	}
 	if e := s.Killed(); e != nil {
-		text += Killed(*e, s.Policy())
+		text += Killed(*e)
 	}
 	if text != "" {
 		text += LogPlace(auditPath)
@@ -39,7 +39,10 @@ func Refusals(s *session.Session) string {
 		fmt.Fprintf(&text, "refused %s:\n", plain.Count(total, "attempt"))
 	}
 	for _, r := range refusals[:min(len(refusals), maxListed)] {
-		text.WriteString(describe(r, s.Policy()))
+		text.WriteString(describe(r))
+		if s.Killed() == nil || s.Killed().Reason == reason.Operator { // what led up to a kill is as suspect as the kill
+			text.WriteString(advise(r, s.Policy()))
+		}
 		total -= r.Times
 	}
 	if total > 0 {
@@ -49,14 +52,14 @@ func Refusals(s *session.Session) string {
 }
 
 // Killed says what ended a session.
-func Killed(e session.Event, policy *rules.Policy) string {
-	return fmt.Sprintf("postern: killed by %s:\n%s", e.Rule, describe(session.Refused{Event: e, Ports: []uint16{e.Port}}, policy))
+func Killed(e session.Event) string {
+	return fmt.Sprintf("postern: killed by %s:\n%s", e.Rule, describe(session.Refused{Event: e, Ports: []uint16{e.Port}}))
 }
 
 // LogPlace says where the audit log is.
 func LogPlace(path string) string { return "postern: audit log: " + plain.Text(path) + "\n" }
 
-func describe(r session.Refused, policy *rules.Policy) string {
+func describe(r session.Refused) string {
 	why := reason.Sentence(r.Reason)
 	if r.Kind == audit.Tool {
 		why = plain.Text(r.Detail)
@@ -68,10 +71,15 @@ func describe(r session.Refused, policy *rules.Policy) string {
 	if r.DryRun {
 		line += "; without dry_run, " + r.Rule + " would have killed the run"
 	}
-	if fix := reason.Fix(reason.Attempt{Flow: r.Flow, Decision: r.Decision, Tool: r.Tool, Ports: ports(r)}, policy); fix != "" && r.Kind != audit.Tool {
-		line += "\n    to allow it: " + fix
-	}
 	return line + "\n"
+}
+
+func advise(r session.Refused, policy *rules.Policy) string {
+	fix := reason.Fix(reason.Attempt{Flow: r.Flow, Decision: r.Decision, Tool: r.Tool, Ports: ports(r)}, policy)
+	if fix == "" || r.Kind == audit.Tool {
+		return ""
+	}
+	return "    to allow it: " + strings.ReplaceAll(fix, "\n", "\n      ") + "\n"
 }
 
 func attempted(r session.Refused) string {

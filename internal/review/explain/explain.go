@@ -66,7 +66,7 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Position: policy.Position(e.Rule), Address: f.Address, Why: reason.Sentence(e.Reason), Method: f.Method, Path: f.Path,
-		Remedy: reason.Fix(reason.Attempt{Flow: e.Flow, Decision: e.Decision}, policy),
+		Remedy: reason.Fix(reason.Attempt{Flow: whole(f, e), Decision: e.Decision}, policy),
 	}
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
@@ -127,6 +127,14 @@ func follow(policy *rules.Policy, f rules.Flow, way judge.Way) []judge.Plan {
 	return judge.Judge{Policy: policy}.Follow(v)
 }
 
+// whole is the flow that advice must let through: all of the target, and not only the step that was refused.
+func whole(f rules.Flow, outcome judge.Plan) rules.Flow {
+	if outcome.Path != "" {
+		return outcome.Flow
+	}
+	return f
+}
+
 // Reached is as much of a target as had been put to the rules when it came to its outcome.
 func Reached(f rules.Flow, outcome judge.Plan) rules.Flow {
 	if outcome.Passes() {
@@ -169,7 +177,7 @@ func (a Answer) String() string {
 	}
 	list("match", a.Matches)
 	list("near", a.NearMisses)
-	line("to allow", a.Remedy)
+	line("to allow", strings.ReplaceAll(a.Remedy, "\n", "\n    "))
 	line("note", a.Note)
 	return text
 }

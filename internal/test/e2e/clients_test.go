@@ -1,14 +1,12 @@
 package e2e
 
 import (
-	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/net/netns"
 	"postern/internal/net/socket"
 )
 
@@ -102,9 +100,7 @@ func TestPing(t *testing.T) {
 	l.asRoot = true // by raw sockets
 	l.run(script, flags...).exits(0, "0 0 1 1 1 ", "--allow icmp://10.10.0.9")
 	l.asRoot = false // by ping sockets
-	if l.Host.Do(func() error { return netns.Set(fmt.Sprintf("ipv4/ping_group_range=0 %d", userID)) }) != nil {
-		check(t, l.Host.Do(func() error { return netns.Set("ipv4/ping_group_range=0 0") }))
-	}
+	allowPings(l)
 	l.run(script, flags...).exits(0, "0 0 1 1 1 ")
 	l.audited("verdict=deny protocol=icmp address=2001:db8:1::9", "verdict=allow protocol=icmp address=10.10.11.5")
 	l.reached("10.10.11.5 2001:db8:1::5", "10.10.0.9 2001:db8:1::9")

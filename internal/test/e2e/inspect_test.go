@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/miekg/dns"
 )
 
 // site serves over TLS, or without on port 80, and returns a line for each request that began to arrive.
@@ -59,7 +61,7 @@ const readOnlyDocs = `
 
 func TestMethodsAndPathsAreEnforced(t *testing.T) {
 	for name, c := range map[string]struct{ base, via string }{
-		"HTTP/2": {"https://a.test", ""}, "HTTP/1.1": {"https://a.test", "--http1.1"}, "other port": {"https://a.test:8443", ""},
+		"either version": {"https://a.test", ""}, "HTTP/1.1": {"https://a.test", "--http1.1"}, "other port": {"https://a.test:8443", ""},
 		"CONNECT": {"https://a.test", "-x $POSTERN_PROXY"}, "plain": {"http://a.test", ""}, "plain by proxy": {"http://a.test", "-x $POSTERN_PROXY"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -214,12 +216,23 @@ func TestReloadRevokesOneRequestOfAConnection(t *testing.T) {
 			fmt.Fprint(cut, r.URL.Path)
 		}
 	}, "203.0.113.1:443")
-	p := l.start(l.wrap([]string{policy, control}, "curl", "-skNZ", "-w", "connected %{num_connects}\n", "https://a.test/one", "https://a.test/two"))
-	p.await("open /one")
-	p.await("open /two")
+	in := l.enter(policy, control)
+	in.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+	client, bodies := http.Client{Transport: over(in.tcp("203.0.113.1:443"), in.trusting(), "HTTP/2.0")}, map[string]io.Reader{}
+	for _, path := range []string{"/one", "/two"} {
+		reply, err := client.Get("https://a.test" + path)
+		check(t, err)
+		defer reply.Body.Close()
+		bodies[path] = reply.Body
+	}
 	paths(`"/one"`)
 	l.bare("postern ctl "+control+" reload").exits(0, "1 flow")
 	eventually(t, func() bool { return cut.String() == "/two" }, cut.String)
 	close(release)
-	contains(t, p.wait().stdout.String(), "end /one", "connected 0")
+	one, err := io.ReadAll(bodies["/one"])
+	check(t, err)
+	equal(t, "the reply that is still allowed", string(one), "open /one\nend /one\n")
+	if _, err := io.ReadAll(bodies["/two"]); err == nil {
+		t.Error("the revoked reply ended cleanly")
+	}
 }

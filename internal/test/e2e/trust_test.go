@@ -122,9 +122,8 @@ func TestGitPushesToOneRepositoryWithASecret(t *testing.T) {
 		r.TransferEncoding = nil // net/http/cgi refuses chunks, which git-http-backend takes
 		backend.ServeHTTP(w, r)
 	}, "203.0.113.1:443")
-	// libcurl 7.88 now and then repeats part of a large HTTP/2 upload, with or without a proxy.
 	l.run(`set -e; U=https://me:$API_TOKEN@a.test; git clone -q $U/acme/gadgets.git; cd gadgets
-		head -c 2000000 /dev/urandom > large; git add large; `+commit+`second; git -c http.version=HTTP/1.1 push -q $U/acme/widgets.git main
+		head -c 20000000 /dev/urandom > large; git add large; `+commit+`second; git push -q $U/acme/widgets.git main
 		git push -q $U/acme/gadgets.git main || echo -n "refused "; git push -q $U/evil/drop.git main || echo -n "refused "
 		git ls-remote $U/evil/drop.git || echo -n "refused "; git ls-remote https://me:guess@a.test/acme/widgets.git || echo unknown`, policy).
 		exits(0, "refused refused refused unknown", "403")
@@ -140,9 +139,22 @@ func (l *lab) trusting() (*inside, *tls.Config) {
 	l.env = append(l.env, "API_TOKEN="+apiToken)
 	in := l.enter(l.inspecting(apiSecret))
 	in.resolves("a.test", dns.TypeA, "NOERROR 203.0.113.1")
+	return in, in.trusting()
+}
+
+func (in *inside) trusting() *tls.Config {
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(l.read(fmt.Sprintf("/proc/%d/root%s/ca.pem", children(in.Process.Pid)[0], trust.Folder))))
-	return in, &tls.Config{RootCAs: roots, ServerName: "a.test"}
+	roots.AppendCertsFromPEM([]byte(in.lab.read(fmt.Sprintf("/proc/%d/root%s/ca.pem", children(in.Process.Pid)[0], trust.Folder))))
+	return &tls.Config{RootCAs: roots, ServerName: "a.test"}
+}
+
+// over is a client with one connection, which offers one version of HTTP.
+func over(conn net.Conn, config *tls.Config, protocol string) *http.Transport {
+	transport := &http.Transport{TLSClientConfig: config, Protocols: new(http.Protocols)}
+	transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	transport.Protocols.SetHTTP1(protocol == "HTTP/1.1")
+	transport.Protocols.SetHTTP2(protocol == "HTTP/2.0")
+	return transport
 }
 
 func stars() string { return strings.Repeat("*", len(apiToken)) }
@@ -169,8 +181,7 @@ func TestEventStreamsAreLiveAndMasked(t *testing.T) {
 			conn := in.tcp("203.0.113.1:443")
 			request, _ := http.NewRequest(http.MethodGet, "https://a.test/", nil)
 			request.Header.Set("X-Api-Key", apiPlaceholder)
-			reply, err := (&http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: protocol == "HTTP/2.0",
-				DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}).RoundTrip(request)
+			reply, err := over(conn, config, protocol).RoundTrip(request)
 			check(t, err)
 			defer reply.Body.Close()
 			events := bufio.NewReader(reply.Body)
