@@ -95,12 +95,27 @@ func TestMistakesAreRefused(t *testing.T) {
 		{"a = " + strings.Repeat("[)", 100_000), "nest more than 32"},
 		{"a = " + strings.Repeat("!", 200_000) + "true", "no operators"},
 		{strings.Repeat(" ", maxBytes+1), "larger than 8 MiB"},
+		{strings.Repeat("\n", 8_000_000), "mostly empty lines"},
+		{strings.Repeat("  \n", 2_600_000), "mostly empty lines"},
+		{strings.Repeat("\x01", 8_000_000), "control characters"},
+		{"x = [" + strings.Repeat("#\n", 4_000_000), "mostly empty lines"},
+		{"/* # */" + strings.Repeat(",", 8_000_000), "punctuation"},
+		{`x = "${` + strings.Repeat("a.", 4_000_000), "punctuation"},
+		{`x = "` + strings.Repeat("%", 8_000_000), "punctuation"},
 	} {
 		_, err := load(t, c[0], Input{})
 		if err == nil || !strings.Contains(err.Error(), c[1]) || !strings.Contains(err.Error(), "p.hcl:") || len(err.Error()) > 4000 {
 			t.Errorf("%.80q: got %.500v, want %q", c[0], err, c[1])
 		}
 	}
+}
+
+func TestDensePoliciesAreNotTakenForFiller(t *testing.T) {
+	var list strings.Builder
+	for i := range 1 << 16 {
+		fmt.Fprintf(&list, `"10.%d.%d.1",`, i>>8, i&255)
+	}
+	mustLoad(t, strings.Repeat("#"+strings.Repeat("-", 100)+"\n\n", 5000)+`allow "a" { cidrs = [`+list.String()+"] }", Input{})
 }
 
 func TestFolderIsOnePolicy(t *testing.T) {

@@ -41,8 +41,11 @@ func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
 	r.sources[name] = source
 	// HCL ends a comment only at a line feed, so it would pass over rules that an editor shows.
 	if bare := regexp.MustCompile("\r+[^\r\n]").FindIndex(source); bare != nil {
-		at := hcl.Pos{Byte: bare[0], Line: 1 + bytes.Count(source[:bare[0]], []byte("\n")), Column: bare[0] - bytes.LastIndexByte(source[:bare[0]], '\n')}
-		r.Report(hcl.Range{Filename: name, Start: at, End: at}, "this line ends in a carriage return alone", "save the file with LF or CRLF line endings")
+		r.Report(rangeAt(name, source, bare[0]), "this line ends in a carriage return alone", "save the file with LF or CRLF line endings")
+		return nil
+	}
+	if at := overfull(source); at >= 0 {
+		r.Report(rangeAt(name, source, at), "up to here the file is mostly empty lines, punctuation or control characters", "remove them, or name the right file")
 		return nil
 	}
 	tokens, diagnostics := hclsyntax.LexConfig(source, name, hcl.InitialPos)
@@ -56,6 +59,12 @@ func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
 	}
 	body, _ := file.Body.(*hclsyntax.Body)
 	return body
+}
+
+func rangeAt(name string, source []byte, offset int) hcl.Range {
+	before := source[:offset]
+	at := hcl.Pos{Byte: offset, Line: 1 + bytes.Count(before, []byte("\n")), Column: offset - bytes.LastIndexByte(before, '\n')}
+	return hcl.Range{Filename: name, Start: at, End: at}
 }
 
 // accept keeps only HCL's first complaint, since the rest tend to follow from it.
