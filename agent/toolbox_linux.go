@@ -71,7 +71,8 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 	if len(s.Policy.Paths) == 0 {
 		return nil, errors.New("there is no policy, and so no tool: name one with --policy")
 	}
-	policy, err := rules.Load(s.Policy)
+	notify := func(notice string) { fmt.Fprintln(s.Stderr, "postern:", plain.Text(notice)) }
+	policy, err := supervisor.Load(s.Policy, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +85,6 @@ func openToolbox(ctx context.Context, s Session, private []string, onKill func()
 		return nil, err
 	}
 	b.setup.Store(k)
-	notify := func(notice string) { fmt.Fprintln(s.Stderr, "postern:", plain.Text(notice)) }
 	b.supervisor, err = supervisor.Open(supervisor.Config{
 		Status: control.Status{Mode: "agent"}, Input: s.Policy, Policy: policy, Inspector: k.inspection, Control: s.Control,
 		Log:     supervisor.Log{Path: s.Audit, Key: s.AuditKey, Spool: s.AuditSpool},

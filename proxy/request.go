@@ -159,7 +159,7 @@ func (r *request) addSecrets() {
 	}
 	inspector := r.conn.stream.session.Inspector()
 	r.mask = inspector.Mask(r.plan.Flow)
-	if used := inspector.Fill(r.Header, r.plan.Flow); used != nil {
+	if used := inspector.Fill(r.Request, r.plan.Flow); used != nil {
 		r.plan.Detail = "with the secret " + strings.Join(used, ", ")
 	}
 }

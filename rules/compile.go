@@ -14,7 +14,6 @@ import (
 func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	slices.SortFunc(drafts, func(a, b *draft) int { return strings.Compare(a.name, b.name) })
 	p.compiled = compiled{drafts: drafts, scopeCIDRs: scope, scope: newPrefixSet(scope), names: nameIndex{}}
-	p.inspects, p.refusesByName = p.secrets != nil, p.secrets != nil
 	if scope != nil && len(scope) == 0 {
 		p.scope = new(prefixSet)
 	}
@@ -39,8 +38,6 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 			listed[prefix] = appendOnce(listed[prefix], r)
 		}
 
-		p.inspects = p.inspects || r.inspect
-		p.refusesByName = p.refusesByName || p.inspects || !d.verdict.grants() && d.domains != nil
 		if d.verdict.grants() {
 			p.allowedCIDRs, sources = append(p.allowedCIDRs, d.cidrs...), append(sources, d.sources...)
 		}
@@ -54,6 +51,12 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	p.sources = newPrefixSet(sources)
 	p.addresses = newAddressIndex(listed)
 	p.addressPorts = map[Protocol]portset.Set{TCP: portset.New(tcpPorts), UDP: portset.New(udpPorts)}
+	p.noteInspection()
+}
+
+func (p *Policy) noteInspection() {
+	p.inspects = len(p.secrets) > 0 || slices.ContainsFunc(p.rules, func(r *rule) bool { return r.inspect })
+	p.refusesByName = p.inspects || slices.ContainsFunc(p.drafts, func(d *draft) bool { return !d.verdict.grants() && d.domains != nil })
 }
 
 // hasPublic reports whether a CIDR holds a public address. Every range that is

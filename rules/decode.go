@@ -56,7 +56,7 @@ type readers struct {
 
 func (d *decoder) files(bodies []*hclsyntax.Body) {
 	d.read(schema.Policy, readers{
-		attributes: attributes{"version": d.version},
+		attributes: attributes{"version": d.version, "include": func(syntax.Value) {}}, // its parts are among the bodies
 		first:      "locals",
 		blocks: blocks{
 			"locals":      d.locals,
@@ -76,6 +76,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 			"dns":         d.dns,
 			"filesystem":  d.filesystem,
 			"environment": d.environment,
+			"file":        d.file,
 			"agent":       d.agent,
 			"tool":        d.tool,
 			"knowledge":   d.knowledge,
@@ -141,6 +142,8 @@ func (d *decoder) block(outer *schema.Block, written *hclsyntax.Block, r readers
 	switch {
 	case b.schema == nil:
 		d.unknown("block", b.Type, b.TypeRange, outer)
+		return
+	case d.givesWay(written):
 		return
 	case b.schema.Form == schema.Labelled, b.schema.Form == schema.OptionalLabel && len(b.Labels) > 0:
 		b.label = d.label(b)

@@ -23,6 +23,7 @@ func (d *decoder) rule(verdict Verdict) func(block) {
 			attributes: d.requestAttributes(&r.requests, attributes{
 				"git":         func(v syntax.Value) { d.git(r, v) },
 				"inspect":     func(v syntax.Value) { r.inspect = d.Bool(v) },
+				"quiet":       func(v syntax.Value) { r.quiet = d.Bool(v) },
 				"timeout_s":   func(v syntax.Value) { r.timeout = time.Duration(d.count(v, 1, 3600)) * time.Second },
 				"domains":     func(v syntax.Value) { r.domains = syntax.Some(d.Reader, v, parsePattern) },
 				"cidrs":       func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
@@ -71,6 +72,9 @@ func (d *decoder) checkRule(b block, r *draft) {
 	}
 	if a := written["timeout_s"]; a != nil && r.verdict != Ask {
 		d.Report(a.NameRange, "timeout_s belongs in an ask rule", "remove it")
+	}
+	if a := written["quiet"]; a != nil && r.verdict != Deny {
+		d.Report(a.NameRange, "quiet belongs in a deny rule", "remove it")
 	}
 	d.checkPorts(b, r)
 	d.checkRequests(b, r)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"path"
 	"strings"
 
@@ -46,7 +47,44 @@ func parseGlob(text string) (string, error) {
 func (d *decoder) environment(b block) {
 	d.attributes(b, attributes{
 		"pass": func(v syntax.Value) { d.policy.sandbox.Pass = syntax.Each(d.Reader, v, parseVariable) },
+		"set":  d.variables,
 	})
+}
+
+func (d *decoder) variables(v syntax.Value) {
+	d.Expect(v, syntax.Map)
+	d.policy.sandbox.Set = map[string]string{}
+	for i, key := range v.Keys {
+		name, ok := syntax.One(d.Reader, key, matching(`[A-Za-z_]\w*`, "is not the name of a variable", "write one such as CI"))
+		switch value := v.Items[i]; {
+		case !ok || !d.unique("value for $"+name, key.Range, "keep one"):
+		case name == "HOME" || name == "PWD" || name == "POSTERN_PROXY":
+			d.Report(key.Range, "postern sets $"+name+" itself", "remove it")
+		case strings.ContainsRune(value.Exact, 0):
+			d.Report(value.Range, "a variable cannot hold a NUL", "remove it")
+		case value.Kind == syntax.Number, value.Kind == syntax.Bool, d.Expect(value, syntax.String):
+			d.policy.sandbox.Set[name] = cmp.Or(value.Exact, value.Text)
+		}
+	}
+}
+
+func (d *decoder) file(b block) {
+	s, name := &d.policy.sandbox, path.Clean(b.label)
+	switch {
+	case b.label == "":
+		return
+	case !path.IsAbs(name) || name == "/":
+		d.Report(b.LabelRanges[0], "this is not the full path of a file", `write one such as "/etc/tool.conf"`)
+	case s.Files == nil:
+		s.Files = map[string]string{}
+	}
+	d.unique("file "+name, b.DefRange(), "keep one")
+	d.require(b, "content", "file", `add content = "..."`)
+	d.attributes(b, attributes{"content": func(v syntax.Value) {
+		if d.Expect(v, syntax.String) && s.Files != nil {
+			s.Files[name] = v.Exact
+		}
+	}})
 }
 
 func parseVariable(text string) (string, error) {

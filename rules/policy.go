@@ -35,7 +35,7 @@ type Policy struct {
 	inbound   []*inboundRule // by name
 	parent    parentProxy
 	review    outline.Review
-	files     []string
+	parts     outline.Parts
 	tools     tools
 	settings  []outline.Setting
 }
@@ -66,15 +66,17 @@ type Sandbox struct {
 	Hide    []string
 	Sockets []string
 	// Pass holds names of environment variables, in which * matches anything.
-	Pass      []string
-	HostPorts []HostPort
+	Pass []string
+	// Set holds variables with their values, and Files further read-only files by their paths.
+	Set, Files map[string]string
+	HostPorts  []HostPort
 }
 
 // Sandbox returns the filesystem, environment and host_port blocks.
 func (p *Policy) Sandbox() Sandbox { return p.sandbox }
 
-// Files lists the files that the policy was read from.
-func (p *Policy) Files() []string { return p.files }
+// Files lists the files that the policy was read from, with those that it includes.
+func (p *Policy) Files() []string { return p.parts.Files }
 
 // Len is the number of allow, deny and kill rules.
 func (p *Policy) Len() int { return len(p.rules) }
@@ -128,6 +130,12 @@ func (p *Policy) Timeout(name string) time.Duration {
 		return p.drafts[i].timeout
 	}
 	return 0
+}
+
+// Quiet reports whether the named rule's refusals are expected, and so not worth telling a person.
+func (p *Policy) Quiet(name string) bool {
+	i, found := slices.BinarySearchFunc(p.rules, &rule{name: name}, byName)
+	return found && p.drafts[i].quiet
 }
 
 // RefusesByName reports whether a name can undo an address rule: some deny or kill rule has domains, or some domain is inspected.

@@ -3,7 +3,6 @@ package rules
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 
 	"postern/internal/lang/outline"
 	"postern/internal/lang/tooling"
@@ -12,26 +11,6 @@ import (
 
 // Review returns the tests and comments that only the review commands read. Its type is internal, and no promise.
 func (p *Policy) Review() *outline.Review { return &p.review }
-
-// Sources reads a file, or a folder of them, within Load's limits, and checks only their
-// syntax. Its errors are those of Load. Its type is internal, and no promise.
-func Sources(path string) (sources []outline.Source, err error) {
-	files, err := findFiles([]string{path})
-	reader := new(syntax.Reader)
-	for i := 0; err == nil && i < len(files); i++ {
-		source := outline.Source{Path: files[i]}
-		source.Text, err = readText(source.Path, maxBytes+1)
-		if len(source.Text) > maxBytes {
-			return nil, fmt.Errorf("%s: the file is larger than the %d MiB that a policy may be", source.Path, maxBytes>>20)
-		}
-		reader.Parse(source.Path, source.Text)
-		sources = append(sources, source)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the policy: %w", err)
-	}
-	return sources, reader.Err()
-}
 
 func (d *decoder) test(b block) {
 	t := outline.Test{Name: b.label}

@@ -27,6 +27,8 @@ type draft struct {
 	directDNS     bool
 	requests      []request
 	git, inspect  bool
+	// quiet keeps a deny rule's refusals out of the summary.
+	quiet bool
 	// timeout is how long an ask rule holds a flow.
 	timeout time.Duration
 	limits  []*limit

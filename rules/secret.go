@@ -20,6 +20,10 @@ type Secret struct {
 	Env, File, Placeholder string
 	// Headers is in canonical form.
 	Headers []string
+	// Query holds the query parameters that get the value too.
+	Query []string
+	// Optional says that the block does nothing if there is no value.
+	Optional bool
 
 	domains nameSet
 	sources *prefixSet
@@ -33,6 +37,17 @@ func (s *Secret) Serves(f Flow) bool { return s.Concerns(f) && !s.sources.limits
 
 // Secrets lists the secret blocks.
 func (p *Policy) Secrets() []*Secret { return p.secrets }
+
+// Without returns the policy as if it lacked some secret blocks. Its argument's type is internal, and no promise.
+func (p *Policy) Without(secrets outline.Names) *Policy {
+	if len(secrets) == 0 {
+		return p
+	}
+	q := *p
+	q.secrets = slices.DeleteFunc(slices.Clone(p.secrets), func(s *Secret) bool { return slices.Contains(secrets, s.Name) })
+	q.noteInspection()
+	return &q
+}
 
 func (d *decoder) secret(b block) {
 	plainName := regexp.MustCompile(`[^\w.-]`).ReplaceAllString(b.label, "-")
@@ -55,7 +70,11 @@ func (d *decoder) secret(b block) {
 		},
 		"domains": func(v syntax.Value) { s.domains = newNameSet(syntax.Some(d.Reader, v, parsePattern)) },
 		"headers": func(v syntax.Value) { s.Headers = syntax.Some(d.Reader, v, parseHeader) },
-		"sources": func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
+		"query": func(v syntax.Value) {
+			s.Query = syntax.Some(d.Reader, v, matching(`[\w.~-]+`, "is not the name of a query parameter", `write a name alone, such as "key"`))
+		},
+		"optional": func(v syntax.Value) { s.Optional = d.Bool(v) },
+		"sources":  func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
 	})
 	written := b.Body.Attributes
 	switch {

@@ -34,7 +34,7 @@ func (c *snapshotChoice) addFlags(command *cobra.Command) {
 // block returns the knowledge block that the flags stand for, and the arguments that it did not use.
 func (c *snapshotChoice) block(args []string) (*tooling.Knowledge, []string, error) {
 	if c.policies != nil {
-		policy, err := rules.Load(rules.Input{Paths: c.policies})
+		policy, err := cli.Load(rules.Input{Paths: c.policies})
 		if err != nil {
 			return nil, nil, cli.Exit(cli.StatusCannotRun, err)
 		}

@@ -29,7 +29,7 @@ cannot be read.`,
 			if !slices.Contains([]string{"text", "json", "sarif"}, format) {
 				return fmt.Errorf("--format %q is not text, json or sarif", format)
 			}
-			report, err := lint.Check(paths)
+			report, err := lint.Check(paths, remark)
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}

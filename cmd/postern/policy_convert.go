@@ -44,7 +44,7 @@ What the format cannot express is left out, and named on standard error.`,
 		Example: "  postern policy export --to k8s --pods app=agent policy.hcl",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(_ *cobra.Command, paths []string) error {
-			policy, err := rules.Load(rules.Input{Paths: paths})
+			policy, err := cli.Load(rules.Input{Paths: paths})
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}

@@ -60,11 +60,11 @@ policy. The exit status is 1 if anything widens, or cannot be proven not to.`,
 }
 
 func comparePolicies(paths []string, own []netip.Addr, logs []string, limit int) (*show.Page, error) {
-	before, err := rules.Load(rules.Input{Paths: paths[:1]})
+	before, err := cli.Load(rules.Input{Paths: paths[:1]})
 	if err != nil {
 		return nil, fmt.Errorf("the old policy: %w", err)
 	}
-	after, err := rules.Load(rules.Input{Paths: paths[1:]})
+	after, err := cli.Load(rules.Input{Paths: paths[1:]})
 	if err != nil {
 		return nil, fmt.Errorf("the new policy: %w", err)
 	}

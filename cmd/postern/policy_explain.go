@@ -31,7 +31,7 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 			if in.Paths == nil && in.Allow == nil {
 				return errors.New("no policy to ask: name one with --policy")
 			}
-			policy, err := rules.Load(in)
+			policy, err := cli.Load(in)
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}

@@ -23,7 +23,7 @@ The exit status is 1 for such a mistake or, with --check, if a file would change
 and 2 if a file cannot be read or written.`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(_ *cobra.Command, paths []string) error {
-			changes, err := format.Plan(paths)
+			changes, err := format.Plan(paths, remark)
 			if err != nil {
 				return loadFailure(err)
 			}

@@ -1,13 +1,11 @@
 package main
 
 import (
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
-	"postern/internal/plain"
 	"postern/internal/review/learn"
 	"postern/rules"
 )
@@ -32,7 +30,7 @@ stopped, and refused addresses that are not public, appear only as comments.`,
 }
 
 func learnFromLogs(in rules.Input, logs []string) error {
-	base, err := rules.Load(in)
+	base, err := cli.Load(in)
 	if err != nil {
 		return err
 	}
@@ -56,4 +54,4 @@ func learnFromLogs(in rules.Input, logs []string) error {
 }
 
 // remark tells the user something beside a command's result.
-func remark(text string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(text)) }
+func remark(text string) { cli.Remark(text) }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/cmd/internal/cli"
 	"postern/internal/review/cases"
 	"postern/rules"
 )
@@ -21,7 +22,7 @@ The exit status is 0 if every case passes, 1 if one fails or the policy has
 mistakes, and 2 if it cannot be read.`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(command *cobra.Command, paths []string) error {
-			policy, err := rules.Load(rules.Input{Paths: paths})
+			policy, err := cli.Load(rules.Input{Paths: paths})
 			if err != nil {
 				return loadFailure(err)
 			}

@@ -15,7 +15,6 @@ import (
 	"postern/internal/sandbox"
 	"postern/internal/supervisor"
 	"postern/internal/supervisor/wrap"
-	"postern/rules"
 )
 
 func runCommand() *cobra.Command {
@@ -61,7 +60,7 @@ func run(r wrap.Run, learnTo string) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	var learning *learningRun
 	r.Prepare = func(r *wrap.Run) (err error) {
-		if r.Policy, err = rules.Load(r.Input); err != nil {
+		if r.Policy, err = supervisor.Load(r.Input, r.Notify); err != nil {
 			return err
 		}
 		if names := r.Policy.ForAgentOnly(); len(names) > 0 {

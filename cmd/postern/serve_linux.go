@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
+	"postern/internal/supervisor"
 	"postern/internal/supervisor/gateway"
-	"postern/rules"
 )
 
 func serveCommand() *cobra.Command {
@@ -50,7 +50,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
 			s.Hangups = hangups
-			if s.Policy, err = rules.Load(s.Input); err == nil {
+			if s.Policy, err = supervisor.Load(s.Input, remark); err == nil {
 				err = s.Do(ctx)
 			}
 			return cli.Failure(cli.StatusFailed, err)

@@ -4,13 +4,16 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
+	"postern/internal/lang/outline"
 	"postern/internal/lang/signature"
 	"postern/rules"
 )
@@ -26,6 +29,19 @@ type secret struct {
 	// path is File with the home filled in.
 	path, value string
 	echoes      *echoes
+}
+
+// Unset names a policy's optional secrets that have no value here.
+func Unset(policy *rules.Policy) (names outline.Names) {
+	for _, declared := range policy.Secrets() {
+		if !declared.Optional {
+			continue
+		}
+		if s, err := readSecret(declared); errors.Is(err, fs.ErrNotExist) || s.path == "" && s.value == "" {
+			names = append(names, s.Name)
+		}
+	}
+	return names
 }
 
 func readSecret(declared *rules.Secret) (secret, error) {
@@ -97,23 +113,41 @@ func (in *Inspector) Withhold(texts []string) []string {
 	return texts
 }
 
-// Fill puts values for the placeholders in a request's headers, and names the secrets
-// that it used. The request must go to f.Name alone, over verified TLS.
-func (in *Inspector) Fill(header http.Header, f rules.Flow) (used []string) {
+// Fill puts values for the placeholders in a request's headers and query, and names the
+// secrets that it used. The request must go to f.Name alone, over verified TLS.
+func (in *Inspector) Fill(r *http.Request, f rules.Flow) (used []string) {
 	for _, s := range in.secrets {
 		if !s.Serves(f) {
 			continue
 		}
-		for _, name := range s.Headers {
-			for i, before := range header[name] {
-				header[name][i] = s.fill(before)
-				if header[name][i] != before && !slices.Contains(used, s.Name) {
-					used = append(used, s.Name)
-				}
+		put := func(text *string, filled string) {
+			if filled != *text && !slices.Contains(used, s.Name) {
+				used = append(used, s.Name)
 			}
+			*text = filled
+		}
+		for _, name := range s.Headers {
+			for i, before := range r.Header[name] {
+				put(&r.Header[name][i], s.fill(before))
+			}
+		}
+		if s.Query != nil {
+			put(&r.URL.RawQuery, s.fillQuery(r.URL.RawQuery))
 		}
 	}
 	return used
+}
+
+// fillQuery leaves the rest of the query as it is spelled. Only a whole value is replaced, so that
+// no server which also splits at semicolons finds the secret in another parameter.
+func (s secret) fillQuery(query string) string {
+	pairs := strings.Split(query, "&")
+	for i, pair := range pairs {
+		if name, value, _ := strings.Cut(pair, "="); value == s.Placeholder && slices.Contains(s.Query, name) {
+			pairs[i] = name + "=" + url.QueryEscape(s.value)
+		}
+	}
+	return strings.Join(pairs, "&")
 }
 
 func (s secret) fill(text string) string {

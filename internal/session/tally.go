@@ -40,7 +40,7 @@ type tally struct {
 }
 
 func (t *tally) add(e Event) {
-	if e.Reason == rules.ReasonServiceLookup { // the client does without, so there is nothing to mend
+	if e.Reason == rules.ReasonServiceLookup || e.Reason == rules.ReasonDenyRule && e.policy != nil && e.policy.Quiet(e.Rule) { // the client does without
 		return
 	}
 	times := max(1, e.Count)

@@ -28,7 +28,7 @@ func (s *Supervisor) Status() control.Status {
 	s.mu.Lock()
 	status := s.status
 	s.mu.Unlock()
-	status.PolicyFiles, status.Rules = append([]string{}, s.Session.Policy().Files()...), s.Session.Policy().Len()
+	status.PolicyFiles, status.Rules = append([]string{}, s.Session.Policy().Parts().All...), s.Session.Policy().Len()
 	for _, m := range s.members() {
 		status.Sessions++
 		status.Pending += len(m.Session.Pending())

@@ -148,7 +148,9 @@ func (s *Supervisor) StartSession(id string, policy *rules.Policy) (*session.Ses
 func (s *Supervisor) roots() *x509.CertPool { return s.Session.Inspector().Roots() }
 
 // Sealed lists the supervisor's files that no sandbox may change.
-func (s *Supervisor) Sealed() []string { return slices.Concat(s.config.Input.Paths, s.alertFiles) }
+func (s *Supervisor) Sealed() []string {
+	return slices.Concat(s.config.Policy.Parts().Folders, s.config.Policy.Files(), s.alertFiles)
+}
 
 // Private lists those that no sandbox may see.
 func (s *Supervisor) Private() []string {
@@ -191,7 +193,7 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 		return 0, fmt.Errorf("the old policy stays in force:\n%w", err)
 	}
 	s.status.ReloadError, s.status.PolicyLoaded = "", time.Now()
-	s.Session.Note(audit.Policy, "reloaded", strings.Join(policy.Files(), " "))
+	s.Session.Note(audit.Policy, "reloaded", strings.Join(policy.Parts().All, " "))
 	return revoked, nil
 }
 
@@ -201,7 +203,7 @@ func (s *Supervisor) reload() (policy *rules.Policy, revoked int, err error) {
 			return nil, 0, fmt.Errorf("%s is not a file, and cannot be read again: start postern with a file", path)
 		}
 	}
-	if policy, err = rules.Load(s.config.Input); err != nil {
+	if policy, err = Load(s.config.Input, s.config.Notify); err != nil {
 		return nil, 0, err
 	}
 	alerts, err := alert.Prepare(policy, s.roots)

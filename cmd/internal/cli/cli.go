@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"postern/internal/lang/preset"
+	"postern/internal/plain"
 	"postern/rules"
 )
 
@@ -95,10 +98,29 @@ func versionCommand(name string) *cobra.Command {
 	}
 }
 
-// PolicyFlags adds --policy and --scope.
+// Remark tells the user something, apart from a command's output.
+func Remark(notice string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(notice)) }
+
+// Load reads a policy that is only to be looked at.
+func Load(in rules.Input) (*rules.Policy, error) {
+	policy, err := rules.Load(in)
+	if err == nil {
+		policy.Parts().Remark(Remark)
+	}
+	return policy, err
+}
+
+// PolicyFlags adds --policy, --preset and --scope.
 func PolicyFlags(command *cobra.Command, in *rules.Input) {
 	flags := command.Flags()
-	flags.StringArrayVar(&in.Paths, "policy", nil, "read the policy from this file, or folder of *.hcl files: a `path`")
+	add := func(spell func(string) string) func(string) error {
+		return func(text string) error {
+			in.Paths = append(in.Paths, spell(text))
+			return nil
+		}
+	}
+	flags.Func("policy", "read the policy from this file, or folder of *.hcl files: a `path`", add(strings.Clone))
+	flags.Func("preset", "add the preset with this `name`, which postern policy presets lists", add(preset.Path))
 	flags.StringArrayVar(&in.Scope, "scope", nil, "let no allow rule match outside this `CIDR`")
 }
 

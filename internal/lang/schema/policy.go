@@ -1,8 +1,8 @@
 package schema
 
 // Policy is the top level of a policy's files. It is made of literals alone, so nothing runs at start-up.
-var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Block{
-	{Type: "locals", FreeNames: true},
+var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", List}}, Blocks: []*Block{
+	{Type: "locals", AddsUp: true, FreeNames: true},
 	{Type: "allow", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "ask", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "deny", Form: Labelled, Attributes: rule, Blocks: inRule},
@@ -15,13 +15,14 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Blo
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
 		{"sources", List}, {"window", String}, {"on_exceeded", String}, {"cost", Number},
 	}},
-	{Type: "dns", Attributes: []Attribute{{"upstreams", List}}, Blocks: []*Block{
+	{Type: "dns", AddsUp: true, Attributes: []Attribute{{"upstreams", List}}, Blocks: []*Block{
 		{Type: "zone", Form: Labelled, Attributes: []Attribute{{"upstreams", List}, {"records", Map}}},
 		{Type: "tunnelling", Attributes: []Attribute{{"max_bytes", Size}, {"window", String}, {"action", String}}},
 	}},
 	{Type: "upstream", Attributes: []Attribute{{"proxy", String}, {"except", List}, {"ca_file", String}}},
 	{Type: "secret", Form: Labelled, Attributes: []Attribute{
-		{"env", String}, {"file", String}, {"placeholder", String}, {"domains", List}, {"headers", List}, {"sources", List},
+		{"env", String}, {"file", String}, {"placeholder", String}, {"domains", List}, {"headers", List}, {"query", List},
+		{"optional", Bool}, {"sources", List},
 	}},
 	{Type: "signature", Form: Labelled, Attributes: []Attribute{{"pattern", String}, {"action", String}}},
 	{Type: "alert", Form: Labelled, Attributes: []Attribute{{"on", List}, {"webhook", String}, {"command", List}, {"syslog", Mixed}}},
@@ -29,8 +30,9 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Blo
 	{Type: "client", Form: Labelled, Attributes: []Attribute{{"mac", String}, {"addresses", List}}},
 	{Type: "inbound", Form: Labelled, Attributes: []Attribute{{"from", List}, {"to", List}, {"ports", List}, {"protocols", List}}},
 
-	{Type: "filesystem", Attributes: []Attribute{{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"sockets", List}}},
-	{Type: "environment", Attributes: []Attribute{{"pass", List}}},
+	{Type: "filesystem", AddsUp: true, Attributes: []Attribute{{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"sockets", List}}},
+	{Type: "environment", AddsUp: true, Attributes: []Attribute{{"pass", List}, {"set", Map}}},
+	{Type: "file", Form: Labelled, Attributes: []Attribute{{"content", String}}},
 	{Type: "host_port", Form: OptionalLabel, Attributes: []Attribute{{"port", Number}, {"methods", List}, {"paths", List}}},
 
 	{Type: "agent", Attributes: []Attribute{
@@ -65,7 +67,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}}, Blocks: []*Blo
 var (
 	rule = []Attribute{
 		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"resolves_to", List},
-		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number},
+		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number}, {"quiet", Bool},
 	}
 	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},

@@ -53,6 +53,8 @@ type Block struct {
 	Form       Form
 	Attributes []Attribute
 	Blocks     []*Block
+	// AddsUp says that each file may have one, though its form is Single.
+	AddsUp bool
 	// FreeNames says that the policy's author chooses the names of the attributes.
 	FreeNames bool
 }

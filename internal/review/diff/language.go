@@ -45,7 +45,7 @@ func attributeOf(shape, name string) attribute {
 		shape = "rule"
 	}
 	switch shape + "." + name {
-	case ".version", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.resolves_to",
+	case ".version", ".include", "rule.quiet", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.resolves_to",
 		"test.call.arguments", "test.call.outcome", "test.call.reason", "test.call.command": // which enforce nothing
 		return attribute{}
 	case "rule.domains", "rule.cidrs", "rule.except", "rule.ports", "rule.protocols", "rule.sources", "rule.resolves_to", "rule.direct_dns",
@@ -89,7 +89,7 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: always(Unproven), spell: canonicalPath}
 	case "environment.pass":
 		return attribute{judge: granting(coversVariable), spell: trim}
-	case "tool.executables", "knowledge.public_keys", "secret.headers", "kill_switch." + dryRun, "tool." + dryRun:
+	case "tool.executables", "knowledge.public_keys", "secret.headers", "secret.query", "kill_switch." + dryRun, "tool." + dryRun:
 		return attribute{judge: subset, spell: trim}
 	case "secret.domains":
 		return attribute{judge: granting(coversName), spell: canonicalPattern}
@@ -105,12 +105,12 @@ func attributeOf(shape, name string) attribute {
 		}, spell: strings.ToLower}
 	case "upstream.proxy":
 		return attribute{judge: always(Unproven), spell: canonicalProxy}
-	case "alert.webhook", "alert.command":
+	case "alert.webhook", "alert.command", "environment.set", "file.content":
 		return attribute{judge: always(Unproven), private: true}
 	case "agent.model", "agent.instructions", "secret.env":
 		return attribute{judge: always(Unproven), spell: trim}
 	case "tool.command", "tool.param.type", "tool.param.default", "tool.http.method", "tool.http.url", "tool.http.body", "knowledge.tool",
-		"secret.placeholder", "alert.on", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject,
+		"secret.placeholder", "secret.optional", "alert.on", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject,
 		"dns.tunnelling.max_bytes", "dns.tunnelling.window", "dns.tunnelling.action":
 		return attribute{judge: always(Unproven)}
 	}

@@ -27,13 +27,14 @@ type Change struct {
 
 // Plan formats files, and folders of them, in memory. Each file need only have sound
 // syntax, since it may be one part of a policy.
-func Plan(paths []string) (changes []Change, err error) {
+func Plan(paths []string, notify func(string)) (changes []Change, err error) {
 	planned := map[string]bool{}
 	for _, path := range paths {
-		sources, err := rules.Sources(path)
+		sources, parts, err := rules.Sources(path)
 		if err != nil {
 			return nil, err
 		}
+		parts.Remark(notify)
 		for _, source := range sources {
 			content, err := layOut(source)
 			if err != nil {

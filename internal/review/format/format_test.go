@@ -36,13 +36,13 @@ func TestOnlyTheLayoutChanges(t *testing.T) {
 			must(0, os.WriteFile(file, saved(untidy), 0o600))
 			must(0, os.Chmod(file, 0o640))
 			must(0, os.Symlink("real", link))
-			for _, change := range must(Plan([]string{folder})) {
+			for _, change := range must(Plan([]string{folder}, nil)) {
 				must(0, change.Save())
 			}
 			if got := must(os.ReadFile(file)); !bytes.Equal(got, saved(tidy)) {
 				t.Errorf("%v %q: got %q", e, ending, got)
 			}
-			if must(os.Stat(file)).Mode() != 0o640 || must(os.Readlink(link)) != "real" || len(must(os.ReadDir(folder))) != 2 || must(Plan([]string{link})) != nil {
+			if must(os.Stat(file)).Mode() != 0o640 || must(os.Readlink(link)) != "real" || len(must(os.ReadDir(folder))) != 2 || must(Plan([]string{link}, nil)) != nil {
 				t.Errorf("%v %q: the mode or the folder changed, or the file is not settled", e, ending)
 			}
 		}
@@ -53,7 +53,7 @@ func TestBytesThatWouldBeLostAreRefused(t *testing.T) {
 	text := must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte("a=1 # ")))
 	path := filepath.Join(t.TempDir(), "p.hcl")
 	must(0, os.WriteFile(path, append(text, 0x00, 0xd8, '\n', 0), 0o600)) // half of a surrogate pair
-	if _, err := Plan([]string{path}); err == nil || !strings.Contains(err.Error(), "would be lost") {
+	if _, err := Plan([]string{path}, nil); err == nil || !strings.Contains(err.Error(), "would be lost") {
 		t.Errorf("got %v", err)
 	}
 }

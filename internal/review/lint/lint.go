@@ -37,11 +37,12 @@ type Report struct {
 }
 
 // Check loads a policy and reviews it. The error is for a path that cannot be read.
-func Check(paths []string) (*Report, error) {
+func Check(paths []string, notify func(string)) (*Report, error) {
 	policy, err := rules.Load(rules.Input{Paths: paths})
 	var mistakes *outline.Mistakes
 	switch {
 	case err == nil:
+		policy.Parts().Remark(notify)
 		return review(policy), nil
 	case errors.As(err, new(*fs.PathError)):
 		return nil, err
@@ -76,7 +77,7 @@ func review(policy *rules.Policy) *Report {
 	l.checkTools()
 	l.silence()
 	slices.SortStableFunc(l.findings, func(a, b Finding) int { return comparePlaces(a.Place, b.Place) })
-	return &Report{Findings: l.findings, rules: policy.Len(), files: len(policy.Files())}
+	return &Report{Findings: l.findings, rules: policy.Len(), files: len(policy.Parts().All)}
 }
 
 func comparePlaces(a, b outline.Place) int {

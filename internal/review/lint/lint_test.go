@@ -24,7 +24,7 @@ func write(t testing.TB, source string) string {
 
 func check(t testing.TB, path string) *Report {
 	t.Helper()
-	report, err := Check([]string{path})
+	report, err := Check([]string{path}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,11 +12,11 @@ import (
 // coverage says of each block which attributes the findings take into account, and
 // which they leave alone on purpose. "rule" stands for allow, ask, deny and kill.
 var coverage = map[string]struct{ checked, ignored, because string }{
-	"top level": {ignored: "version", because: "loading checks it"},
+	"top level": {ignored: "version include", because: "loading checks them"},
 	"locals":    {because: "a value is checked where it is used"},
 	"rule": {
 		checked: "domains cidrs except ports protocols sources resolves_to direct_dns methods paths git inspect",
-		ignored: "timeout_s", because: "no wait lets anything through",
+		ignored: "timeout_s quiet", because: "neither lets anything through",
 	},
 	"rule.limits": {ignored: limitWords, because: "a limit only narrows, and loading refuses one that would do nothing"},
 	"limits":      {ignored: limitWords + " cost", because: "a limit only narrows, and loading refuses one that would do nothing"},
@@ -28,14 +28,15 @@ var coverage = map[string]struct{ checked, ignored, because string }{
 	"dns.zone":       {checked: "records", ignored: "upstreams", because: "where their answers lead is not known"},
 	"dns.tunnelling": {ignored: "max_bytes window action", because: "the right threshold depends on the workload"},
 	"upstream":       {ignored: "proxy except ca_file", because: "it changes no verdict"},
-	"secret":         {checked: "domains", ignored: "env file placeholder headers sources", because: "no secret is read, and domains bounds who gets it"},
+	"secret":         {checked: "domains", ignored: "env file placeholder headers query optional sources", because: "no secret is read, and domains bounds who gets it"},
 	"signature":      {ignored: "pattern action", because: "loading refuses a pattern that matches any text"},
 	"alert":          {ignored: "on webhook command syslog", because: "it changes no verdict"},
 
 	"client":      {ignored: "mac addresses", because: "loading refuses a claim that is made twice"},
 	"inbound":     {ignored: "from to ports protocols", because: "the findings are about what can leave"},
 	"filesystem":  {ignored: "home read write hide sockets", because: "what a path exposes depends on the machine"},
-	"environment": {ignored: "pass", because: "what a variable holds depends on the machine"},
+	"file":        {ignored: "content", because: "the command alone reads it"},
+	"environment": {ignored: "pass set", because: "what a variable holds depends on the machine"},
 	"host_port":   {ignored: "port methods paths", because: "loading refuses a limit that another block defeats"},
 
 	"agent":     {ignored: "model model_digest max_steps context_tokens instructions", because: "it grants nothing"},

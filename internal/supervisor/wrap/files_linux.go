@@ -1,6 +1,8 @@
 package wrap
 
 import (
+	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 
@@ -12,7 +14,19 @@ import (
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
 	"postern/internal/supervisor"
+	"postern/rules"
 )
+
+// checkIncluded keeps a repository from granting itself files, or declaring a command, through a file that the policy includes.
+func checkIncluded(policy *rules.Policy, v *view.View) error {
+	for _, power := range policy.Parts().Powers {
+		if v.CanWrite(power.Place.File) {
+			return fmt.Errorf("%s: an included file in a folder that the command can write may hold only rules and tests, and this is %s: "+
+				"move it to another file or, if you trust this one, add --policy %s", power.Place, power.Word, power.Place.File)
+		}
+	}
+	return nil
+}
 
 // setFiles adds to a request what every sandbox needs, and gives the sandbox its files and variables.
 func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspector, request view.Request, variables []string, notify func(string)) (*view.View, error) {
@@ -28,13 +42,18 @@ func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspe
 		request.Seal = append(request.Seal, inspector.CAFile)
 	}
 	v, err := view.Plan(request)
+	if err == nil {
+		err = v.Give(request.Policy.Files)
+	}
 	if err != nil {
 		return nil, err
 	}
 	for _, notice := range v.Notices {
 		notify(notice)
 	}
-	own := inspector.Placeholders()
+	own := map[string]string{}
+	maps.Copy(own, request.Policy.Set)
+	maps.Copy(own, inspector.Placeholders())
 	own["HOME"], own["PWD"], own["POSTERN_PROXY"] = v.Home, v.Dir, "http://"+netip.AddrPortFrom(link.Address, link.ProxyPort).String()
 	env, err := sandbox.Environment(request.Policy.Pass, own, variables)
 	if err != nil {

@@ -1,6 +1,7 @@
 package wrap
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"reflect"
@@ -12,7 +13,7 @@ import (
 
 // adopt puts a reloaded policy in force, unless that would change what the command was given when it started.
 func (w *wrapped) adopt(policy *rules.Policy) (int, error) {
-	if err := w.view.CheckSealed(slices.Concat(policy.Files(), w.Input.Paths)); err != nil {
+	if err := cmp.Or(w.view.CheckSealed(slices.Concat(policy.Files(), policy.Parts().Folders)), checkIncluded(policy, w.view)); err != nil {
 		return 0, err
 	}
 	if !reflect.DeepEqual(policy.Sandbox(), w.gate.session.Policy().Sandbox()) {

@@ -163,6 +163,9 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
 		Seal: slices.Concat(w.supervisor.Sealed(), w.Policy.Files(), w.Seal), Mask: w.supervisor.Private(),
 	}, w.Env, w.Notify)
+	if err == nil {
+		err = checkIncluded(w.Policy, w.view)
+	}
 	if err != nil {
 		w.box.Close()
 		return 0, err

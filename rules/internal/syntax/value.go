@@ -64,6 +64,8 @@ func (r *Reader) Define(body *hclsyntax.Body) {
 func (r *Reader) Evaluate(expression hclsyntax.Expression) Value {
 	at := expression.Range()
 	switch e := expression.(type) {
+	case sum:
+		return r.add(e.name, r.Evaluate(e.Expression), r.Evaluate(e.later))
 	case *hclsyntax.ParenthesesExpr:
 		return r.Evaluate(e.Expression)
 	case *hclsyntax.LiteralValueExpr:
