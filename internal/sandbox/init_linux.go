@@ -15,6 +15,7 @@ import (
 
 	"postern/internal/net/netns"
 	"postern/internal/net/socket"
+	"postern/internal/sandbox/broker"
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
 )
@@ -119,7 +120,10 @@ func (c command) start(job *syscall.SysProcAttr) (pid int, outcome message) {
 	done := make(chan message)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the thread ends here
-		err := c.confineThread(c.View.Sockets)
+		err := broker.Start(c.View.Guards)
+		if err == nil {
+			err = c.confineThread(c.View.Sockets)
+		}
 		if err != nil {
 			done <- failure(StatusFailed, err)
 			return

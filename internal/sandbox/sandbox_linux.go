@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 
@@ -73,7 +74,7 @@ func newSandbox(args []string) *Sandbox {
 	}
 	attributes := s.process.SysProcAttr
 	attributes.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
-	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP}
+	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_SYS_PTRACE}
 	attributes.Pdeathsig = unix.SIGKILL
 	return s
 }
@@ -128,6 +129,9 @@ func (s *Sandbox) Configure(v *view.View, env []string) error {
 	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
 	return s.expect(ready)
 }
+
+// Root is the path at which the supervisor sees the sandbox's files, after Configure.
+func (s *Sandbox) Root() string { return "/proc/" + strconv.Itoa(s.process.Process.Pid) + "/root" }
 
 // Start runs the command. From here on, this process's signals and its standard
 // input and output are the command's.

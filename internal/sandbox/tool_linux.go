@@ -35,8 +35,7 @@ type Tool struct {
 func LaunchTool(tool Tool, rulesets []firewall.Ruleset, stdout, stderr io.Writer) (*Sandbox, error) {
 	s := newSandbox(tool.Args)
 	s.tool, s.process.Stdout, s.process.Stderr = &tool, stdout, stderr
-	attributes := s.process.SysProcAttr
-	attributes.Setsid, attributes.AmbientCaps = true, append(attributes.AmbientCaps, unix.CAP_SYS_PTRACE)
+	s.process.SysProcAttr.Setsid = true
 	return s.launch(network{Rulesets: rulesets})
 }
 

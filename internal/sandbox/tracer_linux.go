@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"postern/internal/sandbox/broker"
 	"postern/internal/sandbox/view"
 )
 
@@ -54,6 +55,9 @@ func (c command) traceTool() message {
 		if m.Kind == view.Scratch {
 			t.scratch = append(t.scratch, m.Path)
 		}
+	}
+	if err := broker.Start(c.View.Guards); err != nil {
+		return failure(StatusFailed, err)
 	}
 	pid, helper, err := c.forkExecHelper()
 	if err != nil {

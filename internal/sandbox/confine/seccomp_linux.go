@@ -46,10 +46,11 @@ func callFilter(arch uint32) []bpf.Instruction {
 	program = append(program, when(fail(unix.ENOSYS),
 		unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
 		unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL)...)
-	// A nested namespace could mount kernel file systems, in which root is still root.
+	// A nested namespace could mount kernel file systems, in which root is still root,
+	// or get from under a mount that the broker has put back.
 	program = append(program, when(fail(unix.EPERM),
 		unix.SYS_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSPICK, unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_PIVOT_ROOT,
-		unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_BPF, unix.SYS_SYSLOG)...)
+		unix.SYS_UMOUNT2, unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR, unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_BPF, unix.SYS_SYSLOG)...)
 
 	check := func(call, argument uint32, cases []bpf.Instruction, otherwise bpf.Instruction) {
 		program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: call, SkipFalse: uint8(len(cases) + 2)}, load(argument))
@@ -74,15 +75,25 @@ func filterCalls() error {
 
 // Filter adds a seccomp filter to the calling thread.
 func Filter(program []bpf.Instruction) error {
+	_, err := addFilter(program, 0)
+	return err
+}
+
+// Listen is Filter for a program that hands calls over. It returns the descriptor at which they arrive.
+func Listen(program []bpf.Instruction, flags uintptr) (int, error) {
+	return addFilter(program, flags|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
+}
+
+func addFilter(program []bpf.Instruction, flags uintptr) (int, error) {
 	raw, err := bpf.Assemble(program)
 	if err != nil {
-		return err
+		return -1, err
 	}
-	filter := kernelProgram(raw)
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(filter))); errno != 0 {
-		return errno
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(kernelProgram(raw))))
+	if errno != 0 {
+		return -1, errno
 	}
-	return nil
+	return int(fd), nil
 }
 
 func kernelProgram(raw []bpf.RawInstruction) *unix.SockFprog {

@@ -138,13 +138,13 @@ func (r Root) protect(m Mount) error {
 	switch {
 	case m.Kind == NoRename:
 		tree, err = clone(target, noSuidOrDevices)
-	case m.Kind == Seal:
+	case m.Kind == Seal, m.Kind == Repository:
 		tree, err = clone(target, readOnly)
 	case isFolder(target):
 		tree, err = newFilesystem("tmpfs", readOnly, "mode", "555")
 	default:
 		var shown int
-		if shown, err = open(r.fd, cmp.Or(m.Source, emptyFile), unix.RESOLVE_IN_ROOT); err == nil {
+		if shown, err = open(r.fd, cmp.Or(m.Source, EmptyFile), unix.RESOLVE_IN_ROOT); err == nil {
 			defer unix.Close(shown)
 			tree, err = clone(shown, readOnly)
 		}

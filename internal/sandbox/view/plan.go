@@ -60,9 +60,10 @@ type grant struct {
 }
 
 // Plan works a view out. It changes nothing on the host, but for making the
-// folders that the policy grants for writing, and a missing .git/hooks.
+// folders that the policy grants for writing.
 func Plan(request Request) (*View, error) {
 	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Mount{}}
+	p.guarded = map[string]guardedFile{}
 	cwd, err := os.Getwd()
 	var found resolved
 	if err == nil {
@@ -96,6 +97,7 @@ func Plan(request Request) (*View, error) {
 
 	outsideIn := func(a, b Mount) int { return cmp.Or(depth(a)-depth(b), strings.Compare(a.Path, b.Path)) }
 	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), slices.SortedFunc(maps.Values(p.protections), outsideIn)...)
+	p.Guards = p.guards()
 	return &p.View, nil
 }
 

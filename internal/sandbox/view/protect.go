@@ -23,16 +23,16 @@ func (p *planner) protect(grants []grant) error {
 			}
 		}
 	}
+	ofGit, err := p.protectRepositories()
+	if err != nil {
+		return err
+	}
+	seal = append(seal, ofGit...)
 	for _, g := range grants {
 		if g.kind == ReadOnly && g.origin != "filesystem.sockets" && g.origin != workingDirectory && !slices.ContainsFunc(grants, func(w grant) bool {
 			return w.kind == Writable && within(w.actual, g.actual) && (w.actual != g.actual || w.info != nil)
 		}) {
 			seal = append(seal, g.actual)
-		}
-	}
-	for _, folder := range p.writable {
-		if git := filepath.Join(folder, ".git"); !slices.Contains(p.writable, git) {
-			seal = append(seal, p.repository(git)...)
 		}
 	}
 	for _, pattern := range p.request.Policy.Hide {
@@ -52,6 +52,7 @@ func (p *planner) protect(grants []grant) error {
 			}
 		}
 	}
+	p.dropInsideRepositories()
 	return nil
 }
 
@@ -62,48 +63,6 @@ func (p *planner) glob(pattern string) ([]string, error) {
 	base := strings.NewReplacer(`\`, `\\`, `[`, `\[`, `*`, `\*`, `?`, `\?`).Replace(strings.TrimSuffix(literal, own))
 	found, err := filepath.Glob(filepath.Clean(base + own))
 	return append(found, literal), err
-}
-
-// repository lists the parts of a repository that make git run programs, which
-// it would later do outside the sandbox.
-func (p *planner) repository(git string) []string {
-	if info, err := os.Stat(git); err != nil || !info.IsDir() {
-		return []string{git} // a file here says where the repository is
-	}
-	var parts []string
-	if exists(git + "/objects") {
-		_ = os.Mkdir(git+"/hooks", 0o755) // if this user cannot, nor can the command
-	}
-	for _, name := range []string{"hooks", "config", "config.worktree", "commondir"} {
-		parts = append(parts, filepath.Join(git, name))
-	}
-	// commondir would have git take its config and hooks from elsewhere.
-	if !exists(git + "/commondir") {
-		p.MustNotExist = append(p.MustNotExist, git+"/commondir")
-	}
-	for _, folder := range []string{"/modules", "/worktrees"} {
-		_ = filepath.WalkDir(git+folder, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && exists(path+"/HEAD") {
-				if folder == "/worktrees" && !p.showsWorktree(path) {
-					parts = append(parts, path) // git would take it for deleted, and prune it
-				} else {
-					parts = append(parts, p.repository(path)...)
-				}
-				return filepath.SkipDir
-			}
-			return nil
-		})
-	}
-	return parts
-}
-
-func (p *planner) showsWorktree(admin string) bool {
-	content, _ := os.ReadFile(admin + "/gitdir")
-	path := strings.TrimSpace(string(content))
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(admin, path)
-	}
-	return p.shows(path)
 }
 
 // protectPath seals or masks a host path wherever the view shows it. Each folder and link
@@ -129,33 +88,20 @@ func (p *planner) protectResolved(actual string, kind Kind) {
 		case within(actual, m.Source) && (m.Kind == Writable || kind == Mask):
 			at := m.Path + strings.TrimPrefix(actual, m.Source)
 			p.addProtection(at, kind)
+			if at == m.Path && kind == Mask && filepath.Dir(at) == "/etc" && isFile(actual) {
+				p.add(Mount{Path: at, Kind: File}) // the host cannot take a mask off a file of the sandbox's own
+			} else {
+				p.guard(at, actual)
+			}
 			for at = filepath.Dir(at); m.Kind == Writable && at != m.Path && within(at, m.Path); at = filepath.Dir(at) {
 				p.addProtection(at, NoRename)
+				p.guard(at, m.Source+strings.TrimPrefix(at, m.Path))
 			}
 		case within(m.Source, actual) && (m.Kind == Writable && kind == Seal || kind == Mask) && m.Source != p.cwd:
 			p.addProtection(m.Path, kind)
+			p.guard(m.Path, m.Source)
 		}
 	}
-}
-
-// MoveAsideForbidden moves aside each path of MustNotExist that the command has made, and says what it did.
-func (v *View) MoveAsideForbidden() (notices []string) {
-	for _, path := range v.MustNotExist {
-		if !exists(path) {
-			continue
-		}
-		_ = os.Chmod(filepath.Dir(path), 0o755) // the command may have taken the write bit away
-		folder, err := os.MkdirTemp(filepath.Dir(path), "refused-")
-		if err == nil {
-			err = os.Rename(path, filepath.Join(folder, filepath.Base(path)))
-		}
-		outcome := "it is now in " + folder
-		if err != nil {
-			outcome = fmt.Sprintf("remove it before you run git (%v)", err)
-		}
-		notices = append(notices, fmt.Sprintf("the command made %s, which would let it choose what git runs: %s", path, outcome))
-	}
-	return notices
 }
 
 // CheckSealed reports a host path that the command could have written. A seal is

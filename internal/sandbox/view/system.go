@@ -11,8 +11,8 @@ import (
 	"golang.org/x/term"
 )
 
-// emptyFile is what a masked file is replaced by.
-const emptyFile = "/dev/.empty"
+// EmptyFile is what a masked file is replaced by.
+const EmptyFile = "/dev/.empty"
 
 func systemFolders() []string {
 	return []string{
@@ -56,7 +56,7 @@ func (p *planner) devices() {
 		p.add(Mount{Path: "/dev/" + name, Kind: Device, Source: "/dev/" + name, Optional: true})
 	}
 	p.add(
-		Mount{Path: emptyFile, Kind: File},
+		Mount{Path: EmptyFile, Kind: File},
 		Mount{Path: "/dev/pts", Kind: Terminals},
 		Mount{Path: "/dev/ptmx", Kind: Link, Source: "pts/ptmx"},
 		Mount{Path: "/dev/fd", Kind: Link, Source: "/proc/self/fd"},

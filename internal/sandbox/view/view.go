@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"postern/internal/sandbox/git"
 )
 
 // Kind is what a Mount puts at its path.
 type Kind int
 
-// The kinds of mount. The last four act on what the others have built.
+// The kinds of mount. The last five act on what the others have built.
 const (
 	ReadOnly Kind = iota
 	Writable
@@ -27,7 +29,9 @@ const (
 	Terminals
 	// NoRename makes a path impossible to rename or remove.
 	NoRename
-	// Seal also makes it read-only.
+	// Repository also makes a git folder read-only, but for what the broker writes there.
+	Repository
+	// Seal makes a path read-only for good.
 	Seal
 	// Mask also makes it empty.
 	Mask
@@ -47,6 +51,8 @@ type Mount struct {
 	Size int64
 	// Optional says that the view is still right if the source has gone.
 	Optional bool
+	// Folder says that a guard covers a folder.
+	Folder bool
 }
 
 func (m Mount) binds() bool { return m.Kind <= Device }
@@ -61,13 +67,16 @@ type View struct {
 	Sockets []string
 	// Notices holds what the user should be told.
 	Notices []string
-	// MustNotExist holds host paths that cannot be sealed because they do not exist.
-	MustNotExist []string
+	// Guards holds those of Mounts that the broker looks after.
+	Guards []Mount
 
 	// writable holds the host's folders that the command can change.
 	writable []string
 	// sealed holds the requested seals open, so that their inode numbers are not used again.
 	sealed []*os.File
+	// guarded holds the host's file for each of Guards, by its path in the view.
+	guarded map[string]guardedFile
+	review  git.Review
 }
 
 // AddFiles adds read-only files, and shows some of them in place of the host's. covers maps

@@ -56,7 +56,7 @@ func (c Call) Do(ctx context.Context) (Outcome, error) {
 	if err == nil {
 		o.Status, err = c.supervise(ctx, o.Session, box, links)
 		box.Close()
-		for _, notice := range v.MoveAsideForbidden() {
+		for _, notice := range v.Findings() {
 			c.Notify(notice)
 		}
 	} else {

@@ -163,6 +163,10 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
 		Seal: slices.Concat(w.supervisor.Sealed(), w.Policy.Files(), w.Seal), Mask: w.supervisor.Private(),
 	}, w.Env, w.Notify)
+	var surroundings view.Surroundings
+	if err == nil {
+		surroundings, err = w.view.OpenSurroundings(w.box.Root())
+	}
 	if err != nil {
 		w.box.Close()
 		return 0, err
@@ -185,7 +189,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if !delivered && err == nil {
 		w.Notify(undelivered)
 	}
-	for _, notice := range w.view.MoveAsideForbidden() {
+	for _, notice := range append(surroundings.Close(), w.view.Findings()...) {
 		w.Notify(notice)
 	}
 	return status, err

@@ -1,0 +1,112 @@
+// Package broker answers a command's calls on files where mounts alone cannot: it writes
+// git's data in a folder that is mounted read-only, and keeps a path protected when the host
+// replaces its file. It must never let the kernel go on with a call that the mounts would not
+// stop, as if it had been checked: the command can change a path after it has been read.
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/sandbox/view"
+)
+
+// broker takes one call at a time, so nothing of the command's comes between a check and its act.
+type broker struct {
+	listener     listener
+	guards       []view.Mount
+	repositories map[string]*repository
+	calls        map[int32]signature
+}
+
+// Start has the calls of this thread, and of all that it starts, come to a broker, which runs for
+// as long as they do. The thread must be locked, be in the view, and still have its capabilities.
+func Start(guards []view.Mount) error {
+	if len(guards) == 0 {
+		return nil
+	}
+	if err := start(guards); err != nil {
+		return fmt.Errorf("cannot guard %s: %w", guards[0].Path, err)
+	}
+	return nil
+}
+
+func start(guards []view.Mount) (err error) {
+	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "3" {
+		return errors.New("kernel.yama.ptrace_scope is 3: it must be lower")
+	}
+	b := &broker{guards: guards, repositories: map[string]*repository{}, calls: signatures()}
+	for _, g := range guards {
+		if g.Kind != view.Repository {
+			continue
+		}
+		if b.repositories[g.Path], err = openRepository(g.Path); err != nil {
+			return err
+		}
+	}
+	// A mount that is put back must also reach the namespaces that the command has made.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
+		return err
+	}
+	hides := slices.ContainsFunc(guards, func(g view.Mount) bool { return g.Kind == view.Mask })
+	if b.listener, err = listen(filter(b.calls, hides)); err != nil {
+		return err
+	}
+	ready := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, since the thread has a umask of its own
+		err := unix.Unshare(unix.CLONE_FS)
+		ready <- err
+		if err == nil {
+			b.serve()
+		}
+	}()
+	return <-ready
+}
+
+func (b *broker) serve() {
+	defer unix.Close(int(b.listener)) // after which each call that would have come here fails
+	for {
+		n, err := b.listener.receive()
+		if err != nil {
+			return
+		}
+		b.listener.send(n, b.answer(n))
+	}
+}
+
+func (b *broker) answer(n notification) answer {
+	c, err := b.calls[n.number].decode(n)
+	if err == nil {
+		if a, guarded := b.guard(c); guarded {
+			return a
+		}
+		if r := b.repositoryOf(c.path); r != nil && c.changes() && b.listener.isWaiting(n) {
+			return r.carryOut(c)
+		}
+	}
+	// This comes last, to leave the least time before the kernel looks the path up.
+	if err := b.restore(); err != nil {
+		return done(err)
+	}
+	return answer{toKernel: true}
+}
+
+func (b *broker) repositoryOf(path string) *repository {
+	for top, r := range b.repositories {
+		if isBelow(path, top) {
+			return r
+		}
+	}
+	return nil
+}
+
+func isBelow(path, folder string) bool {
+	return len(path) > len(folder) && path[len(folder)] == '/' && strings.HasPrefix(path, folder)
+}

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package broker
+
+func olderSignatures() map[int32]signature { return nil }
