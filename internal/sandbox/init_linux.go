@@ -64,6 +64,7 @@ func Init() {
 		return
 	}
 	pid, outcome := c.start(&syscall.SysProcAttr{Setpgid: m.OwnGroup, Foreground: m.OwnGroup && m.Foreground})
+	dropCaught(signals) // the command was not there to get these, so the supervisor's report of one must be passed on
 	supervisor.send(outcome)
 	if outcome.Kind != started {
 		return
@@ -120,7 +121,7 @@ func (c command) start(job *syscall.SysProcAttr) (pid int, outcome message) {
 	done := make(chan message)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so the thread ends here
-		err := broker.Start(c.View.Guards)
+		err := broker.Start(&c.View)
 		if err == nil {
 			err = c.confineThread(c.View.Sockets)
 		}

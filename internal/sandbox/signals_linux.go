@@ -27,6 +27,16 @@ func catchSignals() chan os.Signal {
 	return caught
 }
 
+// dropCaught empties the channel of the signals that have arrived so far.
+func dropCaught(caught chan os.Signal) {
+	barrier := make(chan os.Signal, 1)
+	signal.Notify(barrier, unix.SIGWINCH)
+	signal.Stop(barrier) // which waits for those that the runtime has yet to hand over
+	for len(caught) > 0 {
+		<-caught
+	}
+}
+
 // Raise has this process do what a signal does by default: stop, or die without
 // a core dump. That is how a shell learns what happened to the command.
 func Raise(s syscall.Signal) {

@@ -56,7 +56,7 @@ func (c command) traceTool() message {
 			t.scratch = append(t.scratch, m.Path)
 		}
 	}
-	if err := broker.Start(c.View.Guards); err != nil {
+	if err := broker.Start(&c.View); err != nil {
 		return failure(StatusFailed, err)
 	}
 	pid, helper, err := c.forkExecHelper()

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/sandbox/git"
 	"postern/internal/sandbox/view"
 )
 
@@ -27,34 +28,38 @@ type broker struct {
 
 // Start has the calls of this thread, and of all that it starts, come to a broker, which runs for
 // as long as they do. The thread must be locked, be in the view, and still have its capabilities.
-func Start(guards []view.Mount) error {
-	if len(guards) == 0 {
+func Start(v *view.View) error {
+	if len(v.Guards) == 0 {
 		return nil
 	}
-	if err := start(guards); err != nil {
-		return fmt.Errorf("cannot guard %s: %w", guards[0].Path, err)
+	b := &broker{guards: v.Guards, repositories: map[string]*repository{}, calls: signatures()}
+	if err := b.start(v.Roles); err != nil {
+		return fmt.Errorf("cannot guard %s: %w", v.Guards[0].Path, err)
 	}
 	return nil
 }
 
-func start(guards []view.Mount) (err error) {
+func (b *broker) start(roles map[string]git.Role) (err error) {
 	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "3" {
 		return errors.New("kernel.yama.ptrace_scope is 3: it must be lower")
 	}
-	b := &broker{guards: guards, repositories: map[string]*repository{}, calls: signatures()}
-	for _, g := range guards {
+	for _, g := range b.guards {
 		if g.Kind != view.Repository {
 			continue
 		}
-		if b.repositories[g.Path], err = openRepository(g.Path); err != nil {
+		fd, err := view.Unsealed(g.Path)
+		if err != nil {
 			return err
+		}
+		if fd >= 0 {
+			b.repositories[g.Path] = &repository{path: g.Path, writable: fd, roles: roles, drafts: map[string]*os.File{}}
 		}
 	}
 	// A mount that is put back must also reach the namespaces that the command has made.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
 		return err
 	}
-	hides := slices.ContainsFunc(guards, func(g view.Mount) bool { return g.Kind == view.Mask })
+	hides := slices.ContainsFunc(b.guards, func(g view.Mount) bool { return g.Kind == view.Mask })
 	if b.listener, err = listen(filter(b.calls, hides)); err != nil {
 		return err
 	}
@@ -83,13 +88,14 @@ func (b *broker) serve() {
 
 func (b *broker) answer(n notification) answer {
 	c, err := b.calls[n.number].decode(n)
-	if err == nil {
-		if a, guarded := b.guard(c); guarded {
-			return a
-		}
-		if r := b.repositoryOf(c.path); r != nil && c.changes() && b.listener.isWaiting(n) {
-			return r.carryOut(c)
-		}
+	if err != nil {
+		c = call{}
+	}
+	if a, guarded := b.guard(c); guarded {
+		return a
+	}
+	if r := b.repositoryOf(c.path); r != nil && c.changes() && b.listener.isWaiting(n) {
+		return r.carryOut(c)
 	}
 	// This comes last, to leave the least time before the kernel looks the path up.
 	if err := b.restore(); err != nil {

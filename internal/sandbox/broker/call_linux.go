@@ -27,6 +27,9 @@ type call struct {
 
 func (c call) changes() bool { return c.operation != open || c.flags&writeFlags != 0 }
 
+// makesName reports whether the call can put a link, or something from elsewhere, at a path.
+func (c call) makesName() bool { return c.target != "" || c.operation == other }
+
 func (c call) followsLink() bool {
 	switch c.operation {
 	case open:
@@ -80,6 +83,12 @@ func (s signature) decode(n notification) (c call, err error) {
 type thread int
 
 func (t thread) proc() string { return "/proc/" + strconv.Itoa(int(t)) }
+
+// isGit is a guess that the command can sway.
+func (t thread) isGit() bool {
+	name, _ := os.ReadFile(t.proc() + "/comm")
+	return string(name) == "git\n"
+}
 
 // read returns less than was asked for if the rest cannot be read.
 func (t thread) read(address uint64, size int) []byte {

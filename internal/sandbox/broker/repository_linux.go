@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/internal/sandbox/git"
-	"postern/internal/sandbox/view"
 )
 
 // repository is a git folder that the command sees read-only.
@@ -18,26 +17,10 @@ type repository struct {
 	// writable is the same folder by a mount that is attached nowhere. No descriptor
 	// of a folder in it may ever reach the command.
 	writable int
-	// added holds the records of the worktrees that the command has made.
-	added map[string]bool
+	// roles holds git folders by their whole paths.
+	roles map[string]git.Role
 	// drafts holds what the command takes for the locks of vetted files.
 	drafts map[string]*os.File
-}
-
-// openRepository returns nil for a folder that would be read-only in any case.
-func openRepository(path string) (*repository, error) {
-	fd, err := view.Unsealed(path)
-	if fd < 0 {
-		return nil, err
-	}
-	return &repository{path: path, writable: fd, added: map[string]bool{}, drafts: map[string]*os.File{}}, nil
-}
-
-func (r *repository) close() {
-	unix.Close(r.writable)
-	for _, draft := range r.drafts {
-		_ = draft.Close()
-	}
 }
 
 // open follows no link, and enters no mount: that would be something sealed or hidden.
@@ -47,50 +30,64 @@ func (r *repository) open(name string, flags int, mode uint32) (int, error) {
 	})
 }
 
-// access finds the git folder that a name lies in, which may be a submodule's or a worktree's.
-func (r *repository) access(name string) git.Access {
-	top, rest := "", name
-	for strings.HasPrefix(rest, "modules/") {
+// place is a name in the innermost git folder that holds it, which may be a submodule's or a worktree's.
+type place struct {
+	role git.Role
+	name string
+	// opening is the role of a git folder made at this very path, if one may be.
+	opening git.Role
+}
+
+func (p place) access() git.Access { return p.role.AccessTo(p.name) }
+
+func (r *repository) place(name string) place {
+	top, p := "", place{role: r.roles[r.path], name: name}
+	for p.role != git.NewModule {
+		group, rest, found := strings.Cut(p.name, "/")
+		if !found || group != "modules" && group != "worktrees" {
+			break
+		}
+		top += group
 		// A submodule's name may have slashes. The first folder with a config is its own.
-		for found := false; !found; found = unix.Faccessat(r.writable, top+"config", unix.F_OK, 0) == nil {
-			step, below, more := strings.Cut(rest, "/")
-			if !more {
-				return git.Refused
+		for found = false; !found; {
+			if rest == "" && group == "modules" {
+				return place{opening: git.NewModule}
 			}
-			top, rest = top+step+"/", below
+			step, below, _ := strings.Cut(rest, "/")
+			top, rest = top+"/"+step, below
+			found = group == "worktrees" || r.roles[r.path+"/"+top] == git.NewModule || r.has(top+"/config")
+		}
+		top, p = top+"/", place{role: r.roles[r.path+"/"+top], name: rest}
+		if group == "worktrees" && rest == "" {
+			p.opening = git.NewWorktree
 		}
 	}
-	if inside, found := strings.CutPrefix(rest, "worktrees/"); found {
-		worktree, below, _ := strings.Cut(inside, "/")
-		if r.added[top+"worktrees/"+worktree] {
-			return git.AccessToNewWorktree(below)
-		}
-		rest = below
-	}
-	return git.AccessTo(rest)
+	return p
 }
 
-// isWorktree reports whether a name is that of a worktree's records.
-func (r *repository) isWorktree(name string) bool {
-	parent := filepath.Dir(name)
-	return filepath.Base(parent) == "worktrees" && r.access(parent) == git.Free && r.access(name) == git.Refused
+func (r *repository) has(name string) bool {
+	return unix.Faccessat(r.writable, name, unix.F_OK, 0) == nil
 }
 
-// carryOut makes a change that the list allows. The mount refuses the rest.
+// carryOut makes a change that the list allows, and refuses the rest.
 func (r *repository) carryOut(c call) answer {
 	name := strings.TrimPrefix(c.path, r.path+"/")
 	newName, inside := strings.CutPrefix(c.target, r.path+"/")
-	switch access := r.access(name); {
-	case access == git.Vetted:
-		return r.carryOutVetted(c, name, newName)
-	case c.operation == makeFolder && r.isWorktree(name):
+	switch p := r.place(name); {
+	case c.operation == makeFolder && p.opening != git.Foreign:
 		err := r.change(c, name)
 		if err == nil {
-			r.added[name] = true
+			r.roles[c.path] = p.opening
 		}
 		return done(err)
-	case access == git.Refused, c.target != "" && (!inside || r.access(newName) != git.Free):
-		return answer{toKernel: true}
+	case p.access() == git.Vetted:
+		return r.carryOutVetted(c, p, name, newName)
+	case p.access() == git.Refused:
+		return refuse(c)
+	case c.target != "" && !inside:
+		return done(unix.EXDEV)
+	case c.target != "" && r.place(newName).access() != git.Free:
+		return done(unix.EROFS)
 	case c.operation == open:
 		fd, err := r.openFile(c, name)
 		return opened(fd, c.flags, err)
@@ -99,7 +96,7 @@ func (r *repository) carryOut(c call) answer {
 	}
 	err := r.change(c, name)
 	if err == nil && c.operation == remove {
-		delete(r.added, name)
+		delete(r.roles, c.path)
 	}
 	return done(err)
 }

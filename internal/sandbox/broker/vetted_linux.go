@@ -1,11 +1,10 @@
 package broker
 
 import (
-	"crypto/rand"
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
+
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +16,7 @@ const maxVetted = 16 << 20
 
 // carryOutVetted plays git's way of changing a file: make NAME.lock, fill it, and rename it to
 // NAME. The command never has the real lock, which the host's git might rename into place.
-func (r *repository) carryOutVetted(c call, name, newName string) answer {
+func (r *repository) carryOutVetted(c call, p place, name, newName string) answer {
 	file, isLock := strings.CutSuffix(name, git.LockSuffix)
 	draft := r.drafts[name]
 	switch {
@@ -31,46 +30,33 @@ func (r *repository) carryOutVetted(c call, name, newName string) answer {
 		delete(r.drafts, name)
 		return done(draft.Close())
 	case c.operation == rename && newName == file:
-		if err := r.commit(draft, file); err != nil {
+		if err := r.commit(draft, file, strings.TrimSuffix(p.name, git.LockSuffix)); err != nil {
 			return done(err)
 		}
 		delete(r.drafts, name)
 		return done(draft.Close())
 	}
-	return answer{toKernel: true}
+	return refuse(c)
 }
 
 // newDraft makes a file with no name, and returns a descriptor for the command.
 func (r *repository) newDraft(lock string) (int, error) {
-	if r.drafts[lock] != nil || unix.Faccessat(r.writable, lock, unix.F_OK, 0) == nil {
+	if r.drafts[lock] != nil || r.has(lock) {
 		return -1, unix.EEXIST
 	}
-	name := lock + "." + rand.Text()
-	fd, err := r.open(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600)
+	fd, err := unix.Open("/dev/shm", unix.O_RDWR|unix.O_TMPFILE|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return -1, err
 	}
 	r.drafts[lock] = os.NewFile(uintptr(fd), lock)
-	if err := unix.Unlinkat(r.writable, name, 0); err != nil {
-		return -1, err
-	}
 	return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 }
 
 // commit writes a copy, since the command can still write to the draft.
-func (r *repository) commit(draft *os.File, name string) error {
+func (r *repository) commit(draft *os.File, name, nameInFolder string) error {
 	next, err := io.ReadAll(io.NewSectionReader(draft, 0, maxVetted))
-	if err != nil {
-		return err
-	}
-	current, mode, err := r.read(name)
-	switch {
-	case err != nil:
-		return err
-	case !git.Admits(filepath.Base(name), current, next):
-		return unix.EROFS
-	case string(current) == string(next):
-		return nil
+	if err != nil || len(next) == maxVetted {
+		return unix.EFBIG
 	}
 	lock := name + git.LockSuffix
 	fd, err := r.open(lock, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
@@ -78,7 +64,13 @@ func (r *repository) commit(draft *os.File, name string) error {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), lock)
-	_, err = file.Write(next)
+	current, mode, err := r.read(name)
+	if err == nil && !git.Admits(nameInFolder, string(current), string(next)) {
+		err = unix.EROFS
+	}
+	if err == nil {
+		_, err = file.Write(next)
+	}
 	err = errors.Join(err, file.Chmod(mode), file.Close())
 	if err == nil {
 		err = unix.Renameat(r.writable, lock, r.writable, name)

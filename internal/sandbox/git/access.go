@@ -3,9 +3,7 @@
 package git
 
 import (
-	"bytes"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -22,60 +20,63 @@ const (
 	Vetted
 )
 
+// Role is what a git folder is to the command.
+type Role int
+
+const (
+	// Foreign belongs to a working tree that the command cannot write.
+	Foreign Role = iota
+	// Shared belongs to one that it can.
+	Shared
+	// NewWorktree is the record of a worktree that the command has added, or that is gone.
+	NewWorktree
+	// NewModule is a submodule that the command has cloned. It could as well have nested that in the tree.
+	NewModule
+)
+
 // LockSuffix ends the name under which git prepares a file's next content.
 const LockSuffix = ".lock"
 
 // AccessTo takes a clean path from the top of a git folder. The names are those
 // of gitrepository-layout(5), and the temporary ones that git writes them through.
-func AccessTo(name string) Access {
+func (r Role) AccessTo(name string) Access {
 	name = strings.TrimSuffix(name, LockSuffix)
-	top, below, _ := strings.Cut(name, "/")
 	switch {
+	case r == NewModule, r == NewWorktree && slices.Contains([]string{"", "HEAD", "commondir", "gitdir", "locked", "refs"}, name):
+		return Free
+	case r == Foreign && name == "logs/HEAD": // git gc rewrites it, and git worktree prune must not delete it
+		return Vetted
 	case name == "HEAD", name == "config":
 		return Vetted
-	case top == "objects" && isObjectData(below), top == "refs" && below != "", isStateName(top), isListed(name):
-		return Free
-	case slices.Contains([]string{"logs", "reftable", "rr-cache", "rebase-apply", "rebase-merge", "sequencer", "lost-found", "lfs"}, top):
+	case isCommonData(name), r != Foreign && isTreeState(name):
 		return Free
 	}
 	return Refused
 }
 
-// isObjectData leaves out the lists of other repositories to take objects from. A file
-// system may fold letter case, even of letters outside ASCII.
-func isObjectData(name string) bool {
-	return name != "" && !strings.Contains(strings.ToLower(name), "alternates") && !strings.ContainsFunc(name, func(r rune) bool { return r > '~' })
-}
-
-// isStateName matches ORIG_HEAD, MERGE_MSG and the like. Without the underscore, CONFIG would match.
-func isStateName(name string) bool {
-	return strings.Contains(name, "_") && strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == ""
-}
-
-func isListed(name string) bool {
-	return slices.ContainsFunc([]string{
-		"index", "index.*", "next-index-*", "sharedindex[._]*", "packed-refs", "packed-refs.new", "shallow", "shallow_*", "gc.pid", "gc.log",
-		"info", "info/refs", "info/refs_*", "info/exclude", "info/sparse-checkout", "ADD_EDIT.patch", "addp-hunk-edit.diff", "worktrees",
-	}, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name)
-		return matched
-	})
-}
-
-// AccessToNewWorktree is AccessTo for the records of a worktree that the command has added.
-func AccessToNewWorktree(name string) Access {
-	if slices.Contains([]string{"", "HEAD", "HEAD.lock", "commondir", "gitdir", "locked", "refs"}, name) || AccessTo(name) == Free {
-		return Free
+func isCommonData(name string) bool {
+	top, below, _ := strings.Cut(name, "/")
+	if top == "objects" {
+		// Alternates are other repositories to take objects from. A file system may fold letter case, even outside ASCII.
+		return below != "" && !strings.Contains(strings.ToLower(below), "alternates") && !strings.ContainsFunc(below, func(r rune) bool { return r > '~' })
 	}
-	return Refused
+	return top == "refs" && below != "" || matches(top, "logs reftable rr-cache lost-found lfs") ||
+		matches(name, "packed-refs packed-refs.new shallow shallow_* gc.pid gc.log info info/refs info/refs_* info/exclude worktrees modules")
 }
 
-// Admits reports whether a Vetted file may go from one content to another.
-func Admits(name string, current, next []byte) bool {
-	// With a HEAD that it cannot read, git passes over .git, and may take the working tree for a bare repository.
-	if name == "HEAD" {
-		return regexp.MustCompile(`^(ref: refs/[^\x00- ]+|[0-9a-f]{40}|[0-9a-f]{64})\n?$`).Match(next)
+func isTreeState(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	// This is for ORIG_HEAD, MERGE_MSG and the like. Without the underscore, CONFIG would match.
+	isCapitals := strings.Contains(top, "_") && strings.Trim(top, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == ""
+	return isCapitals || matches(top, "rebase-apply rebase-merge sequencer") ||
+		matches(name, "index index.* next-index-* sharedindex[._]* info/sparse-checkout rebased-patches *.patch *.diff")
+}
+
+func matches(name, patterns string) bool {
+	for pattern := range strings.FieldsSeq(patterns) {
+		if matched, _ := path.Match(pattern, name); matched {
+			return true
+		}
 	}
-	// git rewrites its config, often unchanged, whenever it renames or deletes a branch.
-	return bytes.Equal(current, next)
+	return false
 }

@@ -3,6 +3,7 @@ package git
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -83,6 +84,32 @@ func (r Repository) Worktrees() (worktrees []Repository) {
 		worktrees = append(worktrees, Repository{Tree: filepath.Dir(from(folder, readLine(folder+"/gitdir"))), Folder: folder, Common: commonOf(folder)})
 	}
 	return worktrees
+}
+
+// IsGone reports whether git would prune this worktree's record.
+func (r Repository) IsGone() bool {
+	_, err := os.Lstat(r.Tree)
+	return errors.Is(err, fs.ErrNotExist) && isMissing(r.Folder+"/locked")
+}
+
+// modules lists the git folders of the submodules that are kept in one, checked out or not.
+func modules(folder string) (found []string) {
+	for _, group := range []string{"/modules", "/worktrees"} {
+		_ = filepath.WalkDir(folder+group, func(path string, entry fs.DirEntry, err error) error {
+			if err != nil && entry != nil { // it could hold one
+				found = append(found, path)
+			}
+			if err != nil || !entry.IsDir() || isMissing(path+"/HEAD") {
+				return nil
+			}
+			if filepath.Dir(path) != folder+"/worktrees" {
+				found = append(found, path)
+			}
+			found = append(found, modules(path)...)
+			return fs.SkipDir
+		})
+	}
+	return found
 }
 
 // from leaves ".." in place, since what comes before it may be a link.

@@ -13,19 +13,19 @@ type Review struct {
 	// Trees holds the folders that the command can write, and Known the repositories that Find gave for them.
 	Trees []string
 	Known []Repository
-	// Missing holds the paths that git would obey, and that the command could make.
-	Missing []string
 
-	plans     []string
-	worktrees []string
+	plans, worktrees, modules []string
 }
 
 // Begin notes how things stand before the command runs.
 func (v *Review) Begin() {
 	for _, r := range v.Known {
 		v.plans = append(v.plans, r.plannedPrograms()...)
+		v.modules = append(v.modules, modules(r.Common)...)
 		for _, worktree := range r.Worktrees() {
-			v.worktrees = append(v.worktrees, worktree.Folder)
+			if !worktree.IsGone() {
+				v.worktrees = append(v.worktrees, worktree.Folder)
+			}
 		}
 	}
 }
@@ -44,12 +44,20 @@ func (v *Review) Findings() (findings []string) {
 	}
 	for _, before := range v.Known {
 		r, _ := open(before.Tree)
+		if !same(r.Folder, before.Folder) || !same(r.Common, before.Common) {
+			add("%q no longer leads to the repository that it did: look at it before you run git there", before.Tree+"/.git")
+		}
 		if r.indexError != nil && before.indexError == nil {
 			add("%q cannot be read, so it may name a nested repository that makes git run anything: delete it, and run git reset", r.Folder+"/index")
 		}
 		for _, tree := range r.Nested {
 			if folderOf(tree) != "" && !v.knows(tree) {
 				add("%q is a new repository that the index names, so even git status obeys its config: read that, or delete its .git, before you run git", tree)
+			}
+		}
+		for _, folder := range modules(before.Common) {
+			if !slices.Contains(v.modules, folder) {
+				add("%q is a new submodule's git folder: read its config and hooks before you run git", folder)
 			}
 		}
 		for _, plan := range before.plannedPrograms() {
@@ -62,11 +70,6 @@ func (v *Review) Findings() (findings []string) {
 			if !slices.Contains(v.worktrees, w.Folder) && folderOf(w.Tree) != "" && (!same(folderOf(w.Tree), w.Folder) || !same(w.Common, before.Common)) {
 				add("%q is a new worktree that takes its config from another repository: delete it before you run git there", w.Tree)
 			}
-		}
-	}
-	for _, path := range v.Missing {
-		if !isMissing(path) {
-			add("%q is new, and git takes settings or hooks from there: read it before you run git", path)
 		}
 	}
 	return findings

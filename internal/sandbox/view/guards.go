@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 )
 
 // guardedFile is what a protection covered on the host when the view was planned.
@@ -21,6 +23,18 @@ func (p *planner) guard(path, actual string) {
 	}
 }
 
+// keepMissing has the broker refuse to make a path, if that is in a folder that the command can write.
+func (p *planner) keepMissing(path string) {
+	found, _ := resolve(path)
+	actual := filepath.Join(found.actual, found.missing)
+	if withinAny(actual, p.writable) && p.shows(actual) && !slices.Contains(p.missing, actual) {
+		p.missing = append(p.missing, actual)
+		for _, link := range found.links {
+			p.protectResolved(link.Path, NoRename)
+		}
+	}
+}
+
 // guards lists the protections that guard has noted, outermost first.
 func (p *planner) guards() (guards []Mount) {
 	for _, m := range p.Mounts {
@@ -29,12 +43,20 @@ func (p *planner) guards() (guards []Mount) {
 			guards = append(guards, m)
 		}
 	}
+	for _, path := range p.missing {
+		guards = append(guards, Mount{Path: path, Kind: Seal, Missing: true})
+	}
 	return guards
 }
 
 // Findings says what the user should look at, now that the command has ended.
 func (v *View) Findings() []string {
 	findings := v.review.Findings()
+	for _, path := range v.missing {
+		if exists(path) {
+			findings = append(findings, fmt.Sprintf("%q is protected, but was made during the run: if that was not you, read it before anything on the host does", path))
+		}
+	}
 	for _, m := range v.Guards {
 		file := v.guarded[m.Path]
 		now, err := os.Lstat(file.path)

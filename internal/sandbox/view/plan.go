@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/sandbox/git"
 	"postern/rules"
 )
 
@@ -63,7 +64,7 @@ type grant struct {
 // folders that the policy grants for writing.
 func Plan(request Request) (*View, error) {
 	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Mount{}}
-	p.guarded = map[string]guardedFile{}
+	p.guarded, p.Roles = map[string]guardedFile{}, map[string]git.Role{}
 	cwd, err := os.Getwd()
 	var found resolved
 	if err == nil {
@@ -247,12 +248,17 @@ func (p *planner) enclosing(path string) (m Mount, found bool) {
 	return m, found
 }
 
+// nearest returns the mount that a path lies in.
+func (p *planner) nearest(path string) (m Mount, found bool) {
+	if m, found = p.mounts[path]; found {
+		return m, true
+	}
+	return p.enclosing(path)
+}
+
 // shows reports whether the view has the host's path in its usual place.
 func (p *planner) shows(path string) bool {
-	m, found := p.mounts[path]
-	if !found {
-		m, found = p.enclosing(path)
-	}
+	m, found := p.nearest(path)
 	return found && m.binds() && m.Source == m.Path
 }
 

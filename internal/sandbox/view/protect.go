@@ -87,6 +87,9 @@ func (p *planner) protectResolved(actual string, kind Kind) {
 		case !m.binds():
 		case within(actual, m.Source) && (m.Kind == Writable || kind == Mask):
 			at := m.Path + strings.TrimPrefix(actual, m.Source)
+			if over, _ := p.nearest(at); kind == Repository && over.Path != m.Path { // the broker must not write in what covers it
+				continue
+			}
 			p.addProtection(at, kind)
 			if at == m.Path && kind == Mask && filepath.Dir(at) == "/etc" && isFile(actual) {
 				p.add(Mount{Path: at, Kind: File}) // the host cannot take a mask off a file of the sandbox's own

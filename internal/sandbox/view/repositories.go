@@ -23,9 +23,12 @@ func (p *planner) protectRepositories() (seal []string, err error) {
 	var folders, obeyed []string
 	for _, r := range p.review.Known {
 		folders, obeyed = append(folders, r.Tree+"/.git", r.Folder, r.Common), append(obeyed, r.Obeyed()...)
+		if found, err := resolve(r.Folder); err == nil {
+			p.Roles[found.actual] = git.Shared
+		}
 		for _, worktree := range r.Worktrees() {
-			if !p.shows(filepath.Clean(worktree.Tree)) { // git would take it for deleted, and prune it
-				seal = append(seal, worktree.Folder)
+			if found, err := resolve(worktree.Folder); err == nil && worktree.IsGone() {
+				p.Roles[found.actual] = git.NewWorktree
 			}
 		}
 	}
@@ -49,20 +52,21 @@ func (p *planner) protectRepositories() (seal []string, err error) {
 	}
 	for _, path := range obeyed {
 		switch found, err := resolve(path); {
-		case withinAny(found.actual, gitFolders):
-		case errors.Is(err, fs.ErrNotExist) && withinAny(found.actual, p.writable):
-			p.review.Missing = append(p.review.Missing, path)
-		case err == nil && withinAny(found.actual, p.writable) && !slices.Contains(p.writable, found.actual):
+		case withinAny(found.actual, gitFolders), !withinAny(found.actual, p.writable):
+		case errors.Is(err, fs.ErrNotExist):
+			p.keepMissing(path)
+		case err == nil && !slices.Contains(p.writable, found.actual):
 			seal = append(seal, path)
 		}
 	}
 	return seal, nil
 }
 
-// dropInsideRepositories removes the mounts that would only keep the broker from a part of a git folder.
+// dropInsideRepositories removes the mounts that would only keep the broker from a part of
+// a git folder, and leaves it no git folder that lies in something sealed.
 func (p *planner) dropInsideRepositories() {
 	for _, top := range p.protections {
-		if top.Kind == Repository {
+		if top.Kind >= Repository {
 			maps.DeleteFunc(p.protections, func(path string, m Mount) bool {
 				return m.Kind <= Repository && path != top.Path && within(path, top.Path)
 			})

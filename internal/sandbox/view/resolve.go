@@ -15,6 +15,8 @@ type resolved struct {
 	actual string
 	info   fs.FileInfo
 	links  []Mount
+	// missing is the rest of a path that leads no further than actual.
+	missing string
 }
 
 // resolve is filepath.EvalSymlinks that also tells which links it followed.
@@ -26,6 +28,7 @@ func resolve(path string) (resolved, error) {
 		next := filepath.Join(p.actual, step)
 		info, err := os.Lstat(next)
 		if err != nil {
+			p.missing = filepath.Join(step, rest)
 			return p, err
 		}
 		if info.Mode()&fs.ModeSymlink == 0 {

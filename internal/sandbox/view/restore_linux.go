@@ -2,7 +2,6 @@ package view
 
 import (
 	"errors"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,12 +26,8 @@ func Restore(guard Mount) (restored bool, err error) {
 }
 
 // Unsealed returns a writable mount of a Repository that is attached nowhere, or -1
-// if the folder around it is read-only too. The caller must have entered the view.
+// if the host has it read-only. The caller must have entered the view.
 func Unsealed(path string) (int, error) {
-	var around unix.Statfs_t
-	if err := unix.Statfs(filepath.Dir(path), &around); err != nil || around.Flags&unix.ST_RDONLY != 0 {
-		return -1, nil
-	}
 	folder, err := open(unix.AT_FDCWD, path, 0)
 	if err != nil {
 		return -1, err
@@ -43,7 +38,7 @@ func Unsealed(path string) (int, error) {
 		return -1, err
 	}
 	err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
-	if errors.Is(err, unix.EPERM) { // the host has mounted it read-only
+	if errors.Is(err, unix.EPERM) {
 		return -1, unix.Close(tree)
 	} else if err != nil {
 		return -1, errors.Join(err, unix.Close(tree))

@@ -2,7 +2,7 @@ package view
 
 import (
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,66 +12,79 @@ import (
 // maxNamed bounds the paths in one notice.
 const maxNamed = 10
 
-// Surroundings is the throwaway folders above the working directory. They look like
-// the host's, so a command may leave work there and believe that it lasts.
-type Surroundings struct{ folders []surrounding }
-
-type surrounding struct {
-	path   string
-	file   *os.File
+// Surroundings is the sandbox's own folders around the working directory. They look like
+// the host's, so a command may leave work there and believe that the user will find it.
+type Surroundings struct {
+	view *View
+	// top is the mount that holds them. root stays readable after the sandbox has gone.
+	top    Mount
+	root   *os.Root
 	before []string
-	isHome bool
 }
 
-// OpenSurroundings opens them below the root of the built view. They can then be read after the sandbox has gone.
-func (v *View) OpenSurroundings(root string) (s Surroundings, err error) {
-	for path := filepath.Dir(v.Dir); path != "/"; path = filepath.Dir(path) {
-		var nearest Mount
-		for _, m := range v.Mounts {
-			if m.Kind < NoRename && within(path, m.Path) {
-				nearest = m
-			}
+// OpenSurroundings opens them below the root of the built view.
+func (v *View) OpenSurroundings(root string) (*Surroundings, error) {
+	s := &Surroundings{view: v}
+	for _, m := range v.Mounts {
+		if (m.Kind == Scratch || m.Kind == Writable && m.Source != m.Path) && within(filepath.Dir(v.Dir), m.Path) {
+			s.top = m
 		}
-		// Nobody takes /tmp itself for lasting, nor the home unless a project's ".." leads there.
-		if nearest.Kind != Scratch || path == nearest.Path && (path != v.Home || path != filepath.Dir(v.Dir)) {
-			continue
-		}
-		folder := surrounding{path: path, isHome: path == v.Home}
-		if folder.file, err = os.Open(root + path); err != nil {
-			s.Close()
-			return Surroundings{}, fmt.Errorf("cannot watch for writes beside the working directory: %w", err)
-		}
-		folder.before = folder.names()
-		s.folders = append(s.folders, folder)
 	}
+	if s.top.Path == "" {
+		return s, nil
+	}
+	var err error
+	if s.root, err = os.OpenRoot(root + s.top.Path); err != nil {
+		return nil, fmt.Errorf("cannot watch for writes beside the working directory: %w", err)
+	}
+	s.before = s.list(".")
 	return s, nil
 }
 
-func (f surrounding) names() []string {
-	_, _ = f.file.Seek(0, io.SeekStart)
-	names, _ := f.file.Readdirnames(0)
-	slices.Sort(names)
-	return names
+// list names what is in the folders that lead to a mount.
+func (s *Surroundings) list(folder string) (paths []string) {
+	entries, _ := fs.ReadDir(s.root.FS(), folder)
+	for _, entry := range entries {
+		name := filepath.Join(folder, entry.Name())
+		path := filepath.Join(s.top.Path, name)
+		// Nobody takes /tmp itself for lasting, or misses the settings and caches in a home.
+		isExpected := folder == "." && (s.top.Path != s.view.Home || name[0] == '.' || name == "go")
+		switch {
+		case slices.ContainsFunc(s.view.Mounts, func(m Mount) bool { return m.Path == path }):
+		case name[0] != '.' && slices.ContainsFunc(s.view.Mounts, func(m Mount) bool { return within(m.Path, path) }):
+			paths = append(paths, s.list(name)...)
+		case !isExpected:
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 // Close names what the command has left in them, if anything.
-func (s Surroundings) Close() (notices []string) {
-	for _, f := range s.folders {
-		var lost []string
-		for _, name := range f.names() {
-			isCache := f.isHome && (strings.HasPrefix(name, ".") || name == "go")
-			if !isCache && !slices.Contains(f.before, name) {
-				lost = append(lost, fmt.Sprintf("%q", filepath.Join(f.path, name)))
-			}
-		}
-		_ = f.file.Close()
-		if len(lost) > maxNamed {
-			lost = append(lost[:maxNamed], fmt.Sprintf("and %d more", len(lost)-maxNamed))
-		}
-		if len(lost) > 0 {
-			notices = append(notices, fmt.Sprintf("written outside the shared folders, and now gone: %s: to keep such files, have them "+
-				"written in the working directory, or in a folder that you make and grant with --write", strings.Join(lost, ", ")))
-		}
+func (s *Surroundings) Close() []string {
+	if s.root == nil {
+		return nil
 	}
-	return notices
+	defer s.root.Close()
+	left := slices.DeleteFunc(s.list("."), func(path string) bool { return slices.Contains(s.before, path) })
+	if len(left) == 0 {
+		return nil
+	}
+	fate := "now gone"
+	if s.top.Kind == Writable {
+		fate = fmt.Sprintf("kept only in the private home, %q", s.top.Source)
+	}
+	return []string{fmt.Sprintf("written outside the shared folders, and %s: %s: to keep such files in place, have them "+
+		"written in the working directory, or in a folder that you make and grant with --write", fate, quoted(left))}
+}
+
+func quoted(paths []string) string {
+	var names []string
+	for _, path := range paths[:min(len(paths), maxNamed)] {
+		names = append(names, fmt.Sprintf("%q", path))
+	}
+	if len(paths) > maxNamed {
+		names = append(names, fmt.Sprintf("and %d more", len(paths)-maxNamed))
+	}
+	return strings.Join(names, ", ")
 }

@@ -51,8 +51,8 @@ type Mount struct {
 	Size int64
 	// Optional says that the view is still right if the source has gone.
 	Optional bool
-	// Folder says that a guard covers a folder.
-	Folder bool
+	// Folder says that a guard covers a folder, and Missing that there is nothing at its path yet.
+	Folder, Missing bool
 }
 
 func (m Mount) binds() bool { return m.Kind <= Device }
@@ -69,6 +69,8 @@ type View struct {
 	Notices []string
 	// Guards holds those of Mounts that the broker looks after.
 	Guards []Mount
+	// Roles holds the git folders that are not Foreign.
+	Roles map[string]git.Role
 
 	// writable holds the host's folders that the command can change.
 	writable []string
@@ -76,6 +78,8 @@ type View struct {
 	sealed []*os.File
 	// guarded holds the host's file for each of Guards, by its path in the view.
 	guarded map[string]guardedFile
+	// missing holds the protected paths that do not exist.
+	missing []string
 	review  git.Review
 }
 

@@ -163,7 +163,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
 		Seal: slices.Concat(w.supervisor.Sealed(), w.Policy.Files(), w.Seal), Mask: w.supervisor.Private(),
 	}, w.Env, w.Notify)
-	var surroundings view.Surroundings
+	var surroundings *view.Surroundings
 	if err == nil {
 		surroundings, err = w.view.OpenSurroundings(w.box.Root())
 	}
