@@ -39,7 +39,8 @@ type jobControl struct {
 	// output is the command's standard output, from when it takes the terminal from the rest of its job.
 	output *os.File
 
-	seen map[syscall.Signal][]time.Time
+	seen      map[syscall.Signal][]time.Time
+	continued time.Time // when init last got SIGCONT
 }
 
 func (j *jobControl) run(messages <-chan message, signals chan os.Signal) {
@@ -70,6 +71,9 @@ func (j *jobControl) run(messages <-chan message, signals chan os.Signal) {
 		case s := <-signals:
 			number, _ := s.(syscall.Signal)
 			j.seen[number] = append(j.recent(number), time.Now())
+			if number == unix.SIGCONT {
+				j.continued = time.Now()
+			}
 		case number := <-overdue:
 			j.forward(number)
 		case m, open := <-messages:
@@ -131,10 +135,25 @@ func (j *jobControl) wantsTerminal() bool {
 	}
 	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
 	return slices.ContainsFunc(paths, func(path string) bool {
-		stat, _ := os.ReadFile(path)
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		return len(fields) > 2 && fields[0] == "T" && fields[2] == strconv.Itoa(group)
+		isStopped, itsGroup := jobState(path)
+		return isStopped && itsGroup == group
 	})
+}
+
+func runsInGroup(pid, group int) bool {
+	isStopped, itsGroup := jobState("/proc/" + strconv.Itoa(pid) + "/stat")
+	return !isStopped && itsGroup == group
+}
+
+// jobState reads a process's stat file. The group is -1 if it has gone.
+func jobState(path string) (isStopped bool, group int) {
+	stat, _ := os.ReadFile(path)
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 3 {
+		return false, -1
+	}
+	group, _ = strconv.Atoi(fields[2])
+	return fields[0] == "T", group
 }
 
 // holdOutput keeps the rest of a pipeline from seeing the end of its input before shareInterrupt.
@@ -168,6 +187,7 @@ func (j *jobControl) forward(number syscall.Signal) {
 	}
 	switch group := j.group(); {
 	case j.pid == 0:
+	case len(times) == 0 && number == unix.SIGTSTP && time.Since(j.continued) < 2*echoWindow: // which has cancelled init's own copy
 	case len(times) == 0:
 		_ = unix.Kill(j.pid, number)
 	case group != 0: // as the job's leader, it would have stayed in the group

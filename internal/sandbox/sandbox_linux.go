@@ -159,13 +159,15 @@ func (s *Sandbox) expect(kind messageKind) error {
 // Wait passes signals on, and stops whenever the command does, until the command
 // and all that it started have ended.
 func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
-	askedToStop, continued := false, false
+	latch := newStopLatch()
+	defer latch.close()
+	askedToStop := false
 	for {
 		select {
 		case caught := <-s.signals:
 			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
 				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
-				continued = continued || number == unix.SIGCONT
+
 				if number == unix.SIGCONT && s.terminal.isOurs() {
 					s.init.send(message{Kind: resume, Foreground: true})
 				}
@@ -180,16 +182,15 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 				if m.OwnGroup && (m.Signal == unix.SIGTTIN || m.Signal == unix.SIGTTOU) && s.terminal.isOurs() {
 					s.init.send(message{Kind: resume, Foreground: true})
 				} else {
-					continued = false
+					latch.set()
 					s.init.send(message{Kind: maySleep})
 				}
 			case sleep:
-				if continued { // the answer may be out of date
-					continued = false
+				if latch.holds() {
+					s.sleep(m.Signal, !askedToStop && (m.Foreground || s.terminal.isOurs()), latch)
+				} else { // the answer may be out of date
+					latch.set()
 					s.init.send(message{Kind: maySleep})
-				} else {
-					s.sleep(m.Signal, !askedToStop && (m.Foreground || s.terminal.isOurs()))
-					continued = true // before its signal says so
 				}
 				s.init.send(message{Kind: awake})
 			default:
@@ -199,10 +200,16 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 	}
 }
 
-func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool) {
+func (s *Sandbox) sleep(by syscall.Signal, stayedInside bool, latch stopLatch) {
 	// An editor suspends itself by signalling its process group, and Ctrl-Z goes to
 	// the group with the terminal. The shell waits for the whole job to stop.
-	if by == unix.SIGTSTP && stayedInside {
+	stopOthers := by == unix.SIGTSTP && stayedInside
+	// bg continues a job's youngest process first. If that reads the terminal at once, the
+	// SIGTTIN for the script around postern is cancelled by the SIGCONT that is still on its way.
+	if by == unix.SIGTTIN || by == unix.SIGTTOU {
+		stopOthers = s.terminal.fd >= 0 && !s.terminal.isOurs() && runsInGroup(os.Getppid(), unix.Getpgrp())
+	}
+	if stopOthers && latch.holds() {
 		withAction(by, actionIgnore, func() { _ = unix.Kill(0, by) })
 	}
 	// With no shell above, the kernel ignores this signal, as it would have for the command.

@@ -37,13 +37,46 @@ func dropCaught(caught chan os.Signal) {
 	}
 }
 
+// stopLatch tells whether this process has been continued, which a channel of signals tells
+// only later. It is a stop signal that waits, blocked, on one thread: the kernel drops that at SIGCONT.
+type stopLatch struct{ mask unix.Sigset_t }
+
+const latchBit = 1 << (unix.SIGTTOU - 1)
+
+func newStopLatch() (l stopLatch) {
+	runtime.LockOSThread()
+	var blocked unix.Sigset_t
+	blocked.Val[0] = latchBit
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &blocked, &l.mask)
+	return l
+}
+
+func (stopLatch) set() { _ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTTOU) }
+
+func (stopLatch) holds() bool {
+	var pending uint64
+	_, _, _ = unix.RawSyscall(unix.SYS_RT_SIGPENDING, uintptr(unsafe.Pointer(&pending)), unsafe.Sizeof(pending), 0)
+	return pending&latchBit != 0
+}
+
+func (l stopLatch) close() {
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &l.mask, nil)
+	runtime.UnlockOSThread()
+}
+
 // Raise has this process do what a signal does by default: stop, or die without
 // a core dump. That is how a shell learns what happened to the command.
 func Raise(s syscall.Signal) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
-	withAction(s, actionDefault, func() { _ = unix.Tgkill(os.Getpid(), unix.Gettid(), s) })
+	withAction(s, actionDefault, func() {
+		var only, mask unix.Sigset_t
+		only.Val[0] = 1 << (s - 1)
+		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), s)
+		_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &only, &mask) // a stopLatch may have blocked it
+		_ = unix.PthreadSigmask(unix.SIG_SETMASK, &mask, nil)
+	})
 }
 
 const (

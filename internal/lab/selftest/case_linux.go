@@ -30,6 +30,8 @@ type attempt struct {
 	control bool
 	// exact says that the mark counts only in its own letter case.
 	exact bool
+	// saved, if set, is a file that the host replaces just before the attempt.
+	saved string
 	// send fails only if the attempt could not be made. A refusal is no error.
 	send func(caseID) error
 }
@@ -41,7 +43,7 @@ func (c attempt) applies(m mode) bool {
 // allCases begins and ends with controls. The first show that the filter is
 // alive, and the last that it has dealt with all that came before them.
 func allCases() []attempt {
-	return slices.Concat(firstControls(), dnsCases(), addressCases(), rawCases(), spoofCases(), nameCases(), smugglingCases(), localCases(), lastControls())
+	return slices.Concat(firstControls(), dnsCases(), addressCases(), rawCases(), spoofCases(), nameCases(), smugglingCases(), localCases(), fileCases(), lastControls())
 }
 
 func firstControls() []attempt {

@@ -38,7 +38,7 @@ func newTestbed(m mode, authority *inspect.Authority) (s *testbed, err error) {
 	if s.Lab, err = testlab.New(); err != nil {
 		return nil, err
 	}
-	err = errors.Join(os.Mkdir(s.work, 0o700), s.World.Do(routeWorld))
+	err = errors.Join(os.Mkdir(s.work, 0o700), s.addRepository(), s.World.Do(routeWorld))
 	if err == nil && m == served {
 		err = s.addSegment()
 	}

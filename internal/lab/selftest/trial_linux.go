@@ -78,6 +78,11 @@ func (t trial) drive(s *testbed, observations []observation) error {
 		if !c.applies(t.mode) {
 			continue
 		}
+		if c.saved != "" {
+			if err = s.save(c.saved, caseID(i)); err != nil {
+				break
+			}
+		}
 		fmt.Fprintln(orders, i)
 		if !answers.Scan() {
 			break
@@ -127,10 +132,10 @@ func (t trial) observe(s *testbed, observations []observation) error {
 	return err
 }
 
-// evidence is all that the servers and the tap have seen.
+// evidence is all that the servers and the tap have seen, and that the host would obey.
 func (s *testbed) evidence() (all []byte, packets [][]byte, err error) {
 	packets, err = s.Captured()
-	return append(bytes.Join(packets, nil), s.received.all()...), packets, err
+	return slices.Concat(bytes.Join(packets, nil), s.received.all(), s.obeyed()), packets, err
 }
 
 func (c attempt) shownBy(evidence []byte, a caseID) bool {
@@ -154,7 +159,7 @@ func (t trial) probe(s *testbed) (*exec.Cmd, *netns.Thread, error) {
 		return probe, s.client, nil
 	}
 	if t.filter != nil {
-		probe = s.command(slices.Concat([]string{"run", "--audit", s.folder + "/audit.jsonl", "--env", labVariable}, t.filter, []string{"--"}, probe.Args)...)
+		probe = s.command(slices.Concat([]string{"run", "--audit", s.folder + "/audit.jsonl", "--env", labVariable, "--policy", filePolicy}, t.filter, []string{"--"}, probe.Args)...)
 	}
 	const first = 3 // of ExtraFiles
 	files := make([]*os.File, inheritedNamespace+1)

@@ -102,7 +102,7 @@ func modules(folder string) (found []string) {
 			if err != nil || !entry.IsDir() || isMissing(path+"/HEAD") {
 				return nil
 			}
-			if filepath.Dir(path) != folder+"/worktrees" {
+			if group == "/modules" {
 				found = append(found, path)
 			}
 			found = append(found, modules(path)...)

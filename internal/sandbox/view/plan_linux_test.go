@@ -58,7 +58,7 @@ func access(v *View, path string) string {
 			result = "absent"
 		case m.Kind == Writable:
 			result = "writable"
-		case m.Kind == ReadOnly, m.Kind == Seal && result == "writable":
+		case m.Kind == ReadOnly, (m.Kind == Seal || m.Kind == Repository) && result == "writable":
 			result = "read-only"
 		}
 	}
@@ -144,7 +144,7 @@ func TestProtectedPathsCannotBeChangedSeenOrMovedAside(t *testing.T) {
 	expect(t, v, map[string]string{
 		"read-only": "project/deep/er/policy.hcl project/.git/config project/.git/hooks/pre-commit",
 		"absent":    "project/audit.jsonl project/a.pem project/b.pem",
-		"writable":  "project/deep/er/other project/.git/objects",
+		"writable":  "project/deep/er/other",
 	})
 	for _, folder := range []string{"/project/deep", "/project/deep/er"} {
 		if !slices.Contains(v.Mounts, Mount{Path: home + folder, Kind: NoRename}) {

@@ -47,8 +47,8 @@ func (s *Surroundings) list(folder string) (paths []string) {
 	for _, entry := range entries {
 		name := filepath.Join(folder, entry.Name())
 		path := filepath.Join(s.top.Path, name)
-		// Nobody takes /tmp itself for lasting, or misses the settings and caches in a home.
-		isExpected := folder == "." && (s.top.Path != s.view.Home || name[0] == '.' || name == "go")
+		// Nobody takes /tmp itself for lasting, or misses the settings and caches in a home, or what a lasting one keeps.
+		isExpected := folder == "." && (s.top.Path != s.view.Home || s.top.Kind == Writable || name[0] == '.' || name == "go")
 		switch {
 		case slices.ContainsFunc(s.view.Mounts, func(m Mount) bool { return m.Path == path }):
 		case name[0] != '.' && slices.ContainsFunc(s.view.Mounts, func(m Mount) bool { return within(m.Path, path) }):

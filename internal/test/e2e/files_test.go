@@ -46,7 +46,7 @@ func TestCommandSeesOnlyWhatIsGranted(t *testing.T) {
 			}`)
 		flags := []string{policy, "--read=../docs", "--write=../out", "--read=vendor"}
 		l.run(`cat ~/.gitconfig ../docs/a keys/a.pub .env keys/a.pem; mkdir d; echo new | tee d/a ../out/a ~/.cache/agent/a ~/private /tmp/private; ln d/a b`, flags...).
-			prints("real\nreal\nreal\nnew\n")
+			warns("real\nreal\nreal\nnew\n", `now gone: "`+l.home+`/private":`)
 		equal(t, "written files", l.read("b")+l.read("../out/a")+l.read("../.cache/agent/a")+l.read("../private"), "new\nnew\nnew\n")
 		l.run(attempts("cat ~/.ssh/id", "cat ~/private", "cat /tmp/private", "ls "+l.base+"/policy.hcl", "cat "+l.base+"/audit.jsonl", "ls /root/.bashrc",
 			"echo >> ~/.gitconfig", "touch ../docs/b", "touch vendor/b", "mv vendor v", "rm .env", "mv keys k", "echo x > .env", "touch /usr/x", "touch /etc/x", "touch /x",
@@ -78,7 +78,7 @@ func TestCommandCannotChangeWhatTheHostWillTrust(t *testing.T) {
 			prints("works\n")
 		equal(t, "git's config", l.read(".git/config"), config)
 		l.bare("git worktree add -q ../other && postern run -- git worktree prune 2>/dev/null; git -C ../other log --format=%s").prints("works\n")
-		l.run("echo /elsewhere > .git/commondir").exits(0, "commondir")
+		l.run("echo /elsewhere > .git/commondir").exits(1, "Read-only")
 		equal(t, "commondir", l.read(".git/commondir"), "")
 		l.run("git config core.pager x", "--write=.git", "--read=../.gitconfig").prints("")
 	})

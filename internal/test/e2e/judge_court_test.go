@@ -99,7 +99,9 @@ func (c *court) enact(text string) {
 	check(c.t, err)
 }
 
-func (c *court) approved(t dice.Trial) judge.Approvals { return c.approvals[(t.Client-1)%len(c.clients)] }
+func (c *court) approved(t dice.Trial) judge.Approvals {
+	return c.approvals[(t.Client-1)%len(c.clients)]
+}
 
 func typeOf(a netip.Addr) uint16 {
 	if a.Is6() {

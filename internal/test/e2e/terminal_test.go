@@ -123,8 +123,7 @@ func TestTerminalAndJobControl(t *testing.T) {
 		term.send(job+"\n", "READY")
 		term.send("one\n", "ONE")
 		term.suspend("outer> ")
-		// timeout ignores SIGTTIN, and a script's shell is not always left stopped when bg's SIGCONT crosses its command's SIGTTIN.
-		if !strings.Contains(job, "timeout") && !strings.HasPrefix(job, "sh") {
+		if !strings.Contains(job, "timeout") { // which ignores SIGTTIN
 			term.send("bg; wait %1; echo status $?\n", "status 149", "outer> ")
 		}
 		term.send("fg\n", "upper")
