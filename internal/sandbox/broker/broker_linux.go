@@ -66,7 +66,10 @@ func (b *broker) start(roles map[string]git.Role) (err error) {
 	ready := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, since the thread has a umask of its own
-		err := unix.Unshare(unix.CLONE_FS)
+		// A signal in the middle of handing a file over would end the command's call with a wrong result.
+		var all unix.Sigset_t
+		all.Val[0] = ^all.Val[0]
+		err := errors.Join(unix.Unshare(unix.CLONE_FS), unix.PthreadSigmask(unix.SIG_BLOCK, &all, nil))
 		ready <- err
 		if err == nil {
 			b.serve()

@@ -153,11 +153,14 @@ func ownPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // lendUmask gives the calling thread this one's umask.
 func (t thread) lendUmask() error {
-	status, err := os.ReadFile(t.proc() + "/status")
+	fd, err := unix.Open(t.proc()+"/status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	_, rest, _ := strings.Cut(string(status), "\nUmask:\t")
+	defer unix.Close(fd)
+	var status [128]byte // only the name comes before it
+	_, _ = unix.Read(fd, status[:])
+	_, rest, _ := strings.Cut(string(status[:]), "\nUmask:\t")
 	digits, _, _ := strings.Cut(rest, "\n")
 	umask, err := strconv.ParseUint(digits, 8, 9)
 	if err == nil {

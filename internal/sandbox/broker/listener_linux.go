@@ -57,7 +57,7 @@ func listen(program []bpf.Instruction) (listener, error) {
 		fd, err = confine.Listen(program, 0)
 	}
 	if errors.Is(err, unix.EBUSY) {
-		return -1, errors.New("another program already answers this process's system calls, and Linux allows one: run postern outside that sandbox or container")
+		return -1, errors.New("another program already answers this process's system calls, and Linux allows one: run postern outside that sandbox or container, or grant the path with --write")
 	} else if err != nil {
 		return -1, err
 	}
@@ -113,10 +113,17 @@ func (l listener) send(n notification, a answer) {
 		request := struct { // seccomp_notif_addfd
 			id                               uint64
 			flags, source, number, fileFlags uint32
-		}{id: n.id, source: uint32(a.file), fileFlags: uint32(a.fileFlags)}
+		}{id: n.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(a.file), fileFlags: uint32(a.fileFlags)}
+		defer unix.Close(a.file)
 		fd, err := l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
+		if err == nil {
+			return
+		}
+		if errors.Is(err, unix.EINVAL) { // before Linux 5.14, this takes two steps
+			request.flags = 0
+			fd, err = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
+		}
 		response.value, response.errno = int64(fd), -int32(done(err).errno)
-		unix.Close(a.file)
 	}
 	_, _ = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)) // the caller may have been killed
 }

@@ -28,6 +28,9 @@ func main() {
 			fmt.Println(len(addresses))
 			return
 		}
+	case "poll-hidden", "race-hidden":
+		watchHidden(os.Args[1] == "race-hidden")
+		return
 	case "connect":
 		_, err = net.Dial("unix", os.Args[2])
 	case "listen-and-connect":
