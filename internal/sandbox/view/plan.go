@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/sandbox/git"
 	"postern/rules"
 )
 
@@ -60,9 +61,10 @@ type grant struct {
 }
 
 // Plan works a view out. It changes nothing on the host, but for making the
-// folders that the policy grants for writing, and a missing .git/hooks.
+// folders that the policy grants for writing.
 func Plan(request Request) (*View, error) {
 	p := &planner{request: request, mounts: map[string]Mount{}, protections: map[string]Mount{}}
+	p.guarded, p.Roles = map[string]guardedFile{}, map[string]git.Role{}
 	cwd, err := os.Getwd()
 	var found resolved
 	if err == nil {
@@ -96,6 +98,7 @@ func Plan(request Request) (*View, error) {
 
 	outsideIn := func(a, b Mount) int { return cmp.Or(depth(a)-depth(b), strings.Compare(a.Path, b.Path)) }
 	p.Mounts = append(slices.SortedFunc(maps.Values(p.mounts), outsideIn), slices.SortedFunc(maps.Values(p.protections), outsideIn)...)
+	p.Guards = p.guards()
 	return &p.View, nil
 }
 
@@ -245,12 +248,17 @@ func (p *planner) enclosing(path string) (m Mount, found bool) {
 	return m, found
 }
 
+// nearest returns the mount that a path lies in.
+func (p *planner) nearest(path string) (m Mount, found bool) {
+	if m, found = p.mounts[path]; found {
+		return m, true
+	}
+	return p.enclosing(path)
+}
+
 // shows reports whether the view has the host's path in its usual place.
 func (p *planner) shows(path string) bool {
-	m, found := p.mounts[path]
-	if !found {
-		m, found = p.enclosing(path)
-	}
+	m, found := p.nearest(path)
 	return found && m.binds() && m.Source == m.Path
 }
 

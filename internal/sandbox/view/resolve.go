@@ -15,6 +15,8 @@ type resolved struct {
 	actual string
 	info   fs.FileInfo
 	links  []Mount
+	// missing is the rest of a path that leads no further than actual.
+	missing string
 }
 
 // resolve is filepath.EvalSymlinks that also tells which links it followed.
@@ -26,6 +28,7 @@ func resolve(path string) (resolved, error) {
 		next := filepath.Join(p.actual, step)
 		info, err := os.Lstat(next)
 		if err != nil {
+			p.missing = filepath.Join(step, rest)
 			return p, err
 		}
 		if info.Mode()&fs.ModeSymlink == 0 {
@@ -64,4 +67,9 @@ func (p resolved) escapes(writable []string) (link string, found bool) {
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().IsRegular()
 }

@@ -161,10 +161,14 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	s := w.supervisor.Session
 	w.view, err = setFiles(w.box, w.links[0], s.Inspector(), view.Request{
 		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
-		Seal: slices.Concat(w.supervisor.Sealed(), w.Policy.Files(), w.Seal), Mask: w.supervisor.Private(),
+		Seal: slices.Concat(w.supervisor.Sealed(), w.Seal), Mask: w.supervisor.Private(),
 	}, w.Env, w.Notify)
 	if err == nil {
 		err = checkIncluded(w.Policy, w.view)
+	}
+	var surroundings *view.Surroundings
+	if err == nil {
+		surroundings, err = w.view.OpenSurroundings(w.box.Root())
 	}
 	if err != nil {
 		w.box.Close()
@@ -188,7 +192,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if !delivered && err == nil {
 		w.Notify(undelivered)
 	}
-	for _, notice := range w.view.MoveAsideForbidden() {
+	for _, notice := range append(surroundings.Close(), w.view.Findings()...) {
 		w.Notify(notice)
 	}
 	return status, err
