@@ -22,7 +22,7 @@ type cache struct{ entries *lru.Cache[question, cached] }
 
 type cached struct {
 	answer
-	// from is the upstreams that were asked. The answer is good only under a policy that names the same.
+	// from is the upstreams that were asked. The answer is good only while the policy, or the host, names the same.
 	from   []netip.AddrPort
 	stored time.Time
 	ttl    uint32

@@ -146,19 +146,12 @@ func (g *Guard) known(policy *rules.Policy, name rules.Name, qtype uint16) answe
 	if !policy.AsksUpstream(name) {
 		return local(policy, name, qtype)
 	}
-	a, ok := g.upstreams.Load().cache.get(question{name, qtype}, serversFor(policy, name))
+	u := g.upstreams.Load()
+	a, ok := u.cache.get(question{name, qtype}, u.serversFor(policy, name, hostMaxAge))
 	if !ok {
 		a.err = errUnknown
 	}
 	return a
-}
-
-// serversFor lists the only resolvers that may answer for a name. None means the host's.
-func serversFor(policy *rules.Policy, name rules.Name) []netip.AddrPort {
-	if zone := policy.Zone(name); zone != nil {
-		return zone.Upstreams
-	}
-	return policy.Upstreams()
 }
 
 // asking is the source that goes on to the upstreams.
@@ -167,6 +160,7 @@ func (g *Guard) asking(ctx context.Context, s *session.Session) source {
 		if a := g.known(policy, name, qtype); a.err == nil {
 			return a
 		}
-		return g.upstreams.Load().ask(ctx, s, serversFor(policy, name), question{name, qtype})
+		u := g.upstreams.Load()
+		return u.ask(ctx, s, u.serversFor(policy, name, 0), question{name, qtype})
 	}
 }

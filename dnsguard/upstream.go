@@ -26,6 +26,8 @@ const (
 	failoverDelay = 400 * time.Millisecond
 	// attempts is how often each upstream is asked, since UDP loses queries.
 	attempts = 2
+	// hostMaxAge is how long the cache can go on answering for resolvers that the machine has left.
+	hostMaxAge = time.Second
 )
 
 type question struct {
@@ -37,8 +39,10 @@ type question struct {
 type upstreams struct {
 	cache *cache
 
-	mu   sync.Mutex
-	host []netip.AddrPort
+	mu sync.Mutex
+	// host is what the machine's resolv.conf held at hostRead.
+	host     []netip.AddrPort
+	hostRead time.Time
 	// working maps the first resolver of a list to the one that answered last.
 	working map[netip.AddrPort]netip.AddrPort
 }
@@ -66,19 +70,29 @@ func hostResolvers() []netip.AddrPort {
 	return servers
 }
 
-func (u *upstreams) ask(ctx context.Context, s *session.Session, named []netip.AddrPort, q question) answer {
-	servers := named
+// serversFor lists the only resolvers that may answer for a name. If those are the host's, the list is at most maxAge old.
+func (u *upstreams) serversFor(policy *rules.Policy, name rules.Name, maxAge time.Duration) []netip.AddrPort {
+	if zone := policy.Zone(name); zone != nil {
+		return zone.Upstreams
+	}
+	if named := policy.Upstreams(); named != nil {
+		return named
+	}
 	u.mu.Lock()
-	if servers == nil && u.host == nil {
-		u.host = hostResolvers()
+	defer u.mu.Unlock()
+	if time.Since(u.hostRead) >= maxAge {
+		if servers := hostResolvers(); servers != nil {
+			u.host, u.hostRead = servers, time.Now()
+		}
 	}
+	return u.host
+}
+
+func (u *upstreams) ask(ctx context.Context, s *session.Session, servers []netip.AddrPort, q question) answer {
 	if servers == nil {
-		servers = u.host
-	}
-	if servers == nil {
-		u.mu.Unlock()
 		return answer{rcode: dns.RcodeServerFailure, err: errors.New("cannot read /etc/resolv.conf")}
 	}
+	u.mu.Lock()
 	start := max(0, slices.Index(servers, u.working[servers[0]]))
 	u.mu.Unlock()
 	server := func(attempt int) netip.AddrPort { return servers[(start+attempt)%len(servers)] }
@@ -92,15 +106,12 @@ func (u *upstreams) ask(ctx context.Context, s *session.Session, named []netip.A
 		},
 		func(*dns.Msg) {})
 	if err != nil {
-		u.mu.Lock()
-		u.host = nil // the machine may have moved to another network
-		u.mu.Unlock()
 		return answer{rcode: dns.RcodeServerFailure, err: fmt.Errorf("cannot resolve %s: %w", q.name, err)}
 	}
 	u.mu.Lock()
 	u.working[servers[0]] = server(winner)
 	u.mu.Unlock()
-	return u.cache.put(q, named, reply)
+	return u.cache.put(q, servers, reply)
 }
 
 // exchange builds its query from the name and the type alone, with an identifier

@@ -65,12 +65,20 @@ func (o *outbound) Write(data []byte) (n int, err error) {
 	return n, err
 }
 
-// sendPacket writes a datagram that holds n of the client's bytes, if its budget covers them all.
+// sendPacket writes a datagram that holds n of the client's bytes, if its budget covers
+// them all. It never waits for room in the socket, which would hold up the packet queue.
 func (o *outbound) sendPacket(wire []byte, n int) error {
 	if refusal, ok := o.flow.TakeWhole(n); !ok {
 		return refusedError{refusal}
 	}
-	_, err := o.Conn.Write(wire)
+	conn, _ := o.Conn.(socket.Conn)
+	err := socket.Control(conn, func(fd int) error {
+		_, err := unix.Write(fd, wire)
+		if errors.Is(err, unix.EMSGSIZE) { // this may be the news of an earlier one
+			_, err = unix.Write(fd, wire)
+		}
+		return err
+	})
 	if err == nil {
 		o.flow.Out.Add(int64(n))
 	}
@@ -150,16 +158,22 @@ func (st *stream) dial(e session.Event) (*outbound, netip.Addr, error) {
 	return out, questions[max(winner, 0)].Address, err
 }
 
-// checkRoute asks the kernel for a route, which sends nothing.
-func checkRoute(s *session.Session, e session.Event) error {
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
-	switch {
-	case socket.IsShortage(err):
-		return refusedError{s.Record(e.Refused(reason.Limit))}
-	case err != nil:
-		return err
+// route asks the kernel for the source address of its route, which sends nothing.
+func route(from, to *net.UDPAddr) (net.IP, error) {
+	conn, err := net.DialUDP("udp", from, to)
+	if err != nil {
+		return nil, err
 	}
-	return conn.Close()
+	source, _ := conn.LocalAddr().(*net.UDPAddr)
+	return source.IP, conn.Close()
+}
+
+func checkRoute(s *session.Session, e session.Event) error {
+	_, err := route(nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
+	if socket.IsShortage(err) {
+		return refusedError{s.Record(e.Refused(reason.Limit))}
+	}
+	return err
 }
 
 // fateOf tells a client what became of its flow, as the network would have.
@@ -170,7 +184,8 @@ func fateOf(protocol packet.Protocol, err error) packet.Fate {
 		return packet.Refusal(protocol)
 	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.ECONNRESET):
 		return packet.Closed
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, unix.ETIMEDOUT):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, unix.ETIMEDOUT),
+		errors.Is(err, net.ErrClosed), errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.EMSGSIZE):
 		return packet.Drop
 	}
 	return packet.Unreachable

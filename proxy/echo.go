@@ -38,6 +38,7 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 		answer(fateOf(packet.ICMP, err))
 		return
 	}
+	out.flow.Stand(session.Tentative, out.flow.Cut)
 	request := &icmp.Echo{
 		ID: int(binary.BigEndian.Uint16(pkt.Payload[4:])), Seq: int(binary.BigEndian.Uint16(pkt.Payload[6:])),
 		Data: slices.Clone(pkt.Payload[echoHeader:]),

@@ -35,7 +35,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 	case e.Carry == judge.Forward:
 		answer(p.config.Forward(s, e, pkt))
 	case pkt.Protocol == packet.TCP:
-		p.holdSYN(s, key, e, answer)
+		p.holdSYN(s, pkt, e, answer)
 	case e.Carry == judge.Relay:
 		p.send(s, e, pkt, answer)
 	default:
@@ -54,7 +54,7 @@ func (p *Proxy) send(s *session.Session, e session.Event, pkt packet.Packet, ans
 
 // holdPacket sends a datagram or a ping whose plan must be settled first. Only its flow's first packet is kept.
 func (p *Proxy) holdPacket(s *session.Session, key tuple, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
-	held := p.hold(s, key, e, answer)
+	held := p.hold(s, pkt, e, answer)
 	if held == nil {
 		return
 	}
@@ -76,4 +76,5 @@ func (p *Proxy) Probe(pkt packet.Packet) {
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
 	p.forget(key, nil)
 	p.recent.Contains(key)
+	p.dialed.Contains(opener{})
 }

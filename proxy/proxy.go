@@ -52,6 +52,7 @@ type Proxy struct {
 	loops   socket.Loops
 	workers sync.WaitGroup
 	recent  *lru.Cache[tuple, struct{}]
+	dialed  *lru.Cache[opener, dialed]
 
 	mu        sync.Mutex
 	held      map[tuple]*heldFlow
@@ -68,6 +69,7 @@ type tuple struct {
 func New(config Config) *Proxy {
 	p := &Proxy{config: config, connect: connectOutside, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
+	p.dialed, _ = lru.New[opener, dialed](recentSYNs)
 	p.web = startWebServer()
 	return p
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"net"
 	"time"
 
@@ -12,27 +13,51 @@ import (
 // through. A SYN scan never does.
 const handshakeTimeout = 5 * time.Second
 
+// recentSYNs is how many answered SYNs are remembered.
+const recentSYNs = 8192
+
+// opener identifies a flow's first packet, and its repeats.
+type opener struct {
+	tuple
+	sequence uint32
+}
+
+// dialed is the fate of a SYN's repeats, which may have waited in the queue while it was answered.
+type dialed struct {
+	fate packet.Fate
+	at   time.Time
+}
+
 // heldFlow is a flow whose first packet waits in the kernel. A SYN is held until the
 // dial has succeeded, since a relay that accepted first would make every port look open.
 type heldFlow struct {
-	flow *session.Flow
+	first opener
+	flow  *session.Flow
 	// released says that the SYN was let through, and is guarded by Proxy.mu. arrived takes its connection.
 	released bool
 	arrived  chan *net.TCPConn
 }
 
-// hold begins a flow. If it cannot, or the packet repeats one that is held, it answers and returns nil.
-func (p *Proxy) hold(s *session.Session, key tuple, e session.Event, answer func(packet.Fate)) *heldFlow {
+// repeat gives the fate of a packet that repeats one that is held, or has just been answered.
+func (p *Proxy) repeat(first opener) (fate packet.Fate, repeats bool) {
 	p.mu.Lock()
-	earlier := p.held[key]
-	released := earlier != nil && earlier.released
-	p.mu.Unlock()
-	switch {
-	case released:
-		answer(packet.Relay)
-		return nil
-	case earlier != nil:
-		answer(packet.Drop)
+	defer p.mu.Unlock()
+	switch held := p.held[first.tuple]; {
+	case held == nil:
+		earlier, known := p.dialed.Peek(first)
+		return earlier.fate, known && time.Since(earlier.at) < dialTimeout
+	case held.released:
+		return packet.Relay, true
+	}
+	return packet.Drop, true
+}
+
+// hold begins a flow. If it cannot, or the packet is a repeat, it answers and returns nil.
+func (p *Proxy) hold(s *session.Session, pkt packet.Packet, e session.Event, answer func(packet.Fate)) *heldFlow {
+	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
+	first := opener{key, pkt.Sequence}
+	if fate, repeats := p.repeat(first); repeats {
+		answer(fate)
 		return nil
 	}
 	flow, _ := s.Open(e)
@@ -40,7 +65,8 @@ func (p *Proxy) hold(s *session.Session, key tuple, e session.Event, answer func
 		answer(packet.Refusal(key.protocol))
 		return nil
 	}
-	held := &heldFlow{flow: flow, arrived: make(chan *net.TCPConn, 1)}
+	flow.Stand(session.Tentative, flow.Cut)
+	held := &heldFlow{first: first, flow: flow, arrived: make(chan *net.TCPConn, 1)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.held[key] = held
@@ -55,12 +81,12 @@ func (p *Proxy) forget(key tuple, held *heldFlow) {
 	}
 }
 
-func (p *Proxy) holdSYN(s *session.Session, key tuple, e session.Event, answer func(packet.Fate)) {
-	held := p.hold(s, key, e, answer)
+func (p *Proxy) holdSYN(s *session.Session, pkt packet.Packet, e session.Event, answer func(packet.Fate)) {
+	held := p.hold(s, pkt, e, answer)
 	if held == nil {
 		return
 	}
-	st := &stream{proxy: p, session: s, key: key, flow: held.flow, plan: e, connect: p.connect}
+	st := &stream{proxy: p, session: s, key: held.first.tuple, flow: held.flow, plan: e, connect: p.connect}
 	st.spawn(func() {
 		growStack()
 		if conn := st.release(held, answer); conn == nil {
@@ -82,6 +108,9 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 	}()
 	if err := st.reach(); err != nil {
 		fate = fateOf(packet.TCP, err)
+		if fate != packet.Drop && !errors.As(err, new(refusedError)) {
+			p.dialed.Add(held.first, dialed{fate, time.Now()})
+		}
 		return nil
 	}
 
@@ -118,6 +147,8 @@ func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 			return
 		}
 		delete(p.held, key)
+		p.dialed.Add(held.first, dialed{packet.Drop, time.Now()})
+		held.flow.Stand(session.Firm, nil)
 		held.flow.SetBusy(true)
 		held.arrived <- conn
 	})

@@ -2,9 +2,12 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
@@ -15,19 +18,22 @@ const (
 	datagramIdle = 2 * time.Minute
 	// errorWait is how long a datagram is held for an ICMP error about it.
 	errorWait = 3 * time.Second
-	// sendTimeout keeps a full socket from holding up the packet queue.
-	sendTimeout = 50 * time.Millisecond
+	// routeMaxAge is how long a reply, or a look at the routes, vouches for a flow's source address.
+	routeMaxAge = 100 * time.Millisecond
 )
 
 // datagramFlow relays UDP. The kernel keeps the client's latest datagram after
 // a copy has been sent on, so that it can quote it in an ICMP error.
 type datagramFlow struct {
-	out *outbound
+	out  *outbound
+	plan session.Event
 
-	mu     sync.Mutex
-	held   func(packet.Fate)
-	active time.Time
-	over   bool
+	mu             sync.Mutex
+	held           func(packet.Fate)
+	active, routed time.Time
+	// answered says that there has been a reply, and awaiting that none has followed the latest datagram.
+	answered, awaiting bool
+	over               bool
 }
 
 // Continue sends a datagram on if its flow is being relayed. Otherwise it reports false, and does not call answer.
@@ -38,11 +44,15 @@ func (p *Proxy) Continue(pkt packet.Packet, answer func(packet.Fate)) bool {
 	p.mu.Lock()
 	d := p.datagrams[tuple{pkt.Protocol, pkt.Source, pkt.Destination}]
 	p.mu.Unlock()
-	if d == nil || !d.hold(answer) {
+	switch {
+	case d == nil || d.out.flow.Context().Err() != nil:
 		return false
+	case d.stranded():
+		d.out.flow.Close()
+		p.sendDatagram(d.out.session, d.plan, pkt, answer) // with the question that it began with, since its pin may have gone
+		return true
 	}
-	d.send(pkt.Payload)
-	return true
+	return d.send(pkt.Payload, answer)
 }
 
 // sendDatagram begins a flow.
@@ -52,39 +62,61 @@ func (p *Proxy) sendDatagram(s *session.Session, e session.Event, pkt packet.Pac
 		answer(fateOf(packet.UDP, err))
 		return
 	}
-	key, d := tuple{pkt.Protocol, pkt.Source, pkt.Destination}, &datagramFlow{out: out}
-	d.hold(answer)
+	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
+	d := &datagramFlow{out: out, plan: e, active: time.Now(), routed: time.Now()}
 	p.mu.Lock()
 	p.datagrams[key] = d
 	p.mu.Unlock()
 	p.recent.Add(key, struct{}{})
-	p.workers.Go(func() { p.relayReplies(e, key, d) })
-	d.send(pkt.Payload)
+	defer p.workers.Go(func() { p.relayReplies(key, d) })
+	d.send(pkt.Payload, answer)
 }
 
-func (d *datagramFlow) send(payload []byte) {
-	_ = d.out.SetWriteDeadline(time.Now().Add(sendTimeout))
-	if err := d.out.sendPacket(payload, len(payload)); err != nil {
-		d.release(fateOf(packet.UDP, err))
-	}
-}
-
-// hold reports false if the flow has just ended.
-func (d *datagramFlow) hold(answer func(packet.Fate)) bool {
+// stranded reports whether the host has left the source address that the flow's socket is tied to.
+func (d *datagramFlow) stranded() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.over {
+	if time.Since(d.routed) < routeMaxAge {
 		return false
 	}
-	d.answer(packet.Drop)
-	d.held, d.active = answer, time.Now()
+	d.routed = time.Now()
+	from, _ := d.out.LocalAddr().(*net.UDPAddr)
+	to, _ := d.out.RemoteAddr().(*net.UDPAddr)
+	if source, err := route(nil, to); err != nil || source.Equal(from.IP) {
+		return false
+	}
+	// An address that is only no longer the favourite, as IPv6's temporary ones become, serves while it is answered.
+	_, err := route(&net.UDPAddr{IP: from.IP}, to)
+	return err != nil || d.awaiting
+}
+
+// send holds a datagram and sends a copy. It reports false if the flow has just ended.
+func (d *datagramFlow) send(payload []byte, answer func(packet.Fate)) bool {
+	standing, ok := d.hold(answer)
+	if !ok {
+		return false
+	}
+	d.out.flow.Stand(standing, d.out.flow.Cut)
+	if err := d.out.sendPacket(payload, len(payload)); err != nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.answer(fateOf(packet.UDP, err))
+	}
 	return true
 }
 
-func (d *datagramFlow) release(fate packet.Fate) {
+func (d *datagramFlow) hold(answer func(packet.Fate)) (standing session.Standing, ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.answer(fate)
+	if d.over {
+		return standing, false
+	}
+	d.answer(packet.Drop)
+	d.held, d.active, d.awaiting = answer, time.Now(), true
+	if d.answered {
+		return session.Lasting, true
+	}
+	return session.Tentative, true
 }
 
 func (d *datagramFlow) answer(fate packet.Fate) {
@@ -98,11 +130,14 @@ func (d *datagramFlow) answer(fate packet.Fate) {
 func (d *datagramFlow) step(err error) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	_, fromNetwork := errors.AsType[unix.Errno](err)
 	switch quiet := time.Since(d.active); {
 	case err == nil:
-		d.active = time.Now()
+		d.active, d.routed, d.answered, d.awaiting = time.Now(), time.Now(), true, false
+	case errors.Is(err, unix.EMSGSIZE): // that datagram is lost, and the kernel now splits those that follow
 	case !socket.IsTimeout(err):
-		d.over = true
+		// A server that has answered knows the flow by its port, so an ICMP error does not cost it that.
+		d.over = !fromNetwork || !d.answered
 		d.answer(fateOf(packet.UDP, err))
 	case quiet >= errorWait:
 		d.over = quiet >= datagramIdle
@@ -111,7 +146,7 @@ func (d *datagramFlow) step(err error) bool {
 	return d.over
 }
 
-func (p *Proxy) relayReplies(e session.Event, key tuple, d *datagramFlow) {
+func (p *Proxy) relayReplies(key tuple, d *datagramFlow) {
 	s := d.out.session
 	var inside *net.UDPConn
 	var insideFlow *session.Flow
@@ -126,11 +161,12 @@ func (p *Proxy) relayReplies(e session.Event, key tuple, d *datagramFlow) {
 		}
 		d.out.flow.Close()
 	}()
-	defer s.Recover(e.Flow, func() { d.step(errFault) })
+	defer s.Recover(d.plan.Flow, func() { d.step(errFault) })
 
 	reply := func(data []byte) (err error) {
+		d.step(nil) // before the client can act on it
 		if inside == nil {
-			insideFlow, _ = s.Open(e)
+			insideFlow, _ = s.Open(d.plan)
 			if insideFlow == nil {
 				return net.ErrClosed
 			}
@@ -139,14 +175,20 @@ func (p *Proxy) relayReplies(e session.Event, key tuple, d *datagramFlow) {
 				return net.ErrClosed
 			}
 			insideFlow.SetBusy(false) // the client's datagrams come by the queue
+		} else {
+			d.out.flow.Stand(session.Lasting, d.out.flow.Cut)
 		}
 		d.out.flow.In.Add(int64(len(data)))
-		_, err = inside.WriteToUDPAddrPort(data, key.source)
-		return err
+		if _, err := inside.WriteToUDPAddrPort(data, key.source); errors.Is(err, net.ErrClosed) { // any other loses one datagram
+			return err
+		}
+		return nil
 	}
 	conn, _ := d.out.Conn.(*net.UDPConn)
-	for over := false; !over; {
+	for {
 		_ = conn.SetReadDeadline(time.Now().Add(errorWait))
-		over = d.step(p.buffers.Read(conn, reply))
+		if err := p.buffers.Read(conn, reply); err != nil && d.step(err) {
+			return
+		}
 	}
 }

@@ -52,7 +52,7 @@ func (j Judge) address(p *Plan) {
 // flow is going to state which it means, one that is allowed is enough for now.
 func (j Judge) weighPinned(p *Plan, willState bool) {
 	q, byAddress := &p.Question, p.Verdict == rules.Allow
-	for _, name := range slices.Backward(q.Pinned) {
+	for _, name := range slices.Backward(j.meanings(q)) {
 		if willState && p.Verdict == rules.Allow {
 			return
 		}
@@ -100,7 +100,7 @@ func (j Judge) Limits(p *Plan) []*budget.Limit {
 	if f.Name.IsValid() && !f.Unpinned && (p.Question.Request != nil || StatesName(f)) {
 		return limits
 	}
-	for _, name := range slices.Backward(p.Question.Pinned) {
+	for _, name := range slices.Backward(j.distinct(&p.Question)) {
 		f.Name, f.Unpinned = name, false
 		limits = j.Policy.AppendLimits(limits, f)
 	}

@@ -30,6 +30,9 @@ func (j Judge) Ask(q Question) Plan {
 	if p.Verdict == rules.Allow && q.Request != nil {
 		j.request(&p)
 	}
+	if p.Verdict == rules.Kill && !p.Forbidden() {
+		j.spare(&p)
+	}
 	switch {
 	case p.Verdict == rules.Ask:
 		p.Carry = Hold

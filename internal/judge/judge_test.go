@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/net/packet"
 	"postern/internal/review/explain"
 	"postern/internal/test/dice"
@@ -49,6 +51,9 @@ func TestJudgeAgreesWithItsTwinAndWithExplain(t *testing.T) {
 		policy, next, approved := load(t, texts[0], scope...), load(t, texts[1], scope...), judge.Approvals{}
 		for _, trial := range trials {
 			v := trial.Visit()
+			if v.Name.IsValid() && d.IntN(20) == 0 {
+				v.Name = name(v.Name.String() + ".corp.example")
+			}
 			if n%2 == 0 {
 				v.Source = trial.Source()
 			}
@@ -95,10 +100,102 @@ func TestJudgeAgreesWithItsTwinAndWithExplain(t *testing.T) {
 	t.Log(seen)
 	for _, kind := range []string{
 		"allow_rule", "deny_rule", "kill_rule", "no_rule", "approved", "quic", "private_address", "out_of_scope", "name_required",
-		"request_not_allowed", "not_inspectable", "explained", "lives on: true", "lives on: false",
+		"request_not_allowed", "not_inspectable", "search_suffix", "explained", "lives on: true", "lives on: false",
 	} {
 		if seen[kind] < 100 {
 			t.Errorf("only %d cases of %s", seen[kind], kind)
+		}
+	}
+}
+
+func TestSampleOfPinnedNamesChangesNoPlan(t *testing.T) {
+	shortened := 0
+	for n := *seed; n < *seed+200; n++ {
+		d := dice.New(n)
+		trials := d.Trials(40)
+		text := d.Policy(trials, n%3 != 0) + `
+			secret "s" {
+			  env     = "S"
+			  domains = ["*.www.a.test"]
+			}
+			allow "counted" {
+			  domains = ["*.b.test"]
+			  ports   = [22, 443]
+			  limits { requests_per_minute = 5 }
+			}`
+		approved := judge.Approvals{}
+		j, known := judge.Judge{Policy: load(t, text), Approvals: approved}, map[rules.Name]outline.Likeness{}
+		var names []rules.Name
+		for _, trial := range trials {
+			if trial.Name != "" {
+				names = append(names, name(trial.Name))
+			}
+		}
+		for _, trial := range trials {
+			d.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+			q := judge.About(trial.Visit().Flow)
+			q.Name, q.Source, q.Request, q.Opening, q.Pinned = rules.Name{}, trial.Source(), nil, judge.Unread, names[:1+d.IntN(len(names))]
+			approved.Add(judge.Approval{Name: names[0], Port: q.Port, Protocol: q.Protocol})
+			want := j.Ask(q)
+			q.Sample = j.Sample(q.Pinned, known)
+			got := j.Ask(q)
+			if got.Flow != want.Flow || got.Decision != want.Decision || got.Carry != want.Carry || !slices.Equal(j.Limits(&got), j.Limits(&want)) {
+				t.Fatalf("seed %d: with a sample %+v, without %+v\n%s", n, got, want, text)
+			}
+		}
+		if len(slices.Compact(slices.Sorted(maps.Values(known)))) < len(known)/2 {
+			shortened++
+		}
+	}
+	if shortened < 100 {
+		t.Errorf("only %d samples were much shorter than their lists", shortened)
+	}
+}
+
+func TestKillSwitchSparesOnlyTheInnocent(t *testing.T) {
+	j := judge.Judge{Policy: load(t, hosts+`
+		kill "leak" { domains = ["*.evil.test"] }
+		kill "dc" { cidrs = ["203.0.113.66"] }
+		kill_switch {
+		  on_outbound_dns      = true
+		  on_unexpected_egress = true
+		}`)}
+	lookup := func(text string, forgiven ...rules.Name) question {
+		return question{Way: judge.Lookup, Name: name(text), Suffixes: forgiven}
+	}
+	lost := func(address string, protocol rules.Protocol, port uint16) question {
+		return question{Address: netip.MustParseAddr(address), Protocol: protocol, Port: port, PinsLost: true}
+	}
+	stating := func(host string) question {
+		return question{Address: shared, Protocol: rules.TCP, Port: 443, PinsLost: true, Pinned: onlyB, Opening: judge.TLS, Host: judge.ParseHost(host)}
+	}
+	six := []rules.Name{name("a"), name("b"), name("c"), name("d"), name("e"), name("corp.example")}
+	for what, c := range map[string]struct {
+		question
+		want string
+	}{
+		"a search suffix":               {lookup("a.test.lab.internal"), "deny search_suffix"},
+		"after a service's name":        {lookup("_https._tcp.a.test.lab.internal"), "deny search_suffix"},
+		"after an unknown name":         {lookup("c.test.lab.internal"), "kill no_rule"},
+		"after one that kills":          {lookup("x.evil.test.lab.internal"), "kill no_rule"},
+		"a suffix under a kill rule":    {lookup("a.test.evil.test"), "kill kill_rule"},
+		"a seventh suffix":              {lookup("a.test.lab.internal", six...), "kill no_rule"},
+		"the sixth again":               {lookup("b.test.corp.example", six...), "deny search_suffix"},
+		"a suffix at the proxy":         {question{Way: judge.Proxied, Name: name("a.test.lab.internal"), Protocol: rules.TCP, Port: 443}, "kill no_rule"},
+		"a ping to the gateway":         {question{Address: shared, Own: true, Protocol: rules.ICMP}, "deny no_rule"},
+		"NTP to it":                     {question{Address: shared, Own: true, Protocol: rules.UDP, Port: 123}, "deny no_rule"},
+		"TCP to that port":              {question{Address: shared, Own: true, Protocol: rules.TCP, Port: 123}, "kill no_rule"},
+		"a ping elsewhere":              {question{Address: shared, Protocol: rules.ICMP}, "kill no_rule"},
+		"a lost pin":                    {lost("203.0.113.1", rules.TCP, 8080), "deny pin_lost"},
+		"its QUIC":                      {lost("203.0.113.1", rules.UDP, 443), "deny pin_lost"},
+		"a port that no name opens":     {lost("203.0.113.1", rules.TCP, 22), "kill no_rule"},
+		"an address that no name opens": {lost("10.0.0.1", rules.TCP, 443), "kill no_rule"},
+		"one under a kill rule":         {lost("203.0.113.66", rules.TCP, 443), "kill kill_rule"},
+		"a stated name with a lost pin": {stating("a.test"), "deny pin_lost"},
+		"one that never had a pin":      {stating("c.test"), "kill no_rule"},
+	} {
+		if p := j.Ask(c.question); fmt.Sprint(p.Verdict, " ", p.Reason) != c.want || p.Carry != judge.Refuse {
+			t.Errorf("%s: %s, want %s", what, brief(p.Decision), c.want)
 		}
 	}
 }

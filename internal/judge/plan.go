@@ -35,7 +35,9 @@ type Plan struct {
 	rules.Decision
 	Carry Carry
 	// BadName is what the client gave as a name, if that was not one.
-	BadName  string
+	BadName string
+	// Suffix is the search suffix that a lookup is forgiven, which its session must remember.
+	Suffix   rules.Name
 	Question Question
 }
 

@@ -55,6 +55,12 @@ type Question struct {
 	Flagged bool
 	// Pinned holds the names that the client was told lead to Address, the oldest first.
 	Pinned []rules.Name
+	// Sample, if set, was made from Pinned.
+	Sample *Sample
+	// PinsLost says that the client may hold answers that an earlier supervisor, or another gateway, gave it.
+	PinsLost bool
+	// Suffixes holds the search suffixes that the session's lookups have been forgiven.
+	Suffixes []rules.Name
 
 	// Host is the server name in the TLS opening, or the Host of the latest plain request.
 	Opening Opening

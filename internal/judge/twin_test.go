@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"postern/internal/judge"
 	"postern/rules"
@@ -38,6 +39,13 @@ func (w *twin) lookup(a netip.Addr) rules.Decision {
 	d := w.policy.DecideLookup(rules.Flow{Source: w.visit.Source, Name: w.visit.Name, Address: a})
 	if d.Verdict == rules.Ask && w.approved[judge.Approval{Name: w.visit.Name}] {
 		return approvedAs(d)
+	}
+	// The session has yet to be forgiven a search suffix, so any will do.
+	for text := w.visit.Name.String(); d.Verdict == rules.Kill && d.Reason != "kill_rule" && strings.Contains(text, "."); {
+		text = text[:strings.LastIndex(text, ".")]
+		if w.policy.DecideLookup(rules.Flow{Source: w.visit.Source, Name: name(text)}).Verdict != rules.Kill {
+			return rules.Decision{Reason: "search_suffix"}
+		}
 	}
 	return d
 }
@@ -144,7 +152,7 @@ func (w *twin) resolve() (rules.Decision, bool) {
 	if !w.named {
 		d := w.lookup(none)
 		w.named = d.Verdict == rules.Ask && v.Protocol != 0
-		if d.Verdict == rules.Allow || d.Verdict == rules.Ask && v.Protocol == 0 {
+		if d.Verdict == rules.Allow {
 			d = w.lookup(v.Address)
 		}
 		if !w.named {

@@ -35,10 +35,12 @@ const (
 	Operator          rules.Reason = "operator"
 	OutputSignature   rules.Reason = "output_signature"
 	Overflow          rules.Reason = "overflow"
+	PinLost           rules.Reason = "pin_lost"
 	Publish           rules.Reason = "publish"
 	Quarantined       rules.Reason = "quarantined_destination"
 	Rejected          rules.Reason = "rejected"
 	Revoked           rules.Reason = "revoked"
+	SearchSuffix      rules.Reason = "search_suffix"
 	ServerCertificate rules.Reason = "server_certificate"
 	Spoofed           rules.Reason = "spoofed_source"
 	Stray             rules.Reason = "stray_packet"
@@ -78,6 +80,8 @@ var list = []entry{
 	{rules.ReasonQUIC, "QUIC is not allowed, though TCP is", allowIt},
 	{rules.ReasonLinkLocal, "it is link-local or multicast traffic", nil},
 	{rules.ReasonServiceLookup, "the name is allowed, but not its service records", nil},
+	{SearchSuffix, "it looks like a name that the policy knows, with a resolver's search suffix", nil},
+	{PinLost, "this gateway does not know which name led to the address, so the client must look it up again", nil},
 	{Publish, "--publish opens this port of the command", nil},
 	{Approved, "an operator approved it", nil},
 	{Rejected, "an operator rejected it", nil},

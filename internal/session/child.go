@@ -13,7 +13,7 @@ func (s *Session) Child(config Config) *Session {
 	config.ID, config.Log, config.Inspector, config.Descriptors = s.config.ID, s.config.Log, s.config.Inspector, s.config.Descriptors
 	child := newSession(config)
 	child.parent, child.tool, child.ledger = s, config.Policy.ToolName(), s.ledger
-	child.approvals = s.approvals
+	child.approvals, child.suffixes = s.approvals, s.suffixes
 	s.mu.Lock()
 	s.children[child] = struct{}{}
 	s.mu.Unlock()

@@ -35,12 +35,30 @@ func (s *Session) Reserve(n int) bool {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if n > d.free || s.config.Gateway && d.held[s]+n > greed*(d.free-n) {
+	if n > d.left(s) {
 		return false
 	}
 	d.free -= n
 	d.held[s] += n
 	return true
+}
+
+// left is how many more the session may have. The caller holds the lock.
+func (d *Descriptors) left(s *Session) int {
+	if s.config.Gateway {
+		return (greed*d.free - d.held[s]) / (greed + 1)
+	}
+	return d.free
+}
+
+func (s *Session) reservable() int {
+	d := s.config.Descriptors
+	if d == nil {
+		return math.MaxInt
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.left(s)
 }
 
 // Unreserve gives back what Reserve took.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"container/list"
 	"context"
 	"net"
 	"sync"
@@ -35,6 +36,10 @@ type Flow struct {
 	// metered holds the limits, if any of them is on bytes.
 	metered atomic.Pointer[[]*budget.Limit]
 
+	// queue is nil for a Firm flow. The session's lock guards it and place.
+	queue *list.List
+	place *list.Element
+
 	mu   sync.Mutex
 	conn net.Conn
 	// judged is what a new policy must still allow, and admitted what the bytes are recorded under.
@@ -52,6 +57,7 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 	if e.Forwarded || e.Question.Request != nil {
 		sockets = 0
 	}
+	s.makeRoom(sockets)
 	s.mu.Lock()
 	if s.ended || s.Killed() != nil && e.Verdict == rules.Allow || len(s.flows) >= maxSockets || !s.Reserve(sockets) {
 		ended := s.ended
@@ -146,6 +152,7 @@ func (f *Flow) Close() {
 	s.mu.Lock()
 	_, first := s.flows[f]
 	delete(s.flows, f)
+	f.standFirm()
 	s.mu.Unlock()
 	if !first {
 		return

@@ -39,7 +39,7 @@ func (s *Session) Stating(q judge.Question, opening judge.Opening, host judge.Ho
 // Judge asks the judge, under the policy in force. It records nothing.
 func (s *Session) Judge(q judge.Question) Event {
 	j := s.judge()
-	s.refresh(&q)
+	s.refresh(j, &q)
 	e := Event{Kind: audit.Flow, Plan: j.Ask(q), policy: j.Policy}
 	if q.Way == judge.Lookup || q.Way == judge.Alias {
 		e.Kind = audit.DNS
@@ -50,15 +50,19 @@ func (s *Session) Judge(q judge.Question) Event {
 // JudgePacket is Judge for a packet that the kernel holds.
 func (s *Session) JudgePacket(q judge.Question, pkt judge.Packet) Event {
 	j := s.judge()
-	s.refresh(&q)
+	s.refresh(j, &q)
 	return Event{Kind: audit.Flow, Plan: j.AskPacket(q, pkt), policy: j.Policy}
 }
 
 func (s *Session) judge() judge.Judge { return judge.Judge{Policy: s.Policy(), Approvals: s.approvals} }
 
 // refresh fills in the facts that can change under a live flow.
-func (s *Session) refresh(q *judge.Question) {
+func (s *Session) refresh(j judge.Judge, q *judge.Question) {
+	q.Sample = s.pins.sample(j, q.Address, q.Pinned)
 	q.Own = s.config.Own.Contains(q.Address)
+	if q.Way == judge.Lookup {
+		q.Suffixes = s.suffixes.list()
+	}
 	if !s.config.Gateway {
 		q.Source = netip.Addr{}
 	}

@@ -29,19 +29,21 @@ func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
 		cost.Flow = true
 	case e.Kind == audit.DNS && policy.AsksUpstream(e.Name):
 		if threshold, on := policy.Tunnelling(); on {
-			if labels, domain := policy.ChosenLabels(e.Flow); labels != "" && !s.ledger.Disclose(threshold, labels, domain) {
-				return policy.DecideTunnelling(e.Source)
-			}
+			labels, domain := policy.ChosenLabels(e.Flow)
+			cost.Disclosure = budget.Disclosure{Threshold: threshold, Labels: labels, Under: domain}
 		}
 		cost.Name, cost.Bytes = e.Name.String(), int64(len(e.Name.String()))
 	default:
 		return e.Decision
 	}
 	limits := s.judge().Limits(&e.Plan)
-	if len(limits) == 0 {
+	if len(limits) == 0 && cost.Disclosure.Labels == "" {
 		return e.Decision
 	}
-	if over := s.ledger.Spend(limits, cost); over.Limit != nil {
+	switch over := s.ledger.Spend(limits, cost); {
+	case over.Tunnelling:
+		return s.Policy().DecideTunnelling(e.Source)
+	case over.Limit != nil:
 		return s.Policy().DecideExceeded(over.Limit, over.Resource, e.Source)
 	}
 	if cost.Flow {

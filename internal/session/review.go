@@ -77,8 +77,9 @@ func (f *Flow) review() bool {
 	if e.policy == nil || e.Verdict != rules.Allow || f.ctx.Err() != nil {
 		return false
 	}
-	s.refresh(&e.Question)
-	now, stands := s.judge().Review(e.Plan)
+	j := s.judge()
+	s.refresh(j, &e.Question)
+	now, stands := j.Review(e.Plan)
 	if stands {
 		return false
 	}

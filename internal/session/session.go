@@ -35,6 +35,8 @@ type Config struct {
 	Gateway bool
 	// ClientAt, if set, reports whether an address is in the segment, and if so whether its client is quarantined.
 	ClientAt func(netip.Addr) (inSegment, quarantined bool)
+	// PinsLost, if set, reports whether the client may hold answers that the session knows nothing of.
+	PinsLost func() bool
 	// Notify, if set, tells the user of a fault.
 	Notify func(string)
 	// AfterKill, if set, is called once a kill has cut the flows and is recorded.
@@ -53,6 +55,7 @@ type Session struct {
 	pins      *pins
 	ledger    *budget.Ledger
 	approvals *approvals
+	suffixes  *suffixes
 	standIns  standIns
 	killed    atomic.Pointer[Event]
 	faulted   atomic.Bool
@@ -62,6 +65,7 @@ type Session struct {
 
 	mu       sync.Mutex
 	flows    map[*Flow]struct{}
+	yielding queues
 	children map[*Session]struct{}
 	ended    bool
 	refusals tally
@@ -79,7 +83,7 @@ func Start(config Config) (*Session, error) {
 
 func newSession(config Config) *Session {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
-	s.ledger, s.approvals = newLedger(config.Gateway), newApprovals()
+	s.ledger, s.approvals, s.suffixes = newLedger(config.Gateway), newApprovals(), new(suffixes)
 	s.policy.Store(config.Policy)
 	s.config.Policy = nil
 	return s
@@ -152,6 +156,7 @@ func (s *Session) record(e Event, opened *Flow) rules.Decision {
 		e.Source = netip.Addr{}
 	}
 	e.Tool = cmp.Or(e.Tool, s.tool)
+	s.suffixes.add(e.Suffix)
 	if e.Verdict == rules.Allow && s.Killed() == nil {
 		e.Decision = s.charge(&e, opened)
 	}

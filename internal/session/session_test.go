@@ -85,6 +85,48 @@ func TestPinsAreBounded(t *testing.T) {
 	}
 }
 
+func TestManyNamesOfOneAddressAreSampledAsTheyChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const allow = `allow "all" {
+			  domains = ["*.test"]
+			  ports   = [22]
+			}
+			`
+		s, _ := start(t, allow+`deny "b" { domains = ["b.test"] }`)
+		a := flowTo(22).Address
+		s.pins = newPins(map[rules.Name][]netip.Addr{name("listed.test"): {a}})
+		decides := func(when, rule string, names int) {
+			t.Helper()
+			if e := unread(s, flowTo(22)); e.Rule != rule || len(e.Question.Pinned) != names || names > fewNames && e.Question.Sample != unread(s, flowTo(23)).Question.Sample {
+				t.Errorf("%s: %+v, among %d names", when, e.Decision, len(e.Question.Pinned))
+			}
+		}
+		pinMany := func(n int) {
+			for i := range n {
+				s.Pin(name(fmt.Sprint("n", i, ".test")), a, time.Hour)
+			}
+		}
+		pinMany(100)
+		decides("at first", "all", 101)
+		s.Pin(name("b.test"), a, 0)
+		pinMany(200)
+		decides("with a denied name among them", "b", 202)
+		time.Sleep(pinGrace)
+		decides("once that has expired", "all", 201)
+		s.Pin(name("b.test"), a, 0)
+		pinMany(maxPinnedNames)
+		decides("once it is pushed out", "all", maxPinnedNames+1)
+		next, _ := start(t, allow+`deny "n7" { domains = ["n7.test"] }`)
+		s.SetPolicy(next.Policy())
+		decides("after a reload", "n7", maxPinnedNames+1)
+		if unread(s, flowTo(22)).Question.Sample == nil {
+			t.Error("each name is judged")
+		}
+		time.Sleep(2 * time.Hour)
+		decides("with only the listed name", "all", 1)
+	})
+}
+
 func TestFlowThatStatesNoNameGetsTheWorstOfItsNames(t *testing.T) {
 	s, _ := start(t, `
 		allow "all" {

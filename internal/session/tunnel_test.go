@@ -76,7 +76,7 @@ func needed(p *rules.Policy, names []rules.Name) (low int64) {
 		threshold.MaxBytes = (low + high) / 2
 		for _, n := range names {
 			labels, domain := p.ChosenLabels(rules.Flow{Name: n})
-			passes = passes && ledger.Disclose(threshold, labels, domain)
+			passes = passes && !ledger.Spend(nil, budget.Cost{Disclosure: budget.Disclosure{Threshold: threshold, Labels: labels, Under: domain}}).Tunnelling
 		}
 		if passes {
 			high = threshold.MaxBytes

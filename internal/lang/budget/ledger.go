@@ -2,7 +2,9 @@ package budget
 
 import (
 	"cmp"
-	"hash/maphash"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
 	"math"
 	"sync"
 	"time"
@@ -14,17 +16,29 @@ const Forever time.Duration = math.MaxInt64
 // Ledger holds one session's spending. It is safe for concurrent use.
 type Ledger struct {
 	window time.Duration
-	// seed is secret, so that a client cannot find a new name that passes for an old one.
-	seed maphash.Seed
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// key is secret, so that a client cannot find a new name that passes for an old one.
+	key      [16]byte
 	accounts map[string]*account
 	tunnels  tunnels
 }
 
 // NewLedger makes a ledger in which limits with no window of their own have this one.
 func NewLedger(window time.Duration) *Ledger {
-	return &Ledger{window: window, seed: maphash.MakeSeed(), accounts: map[string]*account{}}
+	l := &Ledger{window: window, accounts: map[string]*account{}, tunnels: tunnels{domains: map[string]*domain{}}}
+	_, _ = rand.Read(l.key[:]) // never fails
+	return l
+}
+
+// hash stands for texts that hold no space. Unlike one of hash/maphash, it can outlast the process.
+func (l *Ledger) hash(texts ...string) uint64 {
+	input := append(make([]byte, 0, 320), l.key[:]...)
+	for _, text := range texts {
+		input = append(append(input, text...), ' ')
+	}
+	sum := sha256.Sum256(input)
+	return binary.BigEndian.Uint64(sum[:])
 }
 
 // Cost is what one lookup, flow, request or datagram takes.
@@ -33,12 +47,15 @@ type Cost struct {
 	// Request counts one request, and Flow one new flow, which is open until it is moved to no limits.
 	Request, Flow bool
 	Name          string
+	Disclosure    Disclosure
 }
 
 // Overrun says what has run out. The zero Overrun is none.
 type Overrun struct {
 	Limit    *Limit
 	Resource Resource
+	// Tunnelling says that it is no limit, but a domain's allowance.
+	Tunnelling bool
 }
 
 // worse prefers a limit that kills.
@@ -49,13 +66,20 @@ func (o Overrun) worse(other Overrun) Overrun {
 	return o
 }
 
-// Spend charges every limit or, if one has no room, none. Once the bytes are
-// gone there is room for nothing, since nothing could be sent.
+// Spend charges every limit and the domain's allowance or, if one has no room, none.
+// Once the bytes are gone there is room for nothing, since nothing could be sent.
 func (l *Ledger) Spend(limits []*Limit, c Cost) (over Overrun) {
-	name := maphash.String(l.seed, c.Name)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
+	quoted, fits := l.quote(now, c.Disclosure)
+	if !fits {
+		return Overrun{Tunnelling: true}
+	}
+	var name uint64
+	if c.Name != "" && len(limits) > 0 {
+		name = l.hash(c.Name)
+	}
 	for _, limit := range limits {
 		a := l.account(limit)
 		for r, short := range [resources]bool{
@@ -66,13 +90,14 @@ func (l *Ledger) Spend(limits []*Limit, c Cost) (over Overrun) {
 			Names:     c.Name != "" && !a.hasRoomFor(now, name),
 		} {
 			if short && limit.Most[r] > 0 {
-				over = over.worse(Overrun{limit, Resource(r)})
+				over = over.worse(Overrun{Limit: limit, Resource: Resource(r)})
 			}
 		}
 	}
 	if over.Limit != nil {
 		return over
 	}
+	l.tunnels.pay(now, quoted)
 	for _, limit := range limits {
 		a := l.account(limit)
 		a.add(now, Bytes, c.Bytes)
@@ -98,9 +123,9 @@ func (l *Ledger) Take(limits []*Limit, n int64) (granted int64, over Overrun) {
 	for _, limit := range limits {
 		switch left := l.account(limit).left(now, Bytes); {
 		case left < granted:
-			granted, over = left, Overrun{limit, Bytes}
+			granted, over = left, Overrun{Limit: limit, Resource: Bytes}
 		case left == granted && left < n:
-			over = over.worse(Overrun{limit, Bytes})
+			over = over.worse(Overrun{Limit: limit, Resource: Bytes})
 		}
 	}
 	for _, limit := range limits {

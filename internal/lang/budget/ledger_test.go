@@ -67,7 +67,7 @@ func TestRefusalChargesNothingAndPrefersAKill(t *testing.T) {
 	ledger := NewLedger(Forever)
 	roomy, deny, kill := limitOf("a", Requests, 2, 0), limitOf("b", Requests, 1, 0), limitOf("c", Requests, 1, 0)
 	kill.Kill = true
-	for i, want := range []Overrun{{}, {kill, Requests}, {kill, Requests}} {
+	for i, want := range []Overrun{{}, {Limit: kill, Resource: Requests}, {Limit: kill, Resource: Requests}} {
 		if got := ledger.Spend([]*Limit{roomy, deny, kill}, Cost{Request: true}); got != want {
 			t.Errorf("request %d: got %v, want %v", i, got, want)
 		}
@@ -93,19 +93,36 @@ func TestNameKeepsItsPlaceWhileItIsUsed(t *testing.T) {
 	})
 }
 
+func disclose(l *Ledger, threshold Tunnelling, labels, under string) bool {
+	return !l.Spend(nil, Cost{Disclosure: Disclosure{threshold, labels, under}}).Tunnelling
+}
+
+func TestRefusedNameLeavesNoTrace(t *testing.T) {
+	ledger, threshold := NewLedger(Forever), Tunnelling{8, time.Hour}
+	long := Cost{Name: "too-long-a-label.a.test", Bytes: 1, Disclosure: Disclosure{threshold, "too-long-a-label", "a.test"}}
+	heavy := Cost{Name: "short.a.test", Bytes: 11, Disclosure: Disclosure{threshold, "short", "a.test"}}
+	limits := []*Limit{limitOf("a", Bytes, 10, 0), limitOf("b", Names, 1, 0)}
+	if !ledger.Spend(limits, long).Tunnelling || ledger.Spend(limits, heavy).Limit == nil {
+		t.Fatal("a name was not refused")
+	}
+	if len(ledger.tunnels.domains) > 0 || len(ledger.tunnels.seen) > 0 || !ledger.Blank() {
+		t.Errorf("it was charged: %+v", ledger.tunnels)
+	}
+}
+
 func TestManyDomainsRenewNoAllowance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ledger, threshold := NewLedger(Forever), Tunnelling{8, time.Minute}
 		passed := 0
 		for i := range 5 * generation {
-			if ledger.Disclose(threshold, "abcdefgh", fmt.Sprint(i, ".test")) {
+			if disclose(ledger, threshold, "abcdefgh", fmt.Sprint(i, ".test")) {
 				passed++
 			}
 		}
-		if passed != maxDomains+1 || len(ledger.tunnels.domains) != maxDomains+1 || ledger.Disclose(threshold, "stuvwxyz", "0.test") {
+		if passed != maxDomains+1 || len(ledger.tunnels.domains) != maxDomains+1 || disclose(ledger, threshold, "stuvwxyz", "0.test") {
 			t.Errorf("%d names passed, under %d domains", passed, len(ledger.tunnels.domains))
 		}
-		if time.Sleep(time.Minute); !ledger.Blank() || !ledger.Disclose(threshold, "stuvwxyz", "0.test") {
+		if time.Sleep(time.Minute); !ledger.Blank() || !disclose(ledger, threshold, "stuvwxyz", "0.test") {
 			t.Error("the window has not moved on")
 		}
 	})
@@ -113,10 +130,10 @@ func TestManyDomainsRenewNoAllowance(t *testing.T) {
 
 func TestNameInUseOutlastsAnyNumberOfOthers(t *testing.T) {
 	ledger, roomy := NewLedger(Forever), Tunnelling{1 << 30, time.Hour}
-	ledger.Disclose(roomy, "www", "a.test")
+	disclose(ledger, roomy, "www", "a.test")
 	for i := range 3 * generation {
-		ledger.Disclose(roomy, fmt.Sprint("host", i), "a.test")
-		if i%1000 == 0 && !ledger.Disclose(Tunnelling{1, time.Hour}, "www", "a.test") {
+		disclose(ledger, roomy, fmt.Sprint("host", i), "a.test")
+		if i%1000 == 0 && !disclose(ledger, Tunnelling{1, time.Hour}, "www", "a.test") {
 			t.Fatal("forgotten after ", i)
 		}
 	}

@@ -1,7 +1,7 @@
 package budget
 
 import (
-	"hash/maphash"
+	"cmp"
 	"maps"
 	"strings"
 	"time"
@@ -31,49 +31,59 @@ type domain struct {
 	previous string
 }
 
-// Disclose charges a domain for what is new in the labels that a client chose
-// below it. If that would pass the threshold, it charges nothing and returns false.
-func (l *Ledger) Disclose(threshold Tunnelling, labels, under string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t, now := &l.tunnels, time.Now()
-	t.window = threshold.Window
-	hash := func(text string, whole bool) uint64 {
-		return maphash.Comparable(l.seed, struct {
-			text, under string
-			whole       bool
-		}{text, under, whole})
-	}
+// Disclosure is the labels that a client chose below a domain. The zero Disclosure costs nothing.
+type Disclosure struct {
+	Threshold     Tunnelling
+	Labels, Under string
+}
+
+// quotation is what a disclosure would cost a domain, and the hashes of what is new in it.
+type quotation struct {
+	labels, domain string
+	price          int64
+	novel          []uint64
+}
+
+// quote prices what is new in a disclosure, and reports whether that stays within the threshold.
+func (l *Ledger) quote(now time.Time, disclosed Disclosure) (q quotation, fits bool) {
+	t, labels := &l.tunnels, disclosed.Labels
+	ending := func(text string) uint64 { return l.hash("ending", text, disclosed.Under) }
 
 	// The longest ending that is itself a known name tells the far side nothing new.
-	var novel []uint64
 	price := 0
-	for rest := labels; rest != "" && !t.recall(hash(rest, true)); {
+	for rest := labels; rest != "" && !t.recall(ending(rest)); {
 		label, after, _ := strings.Cut(rest, ".")
+		alone := l.hash("label", label, disclosed.Under)
 		switch {
 		case len(label) <= 3 && strings.Trim(label, "0123456789") == "": // as in a reverse lookup
 			price++
-		case t.recall(hash(label, false)):
+		case t.recall(alone):
 			price += min(len(label), reusedLabel)
 		default:
 			price += len(label)
 		}
-		novel, rest = append(novel, hash(rest, true), hash(label, false)), after
+		q.novel, rest = append(q.novel, ending(rest), alone), after
 	}
 	if price == 0 {
-		return true
+		return q, true
 	}
-	d := t.domain(now, under)
-	price = min(price, 1+changed(d.previous, labels))
-	if d.spent(now, t.window)+int64(price) > threshold.MaxBytes {
-		return false
+	t.window = disclosed.Threshold.Window
+	q.labels, q.domain = labels, t.measuredAs(now, disclosed.Under)
+	d := cmp.Or(t.domains[q.domain], new(domain))
+	q.price = int64(min(price, 1+changed(d.previous, labels)))
+	return q, d.spent(now, t.window)+q.price <= disclosed.Threshold.MaxBytes
+}
+
+func (t *tunnels) pay(now time.Time, q quotation) {
+	if q.price == 0 {
+		return
 	}
-	d.add(now, t.window, int64(price))
-	d.previous = labels
-	for _, h := range novel {
+	d := cmp.Or(t.domains[q.domain], new(domain))
+	d.add(now, t.window, q.price)
+	t.domains[q.domain], d.previous = d, q.labels
+	for _, h := range q.novel {
 		t.remember(h)
 	}
-	return true
 }
 
 // changed is the length of the part of a name that differs from the one before,
@@ -88,22 +98,17 @@ func changed(before, name string) int {
 	return len(name)
 }
 
-func (t *tunnels) domain(now time.Time, name string) *domain {
+// measuredAs gives the domain itself, or none if it must share an allowance.
+func (t *tunnels) measuredAs(now time.Time, name string) string {
 	if t.domains[name] == nil && len(t.domains) >= maxDomains {
 		if now.Sub(t.expired) >= t.window/steps {
 			t.expire(now)
 		}
 		if len(t.domains) >= maxDomains {
-			name = ""
+			return ""
 		}
 	}
-	if t.domains == nil {
-		t.domains = map[string]*domain{}
-	}
-	if t.domains[name] == nil {
-		t.domains[name] = new(domain)
-	}
-	return t.domains[name]
+	return name
 }
 
 func (t *tunnels) expire(now time.Time) {

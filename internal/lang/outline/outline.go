@@ -103,3 +103,6 @@ type Setting struct {
 	Values []string
 	Place  Place
 }
+
+// Likeness stands for all the names that one policy cannot tell apart.
+type Likeness string

@@ -56,6 +56,8 @@ type Packet struct {
 	// Payload is the data of a UDP datagram, or a whole ICMP echo request.
 	Payload []byte
 	Size    int
+	// Sequence is a SYN's sequence number, which its repeats share.
+	Sequence uint32
 	// MAC is the sender's hardware address, if the link has such.
 	MAC [6]byte
 }
@@ -77,7 +79,7 @@ func Parse(data []byte) Packet {
 		p.readPorts(body)
 		p.Kind = Stray
 		if body[13]&finSynRstAck == syn {
-			p.Kind = Opening
+			p.Kind, p.Sequence = Opening, binary.BigEndian.Uint32(body[4:])
 		}
 	case p.Protocol == UDP && len(body) >= shortHeader:
 		p.readPorts(body)

@@ -24,9 +24,10 @@ const (
 
 // States of enum tcp_conntrack.
 const (
-	tcpSynSent  = 1
-	tcpTimeWait = 7
-	tcpClose    = 8
+	tcpSynSent     = 1
+	tcpSynReceived = 2
+	tcpTimeWait    = 7
+	tcpClose       = 8
 )
 
 func (t *Table) run(ctx context.Context, failed func(error)) {

@@ -33,6 +33,8 @@ type flow struct {
 	counted map[uint32][2]int64
 	// past holds the totals of the entries that have gone.
 	past [2]int64
+	// spareCut keeps the flow's end from being taken for a cut.
+	spareCut func() bool
 }
 
 // tracker is a connection to the kernel's table of flows.
@@ -115,7 +117,8 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		}
 		f = &flow{Flow: live, owner: s, opened: time.Now(), counted: map[uint32][2]int64{}}
 		t.flows[k] = f
-		context.AfterFunc(live.Context(), func() { t.cut(k, f) })
+		f.spareCut = context.AfterFunc(live.Context(), func() { t.cut(k, f) })
+		t.stand(k, f, session.Tentative)
 	case !counting && s.Record(e).Verdict != rules.Allow:
 		f.Cut()
 		return packet.Refusal(p.Protocol)

@@ -1,0 +1,96 @@
+package session
+
+import (
+	"container/list"
+	"runtime"
+)
+
+// Standing says whether a flow gives up its place when its session runs short of room.
+// A flow that does is only forgotten: its client's next packet is judged anew.
+type Standing uint8
+
+// The standings.
+const (
+	// Tentative flows are unanswered SYNs and pings, and single exchanges of datagrams.
+	Tentative Standing = iota
+	// Lasting flows are exchanges of datagrams that have gone on, though nobody can tell for how long they will.
+	Lasting
+	// Firm flows keep their places. Each flow begins so.
+	Firm
+)
+
+// queues holds the flows that would give way, the next at the front: those with a socket by their standing, and then those without.
+type queues [2 * Firm]list.List
+
+type yielder struct {
+	flow    *Flow
+	giveWay func()
+}
+
+// Stand sets the flow's standing, and puts it behind all others that have the same. When its turn has come,
+// it is Firm again and giveWay is called, which must not block. That should have the flow closed soon.
+func (f *Flow) Stand(standing Standing, giveWay func()) {
+	s := f.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f.standFirm()
+	if _, open := s.flows[f]; !open || standing == Firm {
+		return
+	}
+	f.queue = &s.yielding[standing]
+	if f.sockets == 0 {
+		f.queue = &s.yielding[Firm+standing]
+	}
+	f.place = f.queue.PushBack(yielder{f, giveWay})
+}
+
+// standFirm needs the session's lock.
+func (f *Flow) standFirm() {
+	if f.queue != nil {
+		f.queue.Remove(f.place)
+		f.queue, f.place = nil, nil
+	}
+}
+
+// makeRoom keeps the flows that would give way from outnumbering the places, or the descriptors, that are free.
+func (s *Session) makeRoom(sockets int) {
+	for range 2 { // a relayed flow takes two places
+		giveWay := s.nextToYield(sockets)
+		if giveWay == nil {
+			return
+		}
+		giveWay()
+		runtime.Gosched() // or a burst would take the rest before that flow has gone
+	}
+}
+
+func (s *Session) nextToYield(sockets int) (giveWay func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	queue := crowding(s.yielding[:], maxSockets-len(s.flows))
+	if queue == nil && sockets > 0 {
+		queue = crowding(s.yielding[:Firm], s.reservable())
+	}
+	if queue == nil {
+		return nil
+	}
+	next, _ := queue.Front().Value.(yielder)
+	next.flow.standFirm()
+	return next.giveWay
+}
+
+// crowding is nil unless the queues hold more than is free. It gives the longest,
+// so that a flood of one kind does not push out a few of another.
+func crowding(all []list.List, free int) *list.List {
+	longest, total := &all[0], 0
+	for i := range all {
+		total += all[i].Len()
+		if all[i].Len() > longest.Len() {
+			longest = &all[i]
+		}
+	}
+	if total <= max(free, 1) {
+		return nil
+	}
+	return longest
+}
