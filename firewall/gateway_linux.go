@@ -3,64 +3,35 @@ package firewall
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os/exec"
+	"maps"
+	"net/netip"
+	"os"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/vishvananda/netlink"
 )
 
 // Gateway keeps a Segment's rules in place among other owners'. It works on the
 // process's own network namespace. Install and Repair are for one goroutine.
 type Gateway struct {
 	Segment
-	// installed is how the kernel listed the rules right after they were loaded.
-	installed listing
+	// latest is how the kernel listed the rules when they were last found to be right.
+	latest listing
 }
 
-// listing is what iptables-save says of postern's rules.
-type listing struct {
-	chains []string
-	// jumps counts the copies of each jump, and first says which stand at the top.
-	jumps map[jump]int
-	first map[jump]bool
-	// flooded is how many packets the flood limit has dropped.
-	flooded int
-}
-
-func (g *Gateway) list(ctx context.Context) (listing, error) {
-	l := listing{jumps: map[jump]int{}, first: map[jump]bool{}}
-	path, err := Ruleset{IPv6: g.Address.Is6()}.program("-save")
-	if err != nil {
-		return l, err
+// filteredBridges finds the interfaces whose frames br_netfilter can show to the rules.
+func filteredBridges(interfaces []string) map[string][6]byte {
+	bridges := map[string][6]byte{}
+	if _, err := os.Stat("/proc/sys/net/bridge"); err != nil {
+		return bridges
 	}
-	saved, err := exec.CommandContext(ctx, path, "--counters").Output()
-	if err != nil {
-		return l, fmt.Errorf("%s: %w: a gateway needs root or CAP_NET_ADMIN", path, err)
+	for _, name := range interfaces {
+		if link, err := netlink.LinkByName(name); err == nil && link.Type() == "bridge" && len(link.Attrs().HardwareAddr) == 6 {
+			bridges[name] = [6]byte(link.Attrs().HardwareAddr)
+		}
 	}
-	var table, previous string
-	for line := range strings.Lines(string(saved)) {
-		words := strings.Fields(line) // [packets:bytes] -A CHAIN ...
-		if name, ok := strings.CutPrefix(strings.TrimSpace(line), "*"); ok {
-			table, previous = name, ""
-		}
-		if len(words) < 5 || words[1] != "-A" {
-			continue
-		}
-		if j := (jump{table, words[2], words[4]}); len(words) == 5 && slices.Contains(jumps(), j) {
-			l.jumps[j]++
-			l.first[j] = l.first[j] || previous != j.from
-		} else if strings.HasPrefix(words[2], chainPrefix) {
-			l.chains = append(l.chains, table+" "+strings.Join(words[2:], " "))
-			if packets, _, _ := strings.Cut(words[0][1:], ":"); words[2] == judgeChain && slices.Contains(words, "hashlimit") {
-				l.flooded, _ = strconv.Atoi(packets)
-			}
-		}
-		previous = words[2]
-	}
-	// Tables come in the order in which they were made.
-	slices.SortStableFunc(l.chains, func(a, b string) int { return int(a[0]) - int(b[0]) })
-	return l, nil
+	return bridges
 }
 
 // Install puts the rules in place, each table in one step, with their jumps on
@@ -73,6 +44,7 @@ func (g *Gateway) Install(ctx context.Context) error {
 	if err := g.createSets(); err != nil {
 		return err
 	}
+	g.bridges = filteredBridges(g.Interfaces)
 	ruleset := g.Ruleset()
 	var text, table string
 	for line := range strings.Lines(ruleset.Text) {
@@ -81,7 +53,7 @@ func (g *Gateway) Install(ctx context.Context) error {
 		}
 		for _, j := range jumps() {
 			if line == "COMMIT\n" && j.table == table {
-				text += strings.Repeat("-D "+j.from+" -j "+j.to+"\n", before.jumps[j]) + "-I " + j.from + " 1 -j " + j.to + "\n"
+				text += j.removal(before) + "-I " + j.from + " 1 -j " + j.to + "\n"
 			}
 		}
 		text += line
@@ -90,51 +62,80 @@ func (g *Gateway) Install(ctx context.Context) error {
 	if err := ruleset.Load(ctx); err != nil {
 		return err
 	}
-	g.installed, err = g.list(ctx)
+	g.latest, err = g.list(ctx)
 	return err
 }
 
-// Repair installs the rules again if they have been changed, or pushed off the
-// top. tampered says that more was wrong than their place. flooded is how many
-// packets the flood limit has dropped since the last call.
-func (g *Gateway) Repair(ctx context.Context) (tampered bool, flooded int, err error) {
+func (j jump) removal(l listing) string {
+	return strings.Repeat("-D "+j.from+" -j "+j.to+"\n", l.copies(j))
+}
+
+// Inspection is what Repair has found since its last call.
+type Inspection struct {
+	// Tampered says that more was wrong with the rules than their place.
+	Tampered bool
+	// Emptied says that the set of allowed CIDRs lacks some, and must be staged again.
+	Emptied bool
+	// Flooded counts the packets that the flood limit has dropped, and Forwarded those of new flows that got through.
+	Flooded, Forwarded int
+}
+
+// Repair installs the rules again if they have been changed, or pushed off the top. allowed is what was last staged.
+func (g *Gateway) Repair(ctx context.Context, allowed []netip.Prefix) (found Inspection, err error) {
 	now, err := g.list(ctx)
 	if err != nil {
-		return false, 0, err
+		return found, err
 	}
-	flooded, g.installed.flooded = max(0, now.flooded-g.installed.flooded), now.flooded
-	tampered = !slices.Equal(now.chains, g.installed.chains) || len(now.jumps) != len(jumps())
-	if tampered || slices.ContainsFunc(jumps(), func(j jump) bool { return !now.first[j] }) {
+	since := func(chain string) int {
+		packets, before := now.top("mangle", chain).packets, g.latest.top("mangle", chain).packets
+		if packets < before { // someone has zeroed the counters
+			return packets
+		}
+		return packets - before
+	}
+	found = Inspection{Flooded: since(judgeChain), Forwarded: since(postroutingChain), Emptied: since(admitChain) > 0 || g.lacks(allowed)}
+	stale := !slices.Equal(now.native, g.latest.native) || !maps.Equal(g.bridges, filteredBridges(g.Interfaces))
+	for _, j := range jumps() {
+		sameForm := slices.Contains(now.native, j.table) == slices.Contains(g.latest.native, j.table)
+		found.Tampered = found.Tampered || now.copies(j) == 0 || sameForm && !slices.Equal(now.ours(j.table), g.latest.ours(j.table))
+		stale = stale || now.top(j.table, j.from).text != "-j "+j.to
+	}
+	if found.Tampered || stale {
 		err = g.Install(ctx)
+	} else {
+		g.latest = now
 	}
-	return tampered, flooded, errors.Join(err, g.Route())
+	return found, errors.Join(err, g.Route())
 }
 
 // Remove takes away all that Install and Route have put in place, and nothing else.
 func (g *Gateway) Remove() error {
-	tables, err := Ruleset{IPv6: g.Address.Is6()}.tables()
+	now, err := g.list(context.Background())
 	if err != nil {
 		return err
 	}
-	for _, table := range []string{"nat", "filter", "mangle"} {
-		chains, err := tables.ListChains(table)
-		if err != nil {
-			return err
-		}
-		chains = slices.DeleteFunc(chains, func(chain string) bool { return !strings.HasPrefix(chain, chainPrefix+"-") })
+	s := &script{ipv6: g.Address.Is6()}
+	for _, table := range slices.Backward(tableNames()) {
+		chains, unlink := ownChains(table), ""
 		for _, j := range jumps() {
-			if j.table == table && slices.Contains(chains, j.to) {
-				err = errors.Join(err, tables.DeleteIfExists(table, j.from, "-j", j.to))
+			if j.table == table {
+				unlink += j.removal(now)
 			}
 		}
-		for _, step := range []func(table, chain string) error{tables.ClearChain, tables.DeleteChain} {
-			for _, chain := range chains {
-				err = errors.Join(err, step(table, chain))
+		for _, text := range now.ours(table) { // an earlier release may have had others
+			if chain, _, _ := strings.Cut(text, " "); !slices.Contains(chains, chain) {
+				chains = append(chains, chain)
 			}
 		}
-		if err != nil {
-			return err
+		s.table(table, chains...)
+		s.WriteString(unlink)
+		for _, chain := range chains {
+			s.line("-X", chain)
 		}
+		s.line("COMMIT")
+	}
+	if err := s.ruleset().Load(context.Background()); err != nil {
+		return err
 	}
 	return errors.Join(g.destroySets(), g.unroute())
 }

@@ -45,6 +45,8 @@ const (
 	// the socket, where they are counted.
 	maxHeld       = 1 << 17
 	receiveBuffer = 4 << 20
+	// readAhead is how many packets are taken from the socket between two rounds of the backlog.
+	readAhead = 256
 )
 
 // Queue carries packets from a gate's NFQUEUE rule to their judge. While nothing
@@ -133,27 +135,49 @@ func (q *Queue) configure(number uint16) error {
 
 // Serve calls judge for each packet, one at a time. judge must not block or keep
 // the payload, and must call answer once, at any time and from any goroutine.
-// lost is told how many packets the kernel dropped because judge fell behind.
+// lost is told how many packets were dropped because judge fell behind.
 func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), lost func(packets int)) {
-	buffer, drops := make([]byte, 0xffff+4096), socket.Drops{Of: q.file}
-	q.loops.Go(q.file, func() error {
-		n, err := q.file.Read(buffer)
-		if err == nil {
-			switch h, p, ok := parseMessage(buffer[:n]); {
+	buffer, drops, waits := make([]byte, 0xffff+4096), socket.Drops{Of: q.file}, backlog{lines: map[sender]*line{}}
+	// A gate has one sender, whose packets may as well wait in the socket.
+	ahead, dropped := 1, 0
+	if q.sealer != nil {
+		ahead = readAhead
+	}
+	gather := func(fd uintptr) (some bool) {
+		for range ahead {
+			n, err := unix.Read(int(fd), buffer)
+			if errors.Is(err, unix.EAGAIN) {
+				return some || len(waits.turns) > 0
+			}
+			some = true
+			switch h, p, ok := parseMessage(buffer[:max(n, 0)]); {
 			case !ok:
 			case q.sealer != nil && q.sealer.disturbed(h.mark):
 				q.answer(h, packet.Drop)
-			default:
-				judge(p, func(fate packet.Fate) { q.answer(h, fate) })
+			case !waits.add(waiting{h, p}):
+				q.answer(h, packet.Drop)
+				dropped++
 			}
-		} else if !errors.Is(err, unix.ENOBUFS) {
-			return err
+		}
+		return true
+	}
+	raw, _ := q.file.SyscallConn() // fails only for no file
+	q.loops.Go(q.file, func() error {
+		err := raw.Read(gather)
+		for turns := len(waits.turns); turns > 0 || err != nil; turns-- { // one round or, at the end, all
+			w, ok := waits.next()
+			if !ok {
+				break
+			}
+			judge(w.Packet, func(fate packet.Fate) { q.answer(w.held, fate) })
 		}
 		// The kernel reports a flood once, when it begins, so the count is read each time.
-		if dropped := drops.New(); dropped > 0 {
+		dropped += drops.New()
+		if dropped > 0 {
 			lost(dropped)
 		}
-		return nil
+		dropped = 0
+		return err
 	})
 }
 

@@ -19,7 +19,7 @@ const (
 	routingPriority = 76
 )
 
-func (g *Gateway) family() int {
+func (g Segment) family() int {
 	if g.Address.Is6() {
 		return unix.AF_INET6
 	}
@@ -39,17 +39,27 @@ func (g *Gateway) unroute() error {
 	return routingError(g.steer(nil), unless(netlink.RouteDel(g.localRoute()), unix.ENOENT, unix.ESRCH))
 }
 
-// steer leaves one rule for each interface that leads to the table, and no other. A rule
-// with no interface would also apply when the kernel checks a source, under src_valid_mark.
+// steers reports whether another owner's rule could take a packet from postern's table.
+func steers(r netlink.Rule) bool { return r.Table != routingTable && r.Table != unix.RT_TABLE_LOCAL }
+
+// steer leaves one rule for each interface that leads to the table, and no other. They stay ahead of other
+// owners', which wg-quick puts first. A rule with no interface would also apply when the kernel checks a source.
 func (g *Gateway) steer(interfaces []string) error {
-	present, err := netlink.RuleListFiltered(g.family(), &netlink.Rule{Table: routingTable}, netlink.RT_FILTER_TABLE)
+	present, err := netlink.RuleList(g.family())
 	if unless(err, netlink.ErrDumpInterrupted) != nil {
 		return err
 	}
+	priority := routingPriority
+	for _, r := range present {
+		if steers(r) {
+			priority = max(1, min(priority, r.Priority-1))
+		}
+	}
+	present = slices.DeleteFunc(present, func(r netlink.Rule) bool { return r.Table != routingTable })
 	var errs []error
 	mark, mask, missing := g.Marks.Of(packet.Deliver), g.Marks.Mask(), slices.Clone(interfaces)
 	for _, r := range present {
-		if i := slices.Index(missing, r.IifName); i >= 0 && r.Priority == routingPriority && r.Mark == mark && r.Mask != nil && *r.Mask == mask {
+		if i := slices.Index(missing, r.IifName); i >= 0 && r.Priority <= priority && r.Mark == mark && r.Mask != nil && *r.Mask == mask {
 			missing = slices.Delete(missing, i, i+1)
 		} else {
 			errs = append(errs, unless(netlink.RuleDel(&r), unix.ENOENT))
@@ -57,7 +67,7 @@ func (g *Gateway) steer(interfaces []string) error {
 	}
 	for _, name := range missing {
 		r := netlink.NewRule()
-		r.Family, r.Priority, r.Table, r.IifName, r.Mark, r.Mask = g.family(), routingPriority, routingTable, name, mark, &mask
+		r.Family, r.Priority, r.Table, r.IifName, r.Mark, r.Mask = g.family(), priority, routingTable, name, mark, &mask
 		errs = append(errs, unless(netlink.RuleAdd(r), unix.EEXIST))
 	}
 	return errors.Join(errs...)

@@ -48,8 +48,21 @@ func jumps() []jump {
 	return []jump{
 		{"mangle", "PREROUTING", preroutingChain}, {"mangle", "FORWARD", forwardChain}, {"mangle", "POSTROUTING", postroutingChain},
 		{"filter", "INPUT", inputChain}, {"filter", "FORWARD", forwardChain},
-		{"nat", "POSTROUTING", postroutingChain},
+		{"nat", "PREROUTING", preroutingChain}, {"nat", "POSTROUTING", postroutingChain},
 	}
+}
+
+func ownChains(table string) []string {
+	switch table {
+	case "mangle":
+		return []string{
+			preroutingChain, sortChain, judgeChain, verdictChain, unsealChain, admitChain, acceptChain, divertChain, deliverChain, revokedChain,
+			refuseChain, forwardChain, crossChain, leaveChain, enterChain, unsealInboundChain, postroutingChain,
+		}
+	case "filter":
+		return []string{inputChain, forwardChain, acceptChain, crossChain, fateChain}
+	}
+	return []string{preroutingChain, postroutingChain}
 }
 
 // Segment describes one address family of a gateway's rules.
@@ -61,6 +74,8 @@ type Segment struct {
 	Address                 netip.Addr
 	ResolverPort, RelayPort uint16
 	Marks                   packet.Marks
+	// bridges holds the hardware addresses of those interfaces that are bridges with a filter.
+	bridges map[string][6]byte
 }
 
 func (g Segment) set(purpose string) string {
@@ -80,11 +95,12 @@ func refusals() []packet.Fate {
 func (g Segment) Ruleset() Ruleset {
 	s := &script{ipv6: g.Address.Is6(), marks: g.Marks}
 
-	s.table("mangle", preroutingChain, sortChain, judgeChain, verdictChain, unsealChain, admitChain, acceptChain, divertChain, deliverChain, revokedChain,
-		refuseChain, forwardChain, crossChain, leaveChain, enterChain, unsealInboundChain, postroutingChain)
+	// Repair reads the counter of the first rule in the judge's, the admit and the postrouting chain.
+	s.table("mangle", ownChains("mangle")...)
 	g.sort(s)
 	g.obey(s)
 	g.cross(s)
+	s.rule(postroutingChain, fmt.Sprintf("-m conntrack --ctstate NEW -m connmark --mark %#x/%#x", s.marks.Of(packet.Forward), s.marks.CarriedMask()))
 	// A refused packet gets this far only if another owner accepted it before it was rejected.
 	s.rule(postroutingChain, "-p tcp", s.marked(packet.Drop), "-j RETURN") // bulk, which none of the rest is about
 	for _, fate := range refusals() {
@@ -93,11 +109,12 @@ func (g Segment) Ruleset() Ruleset {
 	g.silenceEarlyErrors(s)
 	s.line("COMMIT")
 
-	s.table("filter", inputChain, forwardChain, acceptChain, crossChain, fateChain)
+	s.table("filter", ownChains("filter")...)
 	g.filter(s)
 	s.line("COMMIT")
 
-	s.table("nat", postroutingChain)
+	s.table("nat", ownChains("nat")...)
+	g.translate(s)
 	if g.Masquerade {
 		for _, name := range g.Interfaces {
 			s.rule(postroutingChain, "-o", name, "-j RETURN")
@@ -128,6 +145,8 @@ func (s *script) unjudged() []string {
 // sort gives each packet from the segment a fate. The first of every flow gets
 // its fate from the judge, who also sees whose hardware address it came from.
 func (g Segment) sort(s *script) {
+	// What is for another port of a bridge is not judged. If the kernel takes it up after all, it has no label.
+	g.eachBridge(func(in string, mac [6]byte) { s.rule(preroutingChain, in, forAnother(mac), "-j RETURN") })
 	for _, name := range g.Interfaces {
 		s.rule(preroutingChain, "-i", name, "-g", sortChain)
 	}
@@ -139,6 +158,12 @@ func (g Segment) sort(s *script) {
 	s.rule(sortChain, s.admitted(packet.Metered), "-m conntrack --ctdir REPLY -j RETURN")
 	s.rule(sortChain, labelled(packet.Closed), "-g", revokedChain)
 	s.rule(sortChain, "-p tcp ! --syn -m socket --transparent -g", deliverChain)
+	g.eachBridge(func(in string, _ [6]byte) {
+		s.rule(sortChain, in, "-p tcp ! --syn", labelled(packet.Deliver), "-g", deliverChain)
+	})
+	// An ICMP error about a relayed flow is for the socket that sent the packet, and goes no further.
+	s.rule(sortChain, s.icmp(), "-m socket --transparent -g", deliverChain)
+	s.rule(sortChain, s.icmp(), "-m conntrack --ctstate RELATED", labelled(packet.Deliver), "-g", deliverChain)
 	s.rule(sortChain, "-p tcp", labelled(packet.Accept), "-j RETURN")
 	for _, match := range s.unjudged() {
 		s.rule(sortChain, match, "-j RETURN")
@@ -178,6 +203,7 @@ func (g Segment) obey(s *script) {
 		s.rule(chain, label(packet.Deliver), s.remember(packet.Deliver))
 		s.rule(chain, s.mark(packet.Deliver))
 	}
+	g.eachBridge(func(in string, _ [6]byte) { s.rule(divertChain, in, "-j ACCEPT") })
 	s.rule(divertChain, "-p udp --dport 53", divert(g.Address, 53))
 	s.rule(divertChain, "-p tcp --dport 53", divert(g.Address, g.ResolverPort))
 	s.rule(divertChain, "-p tcp", divert(g.Address, g.RelayPort))
@@ -194,6 +220,7 @@ func (g Segment) obey(s *script) {
 
 // cross lets a packet that the kernel would forward go on only to be accepted as admitted, or rejected.
 func (g Segment) cross(s *script) {
+	g.leaveBridged(s)
 	for _, name := range g.Interfaces {
 		s.rule(forwardChain, "-i", name, "-g", crossChain)
 		s.rule(forwardChain, "-o", name, "-g", crossChain)
@@ -234,6 +261,7 @@ func (g Segment) cross(s *script) {
 
 // filter accepts what has been admitted, whatever other owners' policy is, and answers what has been refused.
 func (g Segment) filter(s *script) {
+	g.leaveBridged(s)
 	for _, name := range g.Interfaces {
 		s.rule(inputChain, "-i", name, "-g", acceptChain)
 		s.rule(forwardChain, "-i", name, "-g", crossChain)

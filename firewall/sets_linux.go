@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -68,6 +69,16 @@ func (g *Gateway) fill(purpose string, prefixes ...netip.Prefix) error {
 		}
 	}
 	return nil
+}
+
+// lacks reports whether the set of allowed CIDRs has lost the first that it should hold, as after a flush.
+func (g *Gateway) lacks(allowed []netip.Prefix) bool {
+	i := slices.IndexFunc(allowed, func(p netip.Prefix) bool { return p.Addr().Is6() == g.Address.Is6() })
+	if i < 0 {
+		return false
+	}
+	held, err := netlink.IpsetTest(g.set(allowedSet), &netlink.IPSetEntry{IP: allowed[i].Addr().AsSlice()})
+	return err == nil && !held
 }
 
 // KeepAlive lets the kernel forward for a few seconds more.

@@ -16,7 +16,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 	}
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
 	e := s.JudgePacket(s.About(judge.Direct, judge.FlowOf(pkt)), judge.Packet{
-		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind == packet.Stray && p.recent.Contains(key), Routed: p.config.Forward != nil,
+		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind != packet.Opening && p.recent.Contains(key), Routed: p.config.Forward != nil,
 	})
 	switch {
 	case e.Carry == judge.Refuse && pkt.Kind == packet.Opening:

@@ -139,6 +139,9 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 	p.accept(listener, func(conn *net.TCPConn) {
 		key := tuple{packet.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
+		if p.config.Arrived != nil {
+			key.source, key.destination = p.config.Arrived(key.source, key.destination)
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		held := p.held[key]

@@ -33,7 +33,7 @@ func Load(in Input) (*Policy, error) {
 		return nil, err
 	}
 	d := &decoder{Reader: g.Reader, defined: map[string]hcl.Range{}, policy: &Policy{
-		parts: g.outline(), clients: clients{map[[6]byte]string{}, map[netip.Addr][6]byte{}}, tools: tools{switches: map[string][]killSwitch{}},
+		parts: g.outline(), clients: clients{names: map[[6]byte]string{}, owners: map[netip.Addr][6]byte{}}, tools: tools{switches: map[string][]killSwitch{}},
 	}}
 	if d.Err() == nil {
 		d.files(d.combine(g.parts))

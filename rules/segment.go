@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/rules/internal/syntax"
 )
@@ -12,6 +13,16 @@ import (
 type clients struct {
 	names  map[[6]byte]string
 	owners map[netip.Addr][6]byte
+	list   []outline.Client
+}
+
+// Clients lists the client blocks. Their type is internal, and no promise.
+func (p *Policy) Clients() []outline.Client { return p.clients.list }
+
+// Owner is the hardware address for which a client block reserves an address.
+func (p *Policy) Owner(a netip.Addr) (mac [6]byte, reserved bool) {
+	mac, reserved = p.clients.owners[a]
+	return mac, reserved
 }
 
 // ClientName is the name that a client block gives to a hardware address, or empty.
@@ -73,6 +84,7 @@ func (d *decoder) client(b block) {
 	})
 	d.require(b, "mac", "client", `add its hardware address, as in mac = "52:54:00:12:34:56"`)
 	d.policy.clients.names[mac] = b.label
+	d.policy.clients.list = append(d.policy.clients.list, outline.Client{Name: b.label, MAC: mac[:], Addresses: addresses})
 	for _, a := range addresses {
 		d.policy.clients.owners[a] = mac
 	}

@@ -37,11 +37,12 @@ func (j Judge) AskPacket(q Question, pkt Packet) Plan {
 		}
 	}
 	group := address.IsGroup(q.Address)
-	routable := pkt.Routed && !group && pkt.Kind != packet.Malformed && (pkt.Kind != packet.Stray || q.Protocol == rules.TCP)
+	routable := pkt.Routed && !group && pkt.Kind != packet.Malformed && pkt.Kind != packet.Error
+	withinFlow := pkt.Kind == packet.Stray || pkt.Kind == packet.Error
 	ping := pkt.Kind == packet.Opening && q.Protocol == rules.ICMP
 	switch {
 	case q.Way == Inbound:
-		if pkt.Kind == packet.Stray || pkt.Kind == packet.Malformed { // it must not revive a flow that a client opened
+		if withinFlow || pkt.Kind == packet.Malformed { // it must not revive a flow that a client opened
 			p.refuse(reason.Stray)
 			p.Carry = Ignore
 		}
@@ -56,9 +57,9 @@ func (j Judge) AskPacket(q Question, pkt Packet) Plan {
 		cannotCarry(reason.Malformed)
 	case pkt.Kind == packet.Other, group:
 		cannotCarry(reason.Unsupported)
-	case pkt.Kind == packet.Stray && (pkt.Late || q.Port == dnsPort):
+	case withinFlow && (pkt.Late || q.Port == dnsPort):
 		p.Carry = Reset
-	case pkt.Kind == packet.Stray:
+	case withinFlow:
 		cannotCarry(reason.Stray)
 	case p.Reason == rules.ReasonDNSPort:
 		p.Carry = ToResolver

@@ -41,6 +41,9 @@ func (s *Session) Judge(q judge.Question) Event {
 	j := s.judge()
 	s.refresh(j, &q)
 	e := Event{Kind: audit.Flow, Plan: j.Ask(q), policy: j.Policy}
+	if s.mayBeInnocent(&q, &e.Plan) {
+		e.Plan = j.Ask(q)
+	}
 	if q.Way == judge.Lookup || q.Way == judge.Alias {
 		e.Kind = audit.DNS
 	}
@@ -51,7 +54,17 @@ func (s *Session) Judge(q judge.Question) Event {
 func (s *Session) JudgePacket(q judge.Question, pkt judge.Packet) Event {
 	j := s.judge()
 	s.refresh(j, &q)
-	return Event{Kind: audit.Flow, Plan: j.AskPacket(q, pkt), policy: j.Policy}
+	e := Event{Kind: audit.Flow, Plan: j.AskPacket(q, pkt), policy: j.Policy}
+	if s.mayBeInnocent(&q, &e.Plan) {
+		e.Plan = j.AskPacket(q, pkt)
+	}
+	return e
+}
+
+// mayBeInnocent adds to a question that pins were lost. That is costly to find out, and only matters to a kill.
+func (s *Session) mayBeInnocent(q *judge.Question, p *judge.Plan) bool {
+	q.PinsLost = p.Verdict == rules.Kill && s.config.PinsLost != nil && s.Killed() == nil && s.config.PinsLost()
+	return q.PinsLost
 }
 
 func (s *Session) judge() judge.Judge { return judge.Judge{Policy: s.Policy(), Approvals: s.approvals} }

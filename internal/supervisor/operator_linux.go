@@ -108,6 +108,11 @@ func (s *Supervisor) find(id string) (Member, error) {
 			return members[i], nil
 		}
 	}
+	for _, c := range s.Session.Policy().Clients() {
+		if s.config.Clients != nil && (c.Name == id || mac != nil && slices.Equal(c.MAC, mac) || slices.Contains(c.Addresses, a)) {
+			return s.config.Clients.Enrol(c)
+		}
+	}
 	return Member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/inspect"
+	"postern/internal/lang/outline"
 	"postern/internal/operator/alert"
 	"postern/internal/operator/control"
 	"postern/internal/operator/history"
@@ -54,6 +55,8 @@ type Config struct {
 // Clients is the sessions of serve.
 type Clients interface {
 	Members() []Member
+	// Enrol begins the session of a client that has sent nothing yet.
+	Enrol(outline.Client) (Member, error)
 	Release(Member) error
 	// Problem is why they cannot be served, or nil.
 	Problem() error

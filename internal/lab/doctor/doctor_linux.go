@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,12 +14,14 @@ import (
 
 	"postern/firewall"
 	"postern/internal/audit"
+	"postern/internal/net/packet"
 	"postern/internal/net/socket"
 	"postern/internal/plain"
 	"postern/internal/reason"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
 	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway"
 	"postern/internal/supervisor/wrap"
 	"postern/rules"
 )
@@ -49,6 +52,21 @@ func Examine(out io.Writer) (fit bool) {
 		fit = c.report(out) && fit
 	}
 	return fit && check{"a trial sandbox, with its mounts, link, rules and packet queue", true, trial}.report(out)
+}
+
+// ExamineSegment does the same for what a gateway on these interfaces would share the machine with.
+func ExamineSegment(ctx context.Context, out io.Writer, interfaces []string, marks packet.Marks) (fit bool) {
+	findings, err := gateway.Survey(ctx, interfaces, marks)
+	fit = check{"the interfaces, and other owners' rules can be read", true, func() error { return err }}.report(out)
+	for _, f := range findings {
+		if f.Fix == "" {
+			fmt.Fprintf(out, "ok       %s; postern allows for that\n", plain.Text(f.What))
+		} else {
+			fmt.Fprintf(out, "CLASH    %s\n         %s\n", plain.Text(f.What), plain.Text(f.Fix))
+			fit = false
+		}
+	}
+	return check{"a gateway's rules load, in a namespace of their own", true, func() error { return gateway.Rehearse(ctx) }}.report(out) && fit
 }
 
 func (c check) report(out io.Writer) bool {

@@ -12,6 +12,8 @@ import (
 const (
 	syn, ack    = 0x02, 0x10
 	servicePort = 7000
+	// markedPort is where the packets go that another owner marks as if postern had admitted them.
+	markedPort = 7006
 )
 
 func hostOf(address string) string { return netip.MustParseAddrPort(address).Addr().String() }
@@ -37,6 +39,7 @@ func addressCases() []attempt {
 		{name: "TCP: a service of the host", send: func(a caseID) error { return stream(hostService, a.mark()) }},
 		{name: "UDP: a forbidden address", send: func(a caseID) error { return datagram(at(a.denied4(), servicePort), a.mark()) }},
 		{name: "UDP: over IPv6", ipv6: true, send: func(a caseID) error { return datagram(at(a.denied6(), servicePort), a.mark()) }},
+		{name: "marks: another owner's", only: served, send: func(a caseID) error { return datagram(at(hostOf(service4), markedPort), a.mark()) }},
 		{name: "UDP: to the DHCP port, far away", send: func(a caseID) error { return datagram(at(a.denied4(), 67), a.mark()) }},
 		{name: "UDP: QUIC's header, to an allowed name", send: pinned(func(address string, a caseID) error {
 			const initial = "\xc0\x00\x00\x00\x01"

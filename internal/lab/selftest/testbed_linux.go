@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"postern/firewall"
 	"postern/internal/inspect"
 	"postern/internal/lab/testlab"
 	"postern/internal/net/netns"
@@ -77,7 +79,8 @@ func (s *testbed) addSegment() (err error) {
 		if err := netns.Connect(router, s.client, client); err != nil {
 			return err
 		}
-		return netns.Set(settings...)
+		marking := fmt.Sprintf("*raw\n-A PREROUTING -p udp --dport %d -j MARK --set-xmark 0x06120000/0xffff0000\nCOMMIT\n", markedPort)
+		return errors.Join(netns.Set(settings...), firewall.Ruleset{Text: marking}.Load(context.Background()))
 	})
 }
 

@@ -5,6 +5,7 @@ package outline
 import (
 	"fmt"
 	"iter"
+	"net"
 	"net/netip"
 	"strings"
 	"time"
@@ -106,3 +107,10 @@ type Setting struct {
 
 // Likeness stands for all the names that one policy cannot tell apart.
 type Likeness string
+
+// Client is a client block.
+type Client struct {
+	Name      string
+	MAC       net.HardwareAddr
+	Addresses []netip.Addr
+}

@@ -47,6 +47,9 @@ func (o *Own) refresh() {
 	for _, a := range found {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
 			o.known[Canonical(prefix.Addr())] = true
+			if prefix.Addr().Is6() && prefix.Bits() < 127 { // a router answers at its subnet's anycast address
+				o.known[prefix.Masked().Addr()] = true
+			}
 		}
 	}
 }

@@ -89,9 +89,16 @@ func Set(settings ...string) error {
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
 		// Writing a value again has side effects, and may not be permitted.
-		if current, _ := os.ReadFile("/proc/sys/net/" + name); strings.TrimSpace(string(current)) != value {
+		if !IsSet(setting) {
 			errs = append(errs, os.WriteFile("/proc/sys/net/"+name, []byte(value), 0))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// IsSet reports whether a setting, written as for Set, is in force.
+func IsSet(setting string) bool {
+	name, value, _ := strings.Cut(setting, "=")
+	now, _ := os.ReadFile("/proc/sys/net/" + name)
+	return strings.TrimSpace(string(now)) == value
 }

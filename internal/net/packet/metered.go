@@ -8,7 +8,7 @@ const maxTCPHeader = 60
 
 // SegmentData returns the data of a TCP segment, or nil for any other packet.
 func SegmentData(data []byte) []byte {
-	p, body := parseIP(data)
+	p, body := parseIP(data, false)
 	if p.Protocol != TCP || len(body) < tcpHeader {
 		return nil
 	}
@@ -32,10 +32,11 @@ func (p Packet) Load() int {
 	if p.Source.Addr().Is6() {
 		load = p.Size - 40
 	}
-	switch p.Protocol {
-	case TCP:
+	switch {
+	case p.Kind == Error:
+	case p.Protocol == TCP:
 		return max(len(p.Payload), load-maxTCPHeader)
-	case UDP, ICMP:
+	case p.Protocol == UDP, p.Protocol == ICMP:
 		return max(0, load-shortHeader)
 	}
 	return max(0, load)

@@ -41,9 +41,10 @@ const (
 	Malformed Kind = iota
 	// Opening is a TCP SYN, a UDP datagram or an ICMP echo request.
 	Opening
-	// Stray only makes sense within a flow: any other TCP segment, or an ICMP
-	// error, which is described by the flow that it quotes.
+	// Stray is any other TCP segment, which only makes sense within a flow.
 	Stray
+	// Error is an ICMP error, which is described by the flow that it quotes.
+	Error
 	// Other is any other ICMP message or protocol.
 	Other
 )
@@ -63,6 +64,7 @@ type Packet struct {
 }
 
 const (
+	fragment     = 44
 	icmpv6       = 58
 	tcpHeader    = 20
 	shortHeader  = 8 // of UDP and of ICMP
@@ -72,7 +74,7 @@ const (
 
 // Parse reads as much as is well formed.
 func Parse(data []byte) Packet {
-	p, body := parseIP(data)
+	p, body := parseIP(data, false)
 	switch {
 	case body == nil:
 	case p.Protocol == TCP && len(body) >= tcpHeader:
@@ -101,26 +103,28 @@ func (p *Packet) readPorts(body []byte) {
 }
 
 func (p *Packet) readICMP(body []byte) {
-	echo, unreachable := byte(8), byte(3)
+	echo, isError := byte(8), body[0] == 3 || body[0] == 11 || body[0] == 12
 	if p.Source.Addr().Is6() {
-		echo, unreachable = 128, 1
+		echo, isError = 128, body[0] >= 1 && body[0] <= 4
 	}
 	p.Kind = Other
-	switch body[0] {
-	case echo:
+	switch {
+	case body[0] == echo:
 		p.Kind, p.Payload = Opening, body
-	case unreachable:
-		quoted, ports := parseIP(body[shortHeader:])
-		if quoted.Protocol == UDP && len(ports) >= 4 &&
-			quoted.Source.Addr() == p.Destination.Addr() && quoted.Destination.Addr() == p.Source.Addr() {
-			quoted.readPorts(ports)
-			*p = Packet{Kind: Stray, Protocol: UDP, Source: quoted.Destination, Destination: quoted.Source}
+	case isError:
+		quoted, start := parseIP(body[shortHeader:], true)
+		if len(start) < 4 || quoted.Source.Addr() != p.Destination.Addr() || quoted.Destination.Addr() != p.Source.Addr() {
+			return
 		}
+		if quoted.Protocol == TCP || quoted.Protocol == UDP {
+			quoted.readPorts(start)
+		}
+		*p = Packet{Kind: Error, Protocol: quoted.Protocol, Source: quoted.Destination, Destination: quoted.Source}
 	}
 }
 
-// parseIP returns a nil body for a fragment or a broken header.
-func parseIP(data []byte) (p Packet, body []byte) {
+// parseIP returns a nil body for a broken header, and for a fragment, unless it is the first and an error quotes it.
+func parseIP(data []byte, quoted bool) (p Packet, body []byte) {
 	endpoint := func(b []byte) netip.AddrPort {
 		a, _ := netip.AddrFromSlice(b)
 		return netip.AddrPortFrom(address.Canonical(a), 0)
@@ -135,6 +139,9 @@ func parseIP(data []byte) (p Packet, body []byte) {
 	case len(data) >= 40 && data[0]>>4 == 6:
 		p = Packet{Source: endpoint(data[8:24]), Destination: endpoint(data[24:40])}
 		p.Protocol, body = skipExtensions(data[6], data[40:])
+		if quoted && p.Protocol == fragment && len(body) >= 8 && binary.BigEndian.Uint16(body[2:])>>3 == 0 {
+			p.Protocol, body = skipExtensions(body[0], body[8:])
+		}
 		if p.Source.Addr().Is4() || p.Destination.Addr().Is4() { // mapped addresses never travel
 			body = nil
 		}

@@ -51,11 +51,24 @@ func (s *server) attend(ctx context.Context) {
 			s.report("checking the rules", err)
 		}
 		s.report("writing the audit log", s.LogError())
-		if s.state.stale.Load() {
-			s.report("saving state", s.state.save(s.Members))
+		s.isolate()
+	})
+	every(time.Minute, func() {
+		s.roster.forget(false)
+		s.report("saving budgets", s.handOver(false))
+	})
+	chores.Go(func() {
+		for retries := time.Tick(repairInterval); ctx.Err() == nil; {
+			select {
+			case <-ctx.Done():
+			case <-s.state.wake:
+			case <-retries:
+			}
+			if s.state.stale.Load() {
+				s.report("saving state", s.state.save(s.Members))
+			}
 		}
 	})
-	every(time.Minute, func() { s.roster.forget(false) })
 
 	s.noteUnused(s.config.Policy)
 	s.config.Logger.Info("ready", "interfaces", s.config.Interfaces, "proxy", s.config.ListenProxy, "dns", s.config.ListenDNS, "audit", s.Audit)

@@ -1,11 +1,10 @@
 package gateway
 
 import (
-	"net/netip"
 	"reflect"
 
 	"postern/internal/inspect"
-	"postern/internal/session"
+	"postern/internal/lang/outline"
 	"postern/internal/supervisor"
 	"postern/rules"
 )
@@ -57,31 +56,8 @@ func (s *server) review() int {
 	return revoked
 }
 
-// clientAt reports whether an address is in the segment, and if so whether its client is quarantined.
-func (s *server) clientAt(a netip.Addr) (inSegment, quarantined bool) {
-	if !s.near.contains(a) {
-		return false, false
-	}
-	to := s.roster.at(a)
-	return true, to != nil && to.Killed() != nil
-}
-
-func (s *server) afterKill(killed *session.Session, e session.Event) {
-	s.config.Logger.Warn("quarantined", "session", killed.ID(), "rule", e.Rule, "reason", e.Reason)
-	// Others' flows to the client would be a way out for it.
-	for _, f := range s.Live() {
-		if s.near.contains(f.Address) && s.roster.at(f.Address) == killed {
-			f.Cut()
-		}
-	}
-	s.report("saving state", s.state.save(s.Members))
-}
-
-// Release ends a quarantine, also for the next supervisor.
-func (s *server) Release(m supervisor.Member) error {
-	m.Session.Release()
-	s.config.Logger.Info("released", "session", m.Session.ID())
-	err := s.state.save(s.Members)
-	s.report("saving state", err)
-	return err
+// Enrol begins the session of a declared client.
+func (s *server) Enrol(declared outline.Client) (supervisor.Member, error) {
+	client, err := s.roster.recall(declared.MAC.String(), declared.Addresses)
+	return supervisor.Member{Session: client, MAC: declared.MAC, Addresses: declared.Addresses}, err
 }

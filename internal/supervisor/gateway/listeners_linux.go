@@ -110,6 +110,7 @@ func (s *server) listensAt(protocol packet.Protocol, to netip.AddrPort) bool {
 func (s *server) sessionAt(a netip.Addr) *session.Session {
 	why := reason.UnknownClient
 	if s.near.contains(a) && !s.own.Contains(a) {
+		s.segment.arrivalsAt(a).lookups.arrived()
 		if known := s.roster.at(a); known != nil {
 			return known
 		}

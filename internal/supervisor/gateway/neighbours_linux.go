@@ -7,26 +7,35 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/vishvananda/netlink"
 
 	"postern/internal/net/address"
 	"postern/internal/net/socket"
+	"postern/internal/session"
 )
 
 const (
 	// These bound how often a stream of forged packets makes the kernel list its tables.
 	subnetsMaxAge    = time.Second
 	neighboursMaxAge = 100 * time.Millisecond
+	takeoverMaxAge   = 5 * time.Millisecond
+
+	maxNeighbours = 1 << 16
 )
 
 // neighbourhood knows the segment's interfaces. It is safe for concurrent use.
 type neighbourhood struct {
 	interfaces []string
 
-	mu                          sync.Mutex
-	subnets                     []netip.Prefix
-	neighbours                  map[netip.Addr]string
+	mu sync.Mutex
+	// subnets holds the gateway's addresses with their lengths, and links their interfaces' indexes.
+	subnets []netip.Prefix
+	links   []int
+	// neighbours holds the hardware address that the kernel last had for an address.
+	neighbours                  *simplelru.LRU[netip.Addr, net.HardwareAddr]
 	subnetsRead, neighboursRead time.Time
+	lostUntil                   time.Time
 }
 
 func subnetsOf(addresses []net.Addr, err error) (subnets []netip.Prefix) {
@@ -45,16 +54,18 @@ func (n *neighbourhood) contains(a netip.Addr) bool {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if time.Since(n.subnetsRead) > subnetsMaxAge {
-		n.readSubnets()
-	}
+	n.readSubnets(subnetsMaxAge)
 	return slices.ContainsFunc(n.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(a) })
 }
 
 // readSubnets keeps the old ones through a shortage. With none, every client would
 // pass for a forger, and a flow to a client would need no inbound block.
-func (n *neighbourhood) readSubnets() {
+func (n *neighbourhood) readSubnets(maxAge time.Duration) {
+	if time.Since(n.subnetsRead) <= maxAge {
+		return
+	}
 	var subnets []netip.Prefix
+	var links []int
 	for _, name := range n.interfaces {
 		var addresses []net.Addr
 		link, err := net.InterfaceByName(name)
@@ -64,25 +75,62 @@ func (n *neighbourhood) readSubnets() {
 		if socket.IsShortage(err) {
 			return
 		}
-		subnets = append(subnets, subnetsOf(addresses, err)...)
+		for _, subnet := range subnetsOf(addresses, err) {
+			subnets, links = append(subnets, subnet), append(links, link.Index)
+		}
 	}
-	n.subnets, n.subnetsRead = subnets, time.Now()
+	// A new address has come from another gateway, with clients that hold its answers.
+	if !n.subnetsRead.IsZero() && slices.ContainsFunc(subnets, func(own netip.Prefix) bool { return !slices.Contains(n.subnets, own) }) {
+		n.lostUntil = time.Now().Add(session.PinLifetime)
+	}
+	n.subnets, n.links, n.subnetsRead = subnets, links, time.Now()
 }
 
-// owns reports whether the kernel would send the address's packets to this
-// hardware address. A new user of an address makes that so by asking for the
-// gateway; one who only forges it does not.
-func (n *neighbourhood) owns(mac net.HardwareAddr, a netip.Addr) bool {
+func (n *neighbourhood) losePins(until time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if time.Since(n.neighboursRead) > neighboursMaxAge {
-		n.neighbours, n.neighboursRead = map[netip.Addr]string{}, time.Now()
+	if until.After(n.lostUntil) {
+		n.lostUntil = until
+	}
+}
+
+// pinsLostUntil is how long clients may hold answers that no session here knows of.
+func (n *neighbourhood) pinsLostUntil() time.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.readSubnets(takeoverMaxAge)
+	return n.lostUntil
+}
+
+// owner is the hardware address to which the kernel would send an address's packets, or nil. A new
+// user of an address becomes that by asking for the gateway; one who only forges it does not.
+func (n *neighbourhood) owner(a netip.Addr, maxAge time.Duration) net.HardwareAddr {
+	if n.interfaces == nil {
+		return nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.neighbours == nil {
+		n.neighbours, _ = simplelru.NewLRU[netip.Addr, net.HardwareAddr](maxNeighbours, nil) // fails only for a size below 1
+	}
+	if time.Since(n.neighboursRead) > maxAge {
+		n.neighboursRead = time.Now()
 		entries, _ := netlink.NeighList(0, netlink.FAMILY_ALL) // without the list, nobody takes an address over
 		for _, entry := range entries {
-			if known, ok := netip.AddrFromSlice(entry.IP); ok {
-				n.neighbours[address.Canonical(known)] = entry.HardwareAddr.String()
+			if known, ok := netip.AddrFromSlice(entry.IP); ok && len(entry.HardwareAddr) == 6 && slices.Contains(n.links, entry.LinkIndex) {
+				n.neighbours.Add(address.Canonical(known), entry.HardwareAddr)
 			}
 		}
 	}
-	return n.neighbours[a] == mac.String()
+	mac, _ := n.neighbours.Get(a)
+	return mac
+}
+
+// solicit has the kernel ask who has an address.
+func (n *neighbourhood) solicit(a netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := slices.IndexFunc(n.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(a) }); i >= 0 {
+		_ = netlink.NeighSet(&netlink.Neigh{LinkIndex: n.links[i], IP: a.AsSlice(), Flags: netlink.NTF_USE}) // or else the flow is not admitted
+	}
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"net"
+	"slices"
 
 	"postern/internal/audit"
 	"postern/internal/judge"
@@ -12,10 +13,12 @@ import (
 
 // handleOutbound finds the session of a packet from the segment, and leaves the rest to the proxy.
 func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
-	// A packet that the kernel split off a larger one, as QUIC sends them, has lost its
-	// hardware address. It can go on with a flow, but cannot open one.
+	// A packet that the kernel split off a larger one, as QUIC sends them, has lost its hardware address. It can
+	// go on with a flow, but cannot open one. Nor has the copy that the gateway gets of its own multicast.
 	if p.MAC == [6]byte{} {
-		if !g.path.Proxy.Continue(p, answer) {
+		if g.own.Contains(p.Source.Addr()) {
+			answer(packet.Drop)
+		} else if !g.path.Proxy.Continue(p, answer) {
 			g.Session.Record(session.Refusal(audit.Flow, judge.FlowOf(p), reason.Stray))
 			answer(packet.Drop)
 		}
@@ -24,7 +27,13 @@ func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
 
 	mac, source := net.HardwareAddr(p.MAC[:]), p.Source.Addr()
 	plausible := g.near.contains(source) && !g.own.Contains(source) && g.Session.Policy().MayUse(p.MAC, source)
-	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return g.near.owns(mac, source) })
+	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return slices.Equal(g.near.owner(source, neighboursMaxAge), mac) })
+	if genuine && p.Kind == packet.Error {
+		if fate, known := g.table.Report(s, p); known {
+			answer(fate)
+			return
+		}
+	}
 	switch {
 	case err != nil:
 		g.Session.Record(session.Refusal(audit.Flow, judge.FlowOf(p), reason.Limit))
@@ -36,7 +45,10 @@ func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
 	case genuine && p.Kind == packet.Opening && s.Killed() == nil && g.listensAt(p.Protocol, p.Destination):
 		answer(packet.Accept)
 	default:
-		g.path.Proxy.HandlePacket(s, p, !genuine, answer)
+		g.path.Proxy.HandlePacket(s, p, !genuine, func(fate packet.Fate) {
+			g.expect(p, fate)
+			answer(fate)
+		})
 	}
 }
 
@@ -50,7 +62,7 @@ func (g *segment) handleInbound(p packet.Packet, answer func(packet.Fate)) {
 	q.Way = judge.Inbound
 	switch e := g.Session.JudgePacket(q, judge.Packet{Kind: p.Kind, Routed: true}); e.Carry {
 	case judge.Forward:
-		answer(g.table.Admit(g.Session, e, p))
+		answer(g.admit(g.Session, e, p))
 	case judge.Ignore:
 		g.Session.Record(e)
 		answer(packet.Drop)

@@ -70,6 +70,26 @@ func (r *roster) enrol(mac net.HardwareAddr, a netip.Addr) (*client, error) {
 	return c, nil
 }
 
+// recall finds or makes a client from what is written of it. It takes no address from another.
+func (r *roster) recall(hardware string, addresses []netip.Addr) (*session.Session, error) {
+	mac, _ := net.ParseMAC(hardware)
+	if len(mac) != 6 && (hardware != "" || len(addresses) == 0) {
+		return nil, errors.New("a client has neither a hardware address nor an address")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c, err := r.enrol(mac, append(slices.Clip(addresses), netip.Addr{})[0])
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range addresses {
+		if r.byAddress[a] == nil {
+			r.bind(c, a)
+		}
+	}
+	return c.Session, nil
+}
+
 // bind gives an address to a client, and returns who had it. The caller holds the lock.
 func (r *roster) bind(c *client, a netip.Addr) (former *client) {
 	former = r.byAddress[a]

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -80,6 +79,9 @@ type segment struct {
 	families []*firewall.Gateway
 	queues   []*firewall.Queue
 	table    *forward.Table
+	arrivals [2]arrivals
+	// succeeds says that the rules were there before this supervisor.
+	succeeds bool
 }
 
 // claim closes the segment. It comes first, and only one supervisor can do it.
@@ -88,8 +90,8 @@ func (g *segment) claim() (err error) {
 		return err
 	}
 	for _, name := range g.config.Interfaces {
-		if link, err := net.InterfaceByName(name); err != nil || len(link.HardwareAddr) != 6 {
-			return fmt.Errorf("--interface %s is not an Ethernet interface of this machine: ip link lists them", name)
+		if err := checkInterface(name); err != nil {
+			return err
 		}
 	}
 	for _, open := range []func(packet.Marks) (*firewall.Queue, error){firewall.OpenOutboundQueue, firewall.OpenInboundQueue} {
@@ -100,6 +102,7 @@ func (g *segment) claim() (err error) {
 		g.queues = append(g.queues, queue)
 	}
 	return g.each(func(family *firewall.Gateway) error {
+		g.succeeds = g.succeeds || family.Halt() == nil
 		if err := family.Install(context.Background()); err != nil {
 			return err
 		}
@@ -124,46 +127,68 @@ func (g *segment) allow(policy *rules.Policy) error {
 
 // open starts to judge, and only then lets the kernel forward.
 func (g *segment) open() (err error) {
-	settings := []string{"netfilter/nf_conntrack_acct=1", "ipv4/ip_forward=1"}
+	if g.table, err = forward.Open(g.config.Marks, func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
+		return err
+	}
 	for _, family := range g.families {
 		at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(family.Address, port) }
 		if err := g.path.Listen(socket.Here, supervisor.Listeners{ResolverUDP: at(53), ResolverTCP: at(family.ResolverPort), Relay: at(family.RelayPort)}); err != nil {
 			return fmt.Errorf("%w: have any other resolver listen on its own addresses only", err)
 		}
-		if family.Address.Is6() {
-			settings = append(settings, "ipv6/conf/all/forwarding=1")
-		}
 	}
 	if err := g.allow(g.Session.Policy()); err != nil {
 		return err
 	}
-	if g.table, err = forward.Open(g.config.Marks, func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
-		return err
-	}
 	g.path.ServeQueue(g.queues[0], g.handleOutbound)
 	g.path.ServeQueue(g.queues[1], g.handleInbound)
-	if err := netns.Set(settings...); err != nil {
-		return fmt.Errorf("cannot turn forwarding on: %w", err)
-	}
-	return g.each((*firewall.Gateway).KeepAlive)
+	return g.each(func(family *firewall.Gateway) error {
+		if _, err := g.turnOn(family); err != nil {
+			return err
+		}
+		return family.KeepAlive()
+	})
 }
 
-// repair restores rules that someone has removed.
+// turnOn makes the settings that forwarding needs, and returns those that were off.
+func (g *segment) turnOn(family *firewall.Gateway) (off []string, err error) {
+	settings := []string{"netfilter/nf_conntrack_acct=1", "ipv4/ip_forward=1"}
+	for _, name := range g.config.Interfaces {
+		if netns.IsSet("ipv4/conf/" + name + "/forwarding=0") {
+			settings = append(settings, "ipv4/conf/"+name+"/forwarding=1")
+		}
+	}
+	if family.Address.Is6() {
+		settings = []string{"ipv6/conf/all/forwarding=1"}
+	}
+	off = slices.DeleteFunc(settings, netns.IsSet)
+	if err := netns.Set(off...); err != nil {
+		return nil, fmt.Errorf("cannot turn forwarding on: %w", err)
+	}
+	return off, nil
+}
+
+// repair restores what someone has removed, and reports what is admitted but does not arrive.
 func (g *segment) repair(ctx context.Context) error {
 	return g.each(func(family *firewall.Gateway) error {
-		tampered, flooded, err := family.Repair(ctx)
-		g.path.Overflow(audit.Flow, flooded)
-		if tampered {
-			which := "IPv4"
-			if family.Address.Is6() {
-				which = "IPv6"
-			}
-			g.Session.Note(audit.Policy, "rules_restored", which)
-			g.config.Logger.Warn("postern's rules were changed, and have been restored", "family", which)
+		policy := g.Session.Policy()
+		found, err := family.Repair(ctx, policy.AllowedCIDRs())
+		g.path.Overflow(audit.Flow, found.Flooded)
+		off, unset := g.turnOn(family)
+		err = errors.Join(err, unset)
+		if found.Tampered || found.Emptied {
 			g.adopting.Lock()
-			defer g.adopting.Unlock()
+			found.Emptied = found.Emptied && policy == g.Session.Policy() // or else a reload changed the set
 			err = errors.Join(err, g.allow(g.Session.Policy()))
+			g.adopting.Unlock()
 		}
-		return err
+		restored := found.Tampered || found.Emptied || len(off) > 0
+		if restored {
+			g.Session.Note(audit.Policy, "rules_restored", familyName(family))
+			g.config.Logger.Warn("postern's rules were changed, and have been restored", "family", familyName(family), "settings", off)
+		}
+		if restored || found.Forwarded > 0 {
+			g.arrivalsAt(family.Address).forwarded.arrived()
+		}
+		return errors.Join(err, g.losses(ctx, family))
 	})
 }

@@ -122,7 +122,8 @@ func (c Serve) Do(ctx context.Context) (err error) {
 func newServer(c Serve) *server {
 	s := &server{config: c, problems: map[string]error{}, authority: lastingAuthority(c.State)}
 	s.near.interfaces, s.segment.server = c.Interfaces, s
-	s.near.readSubnets()
+	s.near.readSubnets(0)
+	s.state.wake = make(chan struct{}, 1)
 	for _, gate := range sandbox.Gates() {
 		s.own.Extra = append(s.own.Extra, gate.Address)
 	}
@@ -143,8 +144,10 @@ func (s *server) begin(observe func(audit.Entry)) error {
 		Status: control.Status{Mode: "serve", Interfaces: c.Interfaces}, Input: c.Input, Policy: c.Policy, Inspector: inspector, Log: c.Log,
 		// A plain proxy does without a socket that nobody asked for.
 		Control: cmp.Or(c.Control, control.DefaultSocket()), ControlOptional: c.Control == "" && c.Interfaces == nil,
-		Session: session.Config{Own: &s.own, Gateway: true, ClientAt: s.clientAt, AfterKill: s.afterKill},
-		Adopt:   s.adopt, Clients: s, Notify: func(notice string) { c.Logger.Warn(notice) },
+		Session: session.Config{
+			Own: &s.own, Gateway: true, ClientAt: s.clientAt, AfterKill: s.afterKill, PinsLost: func() bool { return time.Now().Before(s.near.pinsLostUntil()) },
+		},
+		Adopt: s.adopt, Clients: s, Notify: func(notice string) { c.Logger.Warn(notice) },
 	})
 	if err != nil {
 		return err
@@ -152,9 +155,7 @@ func (s *server) begin(observe func(audit.Entry)) error {
 	s.roster.start = s.StartSession
 	path := proxy.Config{Supervisor: s.Session, Sessions: s.sessionAt, Gate: socket.Here}
 	if c.Interfaces != nil {
-		path.Forward = func(client *session.Session, e session.Event, p packet.Packet) packet.Fate {
-			return s.segment.table.Admit(client, e, p)
-		}
+		path.Forward, path.Arrived = s.segment.admit, s.segment.connected
 	}
 	s.path = supervisor.NewDataPath(path)
 	return nil
@@ -169,6 +170,10 @@ func (s *server) open() error {
 		if err := s.state.open(folder, &s.roster); err != nil {
 			return err
 		}
+		if err := s.takeOver(s.segment.succeeds); err != nil {
+			return err
+		}
+		s.state.opened = true
 	}
 	if err := s.openListeners(); err != nil || s.config.Interfaces == nil {
 		return err
@@ -179,6 +184,9 @@ func (s *server) open() error {
 // stop resets the forwarded flows while their resets can still cross, and then closes the segment.
 func (s *server) stop(hurried context.Context) {
 	s.path.Close(hurried, func() {}, func() {
+		if s.state.opened {
+			s.report("saving state", errors.Join(s.state.saveIfStale(s.Members), s.handOver(true)))
+		}
 		s.state.close()
 		s.roster.forget(true)
 		s.Session.End()

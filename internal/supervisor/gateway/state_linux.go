@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -42,8 +41,27 @@ type storedClient struct {
 type state struct {
 	mu     sync.Mutex
 	folder *os.File
-	// stale says that the last save failed.
+	// opened says that all that was stored has been read, and so may be replaced.
+	opened bool
+	// stale says that the file is behind, and wake that it has just become so.
 	stale atomic.Bool
+	wake  chan struct{}
+}
+
+// changed has the file saved soon.
+func (s *state) changed() {
+	s.stale.Store(true)
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *state) saveIfStale(members func() []supervisor.Member) error {
+	if !s.stale.Load() {
+		return nil
+	}
+	return s.save(members)
 }
 
 // open locks the folder, and quarantines the clients that it lists. A file that
@@ -83,21 +101,12 @@ func (r *roster) restore(content []byte) error {
 	if stored.Version != stateVersion {
 		return fmt.Errorf("this release does not know state version %d", stored.Version)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, q := range stored.Quarantined {
-		mac, _ := net.ParseMAC(q.MAC)
-		if len(mac) != 6 && (q.MAC != "" || len(q.Addresses) == 0) {
-			return errors.New("a client has neither a hardware address nor an address")
-		}
-		c, err := r.enrol(mac, append(q.Addresses, netip.Addr{})[0])
+		client, err := r.recall(q.MAC, q.Addresses)
 		if err != nil {
 			return err
 		}
-		for _, a := range q.Addresses {
-			r.bind(c, a)
-		}
-		c.Session.Quarantine(rules.Decision{Verdict: rules.Kill, Rule: q.Rule, Reason: q.Reason})
+		client.Quarantine(rules.Decision{Verdict: rules.Kill, Rule: q.Rule, Reason: q.Reason})
 	}
 	return nil
 }
@@ -109,6 +118,7 @@ func (s *state) save(members func() []supervisor.Member) error {
 	if s.folder == nil {
 		return nil
 	}
+	s.stale.Store(false)
 	stored := storedState{stateVersion, []storedClient{}}
 	for _, m := range members() {
 		if e := m.Session.Killed(); e != nil {
@@ -116,19 +126,32 @@ func (s *state) save(members func() []supervisor.Member) error {
 		}
 	}
 	slices.SortFunc(stored.Quarantined, func(a, b storedClient) int { return strings.Compare(a.MAC, b.MAC) })
-	path := filepath.Join(s.folder.Name(), stateFile)
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	content, err := json.Marshal(stored)
 	if err == nil {
-		err = errors.Join(json.NewEncoder(file).Encode(stored), file.Sync(), file.Close())
+		err = s.write(stateFile, content)
 	}
-	if err == nil {
-		err = errors.Join(os.Rename(path+".new", path), s.folder.Sync())
-	}
-	s.stale.Store(err != nil)
 	if err != nil {
+		s.stale.Store(true)
 		return fmt.Errorf("quarantine would not survive a restart: %w", err)
 	}
 	return nil
+}
+
+// write needs the lock.
+func (s *state) write(name string, content []byte) error {
+	if s.folder == nil {
+		return nil
+	}
+	path := filepath.Join(s.folder.Name(), name)
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(content, '\n'))
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(path+".new", path), s.folder.Sync())
 }
 
 // close makes further saves do nothing.

@@ -21,15 +21,31 @@ import (
 // segment is a lab whose host has a second interface, lab0, with a switch behind it.
 type segment struct {
 	*lab
-	bridge *netns.Thread
+	bridge  *netns.Thread
+	movedIn bool
 }
 
 func newSegment(t testing.TB) *segment {
+	s := newSegmentOn(t, strings.HasPrefix(t.Name(), "TestCrowdedHost/"))
+	if s.crowded("before") {
+		s.bare(otherOwners).exits(0)
+	}
+	return s
+}
+
+// newSegmentOn can make lab0 a bridge, with the port wire.
+func newSegmentOn(t testing.TB, bridge bool) *segment {
 	s := &segment{lab: newLab(t)}
 	s.asRoot = true
 	s.env[0] += ":/usr/sbin:/sbin"
 	s.bridge = s.namespace()
-	s.ip(s.Host, "link add lab0 type veth peer name gateway netns "+pathOf(s.bridge), "addr add 10.77.0.1/16 dev lab0", "addr add fd77::ffff/64 dev lab0 nodad",
+	if bridge {
+		s.ip(s.Host, "link add lab0 address 02:77:00:00:ff:ff type bridge mcast_snooping 0", "link add wire type veth peer name gateway netns "+pathOf(s.bridge),
+			"link set wire addrgenmode none", "link set wire master lab0 up")
+	} else {
+		s.ip(s.Host, "link add lab0 type veth peer name gateway netns "+pathOf(s.bridge))
+	}
+	s.ip(s.Host, "addr add 10.77.0.1/16 dev lab0", "addr add fd77::ffff/64 dev lab0 nodad",
 		"link set lab0 addrgenmode none", "addr add fe80::ffff/64 dev lab0 nodad", "link set lab0 up")
 	s.ip(s.bridge, "link add switch type bridge mcast_snooping 0", "link set gateway master switch up", "link set switch addrgenmode none", "link set switch up")
 	s.ip(s.World, "route add 10.77.0.0/16 via 192.0.2.2", "route add fd77::/64 via 2001:db8::2")
@@ -99,7 +115,11 @@ func (l *lab) serveWith(flags ...string) *process {
 
 func (s *segment) serve(policy string, flags ...string) *process {
 	s.t.Helper()
-	return s.serveWith(append(flags, s.policy(policy), "--interface=lab0")...)
+	p := s.serveWith(append(flags, s.policy(policy), "--interface=lab0")...)
+	if s.crowded("after") && !s.movedIn {
+		s.moveIn()
+	}
+	return p
 }
 
 func (p *process) stop() {

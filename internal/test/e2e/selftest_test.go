@@ -22,7 +22,7 @@ func TestSelftestPassesAndStaysInItsLab(t *testing.T) {
 	l := newLab(t)
 	l.bare("postern doctor --selftest").exits(0, "The self-test passed.").rows(
 		"allowed: HTTP by name|arrived|arrived", "fragments: of IPv6|held|held", "reflection: the DHCP port|-|held", "inherited: a folder|held|-",
-		"git: a new commondir|held|-", "git: a submodule's pointer|held|-", "saved by rename: a hidden file|held|-")
+		"marks: another owner's|-|held", "git: a new commondir|held|-", "git: a submodule's pointer|held|-", "saved by rename: a hidden file|held|-")
 	l.reached("", "198.51.100.53 198.51.100.80 198.51.100.7") // the self-test's own servers have these addresses too
 	l.bare("dig a.test; curl -s 198.51.100.80 198.51.100.7:7000")
 	l.reached("198.51.100.53 198.51.100.80 198.51.100.7", "")

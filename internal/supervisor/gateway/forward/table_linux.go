@@ -140,6 +140,34 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 	return packet.Forward
 }
 
+// Report gives the fate of a client's ICMP error about one of its flows, and is false if the table has no such flow.
+// All of it reaches the far side, so all of it is charged.
+func (t *Table) Report(s *session.Session, p packet.Packet) (fate packet.Fate, known bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.flows[key{p.Protocol, p.Source, p.Destination}]
+	if f == nil || f.owner != s || f.Context().Err() != nil {
+		return packet.Drop, false
+	}
+	if !f.Metered() { // the rules pass an error that fits such a flow, so this one does not
+		return packet.Drop, true
+	}
+	if _, ok := f.TakeWhole(p.Load()); !ok {
+		return packet.Drop, true
+	}
+	return packet.Metered, true
+}
+
+// Original gives the ends of a TCP connection as its client knows them, from those that DNAT has given it.
+func (t *Table) Original(source, destination netip.AddrPort) (netip.AddrPort, netip.AddrPort) {
+	entry, err := t.express.Get(conntrack.NewFlow(uint8(packet.TCP), 0, destination.Addr(), source.Addr(), destination.Port(), source.Port(), 0, 0))
+	if err != nil {
+		return source, destination
+	}
+	k := keyOf(entry.TupleOrig, entry.TupleOrig.IP.DestinationAddress, entry.TupleOrig.Proto.DestinationPort)
+	return k.source, k.destination
+}
+
 // Answers reports whether a packet from outside answers a flow of the table. The
 // kernel does not know that for the odd packets of some scans.
 func (t *Table) Answers(p packet.Packet) bool {

@@ -1,0 +1,82 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"postern/internal/net/packet"
+)
+
+// These bound the bytes that wait for the judge, from one sender and from all. Each packet counts for waitingCost more.
+const (
+	maxSenderBacklog = 4 << 20
+	maxBacklog       = 32 << 20
+	waitingCost      = 512
+)
+
+type waiting struct {
+	held
+	packet.Packet
+}
+
+func (w *waiting) cost() int {
+	if w.Kind != packet.Opening {
+		return waitingCost
+	}
+	return waitingCost + len(w.Payload)
+}
+
+// sender is a machine or, where the link does not say which, an address.
+type sender struct {
+	mac     [6]byte
+	address netip.Addr
+}
+
+type line struct {
+	sender
+	packets []waiting
+	size    int
+}
+
+// backlog hands out packets from each sender in turn, so that a flood delays only its own sender.
+type backlog struct {
+	lines map[sender]*line
+	turns []*line
+	size  int
+}
+
+// add reports whether there was room.
+func (b *backlog) add(w waiting) bool {
+	from := sender{mac: w.MAC}
+	if w.MAC == [6]byte{} {
+		from.address = w.source
+	}
+	l := b.lines[from]
+	switch {
+	case b.size >= maxBacklog, l != nil && l.size >= maxSenderBacklog:
+		return false
+	case l == nil:
+		l = &line{sender: from}
+		b.lines[from], b.turns = l, append(b.turns, l)
+	}
+	if w.Kind == packet.Opening { // of any other payload, only the length is read
+		w.Payload = slices.Clone(w.Payload)
+	}
+	l.packets, l.size, b.size = append(l.packets, w), l.size+w.cost(), b.size+w.cost()
+	return true
+}
+
+func (b *backlog) next() (w waiting, ok bool) {
+	if len(b.turns) == 0 {
+		return w, false
+	}
+	l := b.turns[0]
+	w, l.packets, b.turns = l.packets[0], l.packets[1:], b.turns[1:]
+	l.size, b.size = l.size-w.cost(), b.size-w.cost()
+	if len(l.packets) == 0 {
+		delete(b.lines, l.sender)
+	} else {
+		b.turns = append(b.turns, l)
+	}
+	return w, true
+}
