@@ -31,7 +31,7 @@ func TestParse(t *testing.T) {
 		v4("01") + "0800 0000 0001 0001":          fmt.Sprint(Opening, " icmp 10.0.0.1:0"),
 		v6("3a") + "8000 0000 0001 0001":          fmt.Sprint(Opening, " icmp [2001:db8::1]:0"),
 		v4("01") + "0d00 0000 0001 0001":          fmt.Sprint(Other, " icmp 10.0.0.1:0"),
-		v4("01") + "0303 0000 0000 0000" + quoted: fmt.Sprint(Stray, " udp 10.0.0.1:53"),
+		v4("01") + "0303 0000 0000 0000" + quoted: fmt.Sprint(Error, " udp 10.0.0.1:53"),
 		v4("2f") + "0000":                         fmt.Sprint(Other, " 47 10.0.0.1:0"),
 		v4("06") + "04d2":                         fmt.Sprint(Malformed, " tcp 10.0.0.1:0"),
 		strings.Replace(v6("06"), "20010db8000000000000000000000001", "00000000000000000000ffff0a000001", 1) + tcp("02"): fmt.Sprint(Malformed, " tcp 10.0.0.1:0"),
