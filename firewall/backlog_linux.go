@@ -66,10 +66,8 @@ func (b *backlog) add(w waiting) bool {
 	return true
 }
 
-func (b *backlog) next() (w waiting, ok bool) {
-	if len(b.turns) == 0 {
-		return w, false
-	}
+// next needs a turn to be left.
+func (b *backlog) next() (w waiting) {
 	l := b.turns[0]
 	w, l.packets, b.turns = l.packets[0], l.packets[1:], b.turns[1:]
 	l.size, b.size = l.size-w.cost(), b.size-w.cost()
@@ -78,5 +76,5 @@ func (b *backlog) next() (w waiting, ok bool) {
 	} else {
 		b.turns = append(b.turns, l)
 	}
-	return w, true
+	return w
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/net/host"
+
 	"github.com/vishvananda/netlink"
 )
 
@@ -70,18 +72,16 @@ func (j jump) removal(l listing) string {
 	return strings.Repeat("-D "+j.from+" -j "+j.to+"\n", l.copies(j))
 }
 
-// Inspection is what Repair has found since its last call.
-type Inspection struct {
-	// Tampered says that more was wrong with the rules than their place.
-	Tampered bool
-	// Emptied says that the set of allowed CIDRs lacks some, and must be staged again.
-	Emptied bool
-	// Flooded counts the packets that the flood limit has dropped, and Forwarded those of new flows that got through.
-	Flooded, Forwarded int
+// Repair installs the rules again if they have been changed, or pushed off the
+// top. tampered says that more was wrong than their place. flooded is how many
+// packets the flood limit has dropped since the last call.
+func (g *Gateway) Repair(ctx context.Context) (tampered bool, flooded int, err error) {
+	found, err := g.Inspect(ctx, nil)
+	return found.Tampered, found.Flooded, err
 }
 
-// Repair installs the rules again if they have been changed, or pushed off the top. allowed is what was last staged.
-func (g *Gateway) Repair(ctx context.Context, allowed []netip.Prefix) (found Inspection, err error) {
+// Inspect is Repair that also looks for what was last staged. Its result's type is internal, and no promise.
+func (g *Gateway) Inspect(ctx context.Context, allowed []netip.Prefix) (found host.Inspection, err error) {
 	now, err := g.list(ctx)
 	if err != nil {
 		return found, err
@@ -93,7 +93,7 @@ func (g *Gateway) Repair(ctx context.Context, allowed []netip.Prefix) (found Ins
 		}
 		return packets - before
 	}
-	found = Inspection{Flooded: since(judgeChain), Forwarded: since(postroutingChain), Emptied: since(admitChain) > 0 || g.lacks(allowed)}
+	found = host.Inspection{Flooded: since(judgeChain), Forwarded: since(postroutingChain), Emptied: since(admitChain) > 0 || g.lacks(allowed)}
 	stale := !slices.Equal(now.native, g.latest.native) || !maps.Equal(g.bridges, filteredBridges(g.Interfaces))
 	for _, j := range jumps() {
 		sameForm := slices.Contains(now.native, j.table) == slices.Contains(g.latest.native, j.table)

@@ -164,12 +164,12 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 	raw, _ := q.file.SyscallConn() // fails only for no file
 	q.loops.Go(q.file, func() error {
 		err := raw.Read(gather)
-		for turns := len(waits.turns); turns > 0 || err != nil; turns-- { // one round or, at the end, all
-			w, ok := waits.next()
-			if !ok {
-				break
-			}
+		for range len(waits.turns) {
+			w := waits.next()
 			judge(w.Packet, func(fate packet.Fate) { q.answer(w.held, fate) })
+		}
+		for ; err != nil && len(waits.turns) > 0; dropped++ { // the queue is closed
+			waits.next()
 		}
 		// The kernel reports a flood once, when it begins, so the count is read each time.
 		dropped += drops.New()

@@ -15,37 +15,31 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"postern/internal/net/host"
 	"postern/internal/net/netns"
 	"postern/internal/net/packet"
 )
 
-// Finding is something of another owner's that bears on a gateway.
-type Finding struct {
-	What string
-	// Fix is empty if postern copes by itself.
-	Fix string
-}
-
 // Survey looks at what shares the machine with the segment's rules. It changes nothing.
-func (g Segment) Survey(ctx context.Context) (found []Finding, err error) {
+func (g Segment) Survey(ctx context.Context) (found []host.Finding, err error) {
 	now, err := g.list(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, table := range now.native {
-		found = append(found, Finding{What: "the table " + table + " has a native rule that iptables cannot print"})
+		found = append(found, host.Finding{What: "the table " + table + " has a native rule that iptables cannot print"})
 	}
 	for name := range filteredBridges(g.Interfaces) {
-		found = append(found, Finding{What: name + " is a bridge, whose frames br_netfilter can show to iptables"})
+		found = append(found, host.Finding{What: name + " is a bridge, whose frames br_netfilter can show to iptables"})
 	}
 	if netns.IsSet("ipv4/conf/all/src_valid_mark=1") {
-		found = append(found, Finding{What: "src_valid_mark is on, as a VPN sets it"})
+		found = append(found, host.Finding{What: "src_valid_mark is on, as a VPN sets it"})
 	}
 	return slices.Concat(found, g.sharedMarks(now), g.earlierRouting(), g.nativeDrops(), g.legacyDrops(ctx)), nil
 }
 
 // sharedMarks finds the rules that write postern's bits, and bits that none writes.
-func (g Segment) sharedMarks(now listing) []Finding {
+func (g Segment) sharedMarks(now listing) []host.Finding {
 	var used uint32
 	var where string
 	writes := regexp.MustCompile(`--(?:set-xmark|tproxy-mark) \w+/(\w+)|--restore-mark --nfmask (\w+)`)
@@ -65,18 +59,18 @@ func (g Segment) sharedMarks(now listing) []Finding {
 	}
 	for free := packet.Marks(0xf0); free != 0; free <<= 4 {
 		if uint32(free)&used == 0 {
-			return []Finding{{where, "serve with --mark-mask " + free.String()}}
+			return []host.Finding{{What: where, Fix: "serve with --mark-mask " + free.String()}}
 		}
 	}
-	return []Finding{{What: where + ", and all the others"}}
+	return []host.Finding{{What: where + ", and all the others"}}
 }
 
 // earlierRouting finds the routing rules ahead of which there is no room for postern's.
-func (g Segment) earlierRouting() (found []Finding) {
+func (g Segment) earlierRouting() (found []host.Finding) {
 	rules, _ := netlink.RuleList(g.family()) // without them, Route fails too
 	for _, r := range rules {
 		if steers(r) && r.Priority <= 1 {
-			found = append(found, Finding{fmt.Sprintf("a routing rule for table %d has priority %d", r.Table, r.Priority), "add it again with a priority of 2 or more"})
+			found = append(found, host.Finding{What: fmt.Sprintf("a routing rule for table %d has priority %d", r.Table, r.Priority), Fix: "add it again with a priority of 2 or more"})
 		}
 	}
 	return found
@@ -89,7 +83,7 @@ func (r Ruleset) onNftables() bool {
 }
 
 // nativeDrops finds the chains of nftables that drop what they do not list. No rule of postern's can undo that.
-func (g Segment) nativeDrops() (found []Finding) {
+func (g Segment) nativeDrops() (found []host.Finding) {
 	kernel, ours := new(nftables.Conn), Ruleset{IPv6: g.Address.Is6()}.onNftables()
 	chains, _ := kernel.ListChains() // a kernel without nftables has none
 	for _, chain := range chains {
@@ -115,7 +109,7 @@ func (g Segment) nativeDrops() (found []Finding) {
 			}
 		}
 		if fixes != nil {
-			found = append(found, Finding{"the nftables chain " + name + " drops what it does not list", "run " + strings.Join(fixes, "; ")})
+			found = append(found, host.Finding{What: "the nftables chain " + name + " drops what it does not list", Fix: "run " + strings.Join(fixes, "; ")})
 		}
 	}
 	return found
@@ -153,7 +147,7 @@ func accepts(r *nftables.Rule, key expr.MetaKey, link string) bool {
 }
 
 // legacyDrops is nativeDrops for the tables of iptables-legacy, where postern's rules are not among them.
-func (g Segment) legacyDrops(ctx context.Context) (found []Finding) {
+func (g Segment) legacyDrops(ctx context.Context) (found []host.Finding) {
 	r := Ruleset{IPv6: g.Address.Is6()}
 	path, err := r.program("-legacy-save")
 	if err != nil || !r.onNftables() {
@@ -165,7 +159,7 @@ func (g Segment) legacyDrops(ctx context.Context) (found []Finding) {
 			rule := fmt.Sprintf("%s %s %s -j ACCEPT", c[0], c[1], link)
 			if strings.Contains(string(saved), ":"+c[0]+" DROP") && !strings.Contains(string(saved), rule) {
 				program := strings.TrimSuffix(filepath.Base(path), "-save")
-				found = append(found, Finding{"the chain " + c[0] + " of " + program + " drops what it does not list", "run " + program + " -I " + rule})
+				found = append(found, host.Finding{What: "the chain " + c[0] + " of " + program + " drops what it does not list", Fix: "run " + program + " -I " + rule})
 			}
 		}
 	}

@@ -272,7 +272,7 @@ func (f *fixture) dialTransparent(to string) (net.Conn, error) {
 		return nil, err
 	}
 	syn := packet.Packet{
-		Kind: packet.Opening, Protocol: packet.TCP, Source: endpoint(conn.LocalAddr()),
+		Kind: packet.Opening, Protocol: packet.TCP, Sequence: sequence.Add(1), Source: endpoint(conn.LocalAddr()),
 		Destination: netip.MustParseAddrPort(strings.Replace(to, serverName, serverAddress.String(), 1)),
 	}
 	fates := make(chan packet.Fate, 1)
@@ -423,3 +423,6 @@ func (f *fixture) notLogged(text string) {
 		f.Errorf("%q is in the log: %s", text, log)
 	}
 }
+
+// sequence keeps a SYN from a port that is used again from passing for a repeat.
+var sequence atomic.Uint32

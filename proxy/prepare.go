@@ -8,12 +8,9 @@ import (
 	"strings"
 )
 
-// rawPath is the path as the client spelled it.
-func (r *request) rawPath() string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath()) }
-
 // prepare makes the changes that the manual lists, and points the request at its server.
 func (r *request) prepare() {
-	path := r.rawPath()
+	path := r.rawPath
 	if judged := r.plan.Flow.Path; judged != "" {
 		path = judged
 		dropAlike(r.Header, pathOverrides...)

@@ -38,7 +38,7 @@ type Config struct {
 	// Forward, if set, leaves an allowed packet's flow to a gateway's kernel, and gives the packet's fate.
 	Forward func(*session.Session, session.Event, packet.Packet) packet.Fate
 	// Arrived, if set, is told of each transparent connection, and gives its ends as they were before any translation.
-	Arrived func(source, destination netip.AddrPort) (netip.AddrPort, netip.AddrPort)
+	Arrived func(ends packet.Packet) packet.Packet
 	// Supervisor is the session under which a fault is recorded before a client's is known.
 	Supervisor *session.Session
 }

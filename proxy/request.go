@@ -34,7 +34,9 @@ type request struct {
 	*http.Request
 	conn     *webConn
 	exchange exchange
-	plan     session.Event
+	// rawPath is the path as the client spelled it.
+	rawPath string
+	plan    session.Event
 	// flow is the request's own, so that a reload can revoke it alone.
 	flow *session.Flow
 	// verified is the name or address that its server must prove in TLS. It is empty if it goes on in the clear.
@@ -49,7 +51,7 @@ type request struct {
 // It reports false if the client must be reset, because a clean end could mislead it.
 func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
 	defer c.stream.session.Recover(c.stream.plan.Flow, func() { whole = false })
-	r := &request{Request: from, conn: c, exchange: x}
+	r := &request{Request: from, conn: c, exchange: x, rawPath: cmp.Or(from.URL.RawPath, from.URL.EscapedPath())}
 	err := r.judge()
 	if err == nil && r.Method == http.MethodConnect {
 		return r.tunnel()
@@ -86,7 +88,7 @@ func (r *request) judge() (err error) {
 	st, s := r.conn.stream, r.conn.stream.session
 	connect, host := r.Method == http.MethodConnect, hostOf(r.Request)
 	asked := &judge.Request{
-		Method: r.Method, Path: r.rawPath(), Push: urlpath.AsksToPush(r.URL.RawQuery),
+		Method: r.Method, Path: r.rawPath, Push: urlpath.AsksToPush(r.URL.RawQuery),
 		Unsupported: connect || r.URL.Opaque != "",
 	}
 	for _, name := range alike(r.Header, methodOverrides...) {
@@ -180,7 +182,7 @@ func (r *request) refuse(e session.Event) error {
 
 // asLogged is e as the log shows a request. Unless screening has passed it, secrets in it are masked.
 func (r *request) asLogged(e session.Event) session.Event {
-	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.rawPath())
+	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.rawPath)
 	if e.Verdict != rules.Allow || !e.Screens() {
 		set := r.conn.stream.session.Inspector().Signatures()
 		e.Method, e.Path = signature.Mask(e.Method, set.Find([]byte(e.Method))), signature.Mask(e.Path, set.Find([]byte(e.Path)))

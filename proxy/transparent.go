@@ -138,10 +138,11 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 // The proxy closes the listener.
 func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 	p.accept(listener, func(conn *net.TCPConn) {
-		key := tuple{packet.TCP, endpoint(conn.RemoteAddr()), endpoint(conn.LocalAddr())}
+		ends := packet.Packet{Source: endpoint(conn.RemoteAddr()), Destination: endpoint(conn.LocalAddr())}
 		if p.config.Arrived != nil {
-			key.source, key.destination = p.config.Arrived(key.source, key.destination)
+			ends = p.config.Arrived(ends)
 		}
+		key := tuple{packet.TCP, ends.Source, ends.Destination}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		held := p.held[key]

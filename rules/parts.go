@@ -77,7 +77,8 @@ func gather(r *syntax.Reader, paths []string, texts map[string][]byte) (*gathere
 func (g *gatherer) path(path string, from *syntax.Value) error {
 	if preset.Named(path) {
 		text, err := preset.Text(path)
-		if path = preset.Path(path); err != nil || slices.ContainsFunc(g.parts, func(p *part) bool { return p.Path == path }) {
+		path = preset.Path(path)
+		if err != nil || slices.ContainsFunc(g.parts, func(p *part) bool { return p.Path == path }) {
 			return err
 		}
 		return g.add(&part{Source: outline.Source{Path: path, Text: text}, named: true})

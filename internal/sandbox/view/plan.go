@@ -250,7 +250,8 @@ func (p *planner) enclosing(path string) (m Mount, found bool) {
 
 // nearest returns the mount that a path lies in.
 func (p *planner) nearest(path string) (m Mount, found bool) {
-	if m, found = p.mounts[path]; found {
+	m, found = p.mounts[path]
+	if found {
 		return m, true
 	}
 	return p.enclosing(path)

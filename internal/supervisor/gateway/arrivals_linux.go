@@ -76,14 +76,14 @@ func (g *segment) expect(p packet.Packet, fate packet.Fate) {
 }
 
 // connected finds the flow of a connection that has reached the proxy.
-func (g *segment) connected(source, destination netip.AddrPort) (netip.AddrPort, netip.AddrPort) {
-	g.arrivalsAt(source.Addr()).relayed.arrived()
+func (g *segment) connected(ends packet.Packet) packet.Packet {
+	g.arrivalsAt(ends.Source.Addr()).relayed.arrived()
 	for _, family := range g.families {
-		if destination == netip.AddrPortFrom(family.Address, family.RelayPort) {
-			return g.table.Original(source, destination)
+		if ends.Destination == netip.AddrPortFrom(family.Address, family.RelayPort) {
+			ends.Source, ends.Destination = g.table.Original(ends.Source, ends.Destination)
 		}
 	}
-	return source, destination
+	return ends
 }
 
 // losses says which ways are blocked, and by what.

@@ -171,7 +171,7 @@ func (g *segment) turnOn(family *firewall.Gateway) (off []string, err error) {
 func (g *segment) repair(ctx context.Context) error {
 	return g.each(func(family *firewall.Gateway) error {
 		policy := g.Session.Policy()
-		found, err := family.Repair(ctx, policy.AllowedCIDRs())
+		found, err := family.Inspect(ctx, policy.AllowedCIDRs())
 		g.path.Overflow(audit.Flow, found.Flooded)
 		off, unset := g.turnOn(family)
 		err = errors.Join(err, unset)

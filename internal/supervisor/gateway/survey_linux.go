@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"postern/firewall"
+	"postern/internal/net/host"
 	"postern/internal/net/netns"
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
@@ -30,7 +30,7 @@ func checkInterface(name string) error {
 }
 
 // Survey looks for what a gateway on these interfaces would have to share the machine with. It changes nothing.
-func Survey(ctx context.Context, interfaces []string, marks packet.Marks) (found []firewall.Finding, err error) {
+func Survey(ctx context.Context, interfaces []string, marks packet.Marks) (found []host.Finding, err error) {
 	families, err := gateways(interfaces, false, marks)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func Survey(ctx context.Context, interfaces []string, marks packet.Marks) (found
 		}
 		link, err := net.InterfaceByName(name)
 		if err == nil && !slices.ContainsFunc(subnetsOf(link.Addrs()), func(own netip.Prefix) bool { return own.Addr().IsGlobalUnicast() }) {
-			found = append(found, firewall.Finding{What: name + " has no address", Fix: "give it the one that its clients route through"})
+			found = append(found, host.Finding{What: name + " has no address", Fix: "give it the one that its clients route through"})
 		}
 	}
 	for _, family := range families {
@@ -52,7 +52,7 @@ func Survey(ctx context.Context, interfaces []string, marks packet.Marks) (found
 		if conn, err := socket.Namespace(socket.Here).ListenUDP(netip.AddrPortFrom(family.Address, 53), true); err == nil {
 			_ = conn.Close()
 		} else {
-			more = append(more, firewall.Finding{What: "port 53 is taken on every address", Fix: "unless that is postern, have it listen on its own addresses only"})
+			more = append(more, host.Finding{What: "port 53 is taken on every address", Fix: "unless that is postern, have it listen on its own addresses only"})
 		}
 		for _, f := range more {
 			if !slices.Contains(found, f) {
@@ -64,11 +64,11 @@ func Survey(ctx context.Context, interfaces []string, marks packet.Marks) (found
 }
 
 // advertisedRoutes finds the uplinks that would lose their IPv6 route once forwarding is on.
-func advertisedRoutes() (found []firewall.Finding) {
+func advertisedRoutes() (found []host.Finding) {
 	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_V6, &netlink.Route{Protocol: unix.RTPROT_RA}, netlink.RT_FILTER_PROTOCOL) // without IPv6 there are none
 	for _, route := range routes {
 		if link, err := net.InterfaceByIndex(route.LinkIndex); err == nil && route.Gw != nil && netns.IsSet("ipv6/conf/"+link.Name+"/accept_ra=1") {
-			found = append(found, firewall.Finding{
+			found = append(found, host.Finding{
 				What: link.Name + " gets its route from advertisements, which a router ignores", Fix: "run sysctl net/ipv6/conf/" + link.Name + "/accept_ra=2",
 			})
 		}

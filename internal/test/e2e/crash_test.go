@@ -159,7 +159,7 @@ func TestGatewayKilledWhileStartingStaysClosed(t *testing.T) {
 			}
 			r.boot()
 			r.carries(in, "10.10.11.5:9 [2001:db8:1:11::5]:9")
-			r.bare(`{ iptables-save; ip6tables-save; } | grep -c -e '-A PREROUTING -j POSTERN'`).prints("2\n")
+			r.bare(`{ iptables-save -t mangle; ip6tables-save -t mangle; } | grep -c -e '-A PREROUTING -j POSTERN'`).prints("2\n")
 			r.halt()
 			stop()
 			r.reached("", neverAllowed+" "+allowedIfAlive)

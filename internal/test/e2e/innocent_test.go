@@ -85,7 +85,10 @@ func TestPinsAndBudgetsOutliveARestart(t *testing.T) {
 	m.resolves("y.c.test", dns.TypeA, "NXDOMAIN")
 	m.resolves("x.c.test", dns.TypeA, "NOERROR 203.0.113.3")
 	m.say("203.0.113.3:9", strings.Repeat("\x00", 60))
-	equal(t, "bytes at the server, beside two lookups", len(received.String()), 100-2*len("x.c.test"))
+	s.awaitRecord("reason=limit_exceeded rule=allow.metered.limits.bytes_out")
+	eventually(t, func() bool { return len(received.String()) == 100-2*len("x.c.test") }, func() string {
+		return fmt.Sprint(len(received.String()), " bytes at the server, beside two lookups")
+	})
 	equal(t, "kills", s.count("verdict=kill"), 0)
 
 	equal(t, "another's pin serves", other.reaches("--resolve a.test:80:203.0.113.1 a.test"), false)

@@ -144,7 +144,7 @@ func TestClientAuthenticatesWithASecretThatItCannotRead(t *testing.T) {
 		get -H "$A" https://a.test/; get --http1.1 -H "$A" https://a.test/zipped; get -u "me:$API_TOKEN" https://a.test/; get -H "X-Second: $SECOND" https://a.test/
 		get -H "Authorization: `+apiToken+`" https://a.test/
 		get -H "X-Other: $API_TOKEN" https://a.test/; get -d "$API_TOKEN" https://a.test/; get -H "$A" https://b.test/; get -H "$A" http://a.test/
-		env; cat second.txt /proc/[0-9]*/{environ,cmdline} 2>/dev/null; true`, policy).exits(0, "zipped Bearer ****", "x-last: Bearer ****", "COPY=url?key=postern-api-placeholder")
+		env; cat second.txt /proc/[0-9]*/{environ,cmdline} 2>/dev/null; true`, policy).exits(0, "zipped Bearer ****", "X-Last: Bearer ****", "COPY=url?key=postern-api-placeholder")
 	const placeholder = "postern-api-placeholder\n"
 	basic := base64.StdEncoding.EncodeToString([]byte("me:" + apiToken))
 	equal(t, "what the servers got", got.String(), "Bearer "+apiToken+"\nBearer "+apiToken+"\nBasic "+basic+"\nfrom-a-file\n"+apiToken+"\n"+

@@ -103,7 +103,8 @@ func TestUDPFlowFollowsTheHostsAddress(t *testing.T) {
 			inBothModes(t, 1, func(t *testing.T, r *rig) {
 				flows, s := r.bootWithMirrors(), segment{lab: r.lab}
 				contains(t, seenAs(t, flows[0], 1)+seenAs(t, flows[1], 1), "192.0.2.2:", "[2001:db8::2]:")
-				s.ip(r.World, "addr add 192.0.2.5/30 dev world", "addr add 2001:db8::5/126 dev world nodad", "route add blackhole 192.0.2.2", "route add blackhole 2001:db8::2")
+				s.ip(r.World, "addr add 192.0.2.5/30 dev world", "addr add 2001:db8::5/126 dev world nodad", "route add blackhole 192.0.2.2", "route add blackhole 2001:db8::2",
+					"neigh add 2001:db8::6 lladdr 02:00:00:00:00:02 dev world")
 				s.ip(r.Host, append(change, "addr add 192.0.2.6/30 dev uplink", "addr add 2001:db8::6/126 dev uplink nodad",
 					"route replace 203.0.113.0/24 via 192.0.2.5 src 192.0.2.6", "route replace 2001:db8:1::/48 via 2001:db8::1 dev uplink onlink src 2001:db8::6")...)
 				contains(t, seenAs(t, flows[0], 1)+seenAs(t, flows[1], 1), "192.0.2.6:", "[2001:db8::6]:")

@@ -177,10 +177,10 @@ func TestFloodIsCountedWhileOthersWork(t *testing.T) {
 			_ = conn.Close()
 		}
 
-		// Once a lookup has come through the queue and the resolver behind it, so has the flood.
+		// Once its own lookup has come through the queue and the resolver behind it, so has the flood.
 		tries := 0
 		eventually(t, func() bool {
-			conn, err := other.dial(unix.SOCK_DGRAM, "198.51.100.1:53")
+			conn, err := flooder.dial(unix.SOCK_DGRAM, "198.51.100.1:53")
 			check(t, err)
 			tries++
 			_, _, err = (&dns.Client{Timeout: 200 * time.Millisecond}).ExchangeWithConn(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), &dns.Conn{Conn: conn})
