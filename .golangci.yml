@@ -5,6 +5,7 @@ run:
     - soak
     - kubernetes
     - model
+    - agents
 
 linters:
   default: standard

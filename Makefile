@@ -11,11 +11,17 @@ export GOFLAGS += -trimpath
 RACE_PACKAGES := ./dnsguard ./internal/audit ./internal/lang/budget ./internal/net/stagger ./internal/session ./proxy
 RACE_TESTS := Reload|Kill|Bulk|BothWays|Approv|Streams|WebSocket|Limit|OneJudge
 
-.PHONY: build cross demo test test-race test-race-quick lint bench bench-peers
+# An ordinary user installs into their home.
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+
+.PHONY: build install test-agents cross demo test test-race test-race-quick lint bench bench-peers
 
 build:
 	@deploy/setup.sh run
 	go build -o bin/ ./cmd/...
+
+install: build
+	install -D -t $(DESTDIR)$(PREFIX)/bin bin/postern bin/postern-agent
 
 cross:
 	GOARCH=arm64 go build -o bin/linux-arm64/ ./cmd/...
@@ -28,6 +34,12 @@ demo: build
 test:
 	@deploy/setup.sh test
 	go test -vet=off -count=1 -parallel=6 ./...
+
+# The presets follow their vendors, so this takes the latest release of each agent.
+test-agents:
+	@deploy/setup.sh test
+	npm install --silent --global --prefix $(TOOLS)/agents @anthropic-ai/claude-code@latest @openai/codex@latest @google/gemini-cli@latest opencode-ai@latest
+	POSTERN_AGENTS=$(TOOLS)/agents go test -count=1 -v -parallel=2 -tags agents -run TestRealAgents ./internal/test/e2e
 
 test-race:
 	@deploy/setup.sh test

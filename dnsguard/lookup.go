@@ -55,7 +55,7 @@ func soften(s *session.Session, allowed session.Event, qtype uint16, a answer, a
 // lookup resolves an allowed name, withholds what the policy refuses and pins the rest.
 func lookup(s *session.Session, allowed session.Event, qtype uint16, ask source) answer {
 	refuse := func(e session.Event) rules.Decision {
-		e.Type = dns.Type(qtype).String()
+		e.Type, e.Question.From = dns.Type(qtype).String(), allowed.Question.From
 		return s.Record(e)
 	}
 	a, forbidden := follow(s, allowed, qtype, ask)

@@ -16,7 +16,8 @@ import (
 
 // handle judges one query before it returns, and sends the reply when there is one.
 // It returns what may be repeated, if anything.
-func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) *repeat {
+func (g *Guard) handle(s *session.Session, from netip.AddrPort, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) *repeat {
+	client := from.Addr()
 	defer s.Recover(rules.Flow{Source: client}, func() {}) // the client asks again
 	query, policy := new(dns.Msg), s.Policy()
 	err := query.Unpack(wire)
@@ -38,7 +39,10 @@ func (g *Guard) handle(s *session.Session, client netip.Addr, wire []byte, strea
 
 	question := query.Question[0]
 	e, rcode := judgeQuery(s, client, question.Name), dns.RcodeNameError
-	e.Type = dns.Type(question.Qtype).String()
+	e.Type, e.Question.From = dns.Type(question.Qtype).String(), judge.Socket{Protocol: rules.UDP, Port: from.Port()}
+	if stream {
+		e.Question.From.Protocol = rules.TCP
+	}
 	switch {
 	case e.Carry == judge.Hold:
 		e.Decision = s.Record(e)

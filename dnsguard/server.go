@@ -31,7 +31,7 @@ const (
 func (g *Guard) ServeTCP(listener *net.TCPListener) {
 	g.loops.Accept(listener, func(conn *net.TCPConn) {
 		defer g.supervisor.Recover(rules.Flow{}, func() { session.Reset(conn) })
-		s := g.sessions(addressOfPeer(conn.RemoteAddr()))
+		s := g.sessions(peerOf(conn).Addr())
 		if s != nil && g.streams.take(s) {
 			g.handlers.Go(func() {
 				defer g.streams.give(s)
@@ -60,7 +60,7 @@ func (g *Guard) serveStream(s *session.Session, conn *net.TCPConn) {
 		if err != nil {
 			return
 		}
-		g.handle(s, addressOfPeer(conn.RemoteAddr()), buffer[:n], true, &pending, func(reply []byte) {
+		g.handle(s, peerOf(conn), buffer[:n], true, &pending, func(reply []byte) {
 			_ = conn.SetWriteDeadline(time.Now().Add(streamIdle))
 			if _, err := stream.Write(reply); err != nil {
 				_ = conn.Close()
@@ -69,15 +69,9 @@ func (g *Guard) serveStream(s *session.Session, conn *net.TCPConn) {
 	}
 }
 
-func addressOfPeer(client net.Addr) netip.Addr {
-	var a netip.AddrPort
-	switch client := client.(type) {
-	case *net.UDPAddr:
-		a = client.AddrPort()
-	case *net.TCPAddr:
-		a = client.AddrPort()
-	}
-	return address.Canonical(a.Addr())
+func peerOf(conn *net.TCPConn) netip.AddrPort {
+	client, _ := conn.RemoteAddr().(*net.TCPAddr)
+	return address.CanonicalPort(client.AddrPort())
 }
 
 // quota counts something that each session may have only so many of.

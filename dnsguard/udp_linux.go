@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 
+	"postern/internal/net/address"
 	"postern/rules"
 
 	"golang.org/x/net/ipv4"
@@ -64,19 +65,20 @@ func (d *datagrams) serve() error {
 
 // answer reports whether it has filled in the reply. If not, any reply is sent by itself.
 func (d *datagrams) answer(query ipv4.Message, reply *ipv4.Message) (filled bool) {
-	client, wire := addressOfPeer(query.Addr), query.Buffers[0][:query.N]
+	peer, _ := query.Addr.(*net.UDPAddr)
+	sender := address.CanonicalPort(peer.AddrPort())
+	client, wire := sender.Addr(), query.Buffers[0][:query.N]
 	defer d.guard.supervisor.Recover(rules.Flow{Source: client}, func() {})
 	s := d.guard.sessions(client)
 	if s == nil {
 		return false
 	}
-	peer, _ := query.Addr.(*net.UDPAddr)
 	from := replyFrom(query.OOB[:query.NN])
 	if packed, ok := d.repeats.reply(s, client, wire, reply.Buffers[0]); ok {
 		reply.Buffers[0], reply.OOB, reply.Addr = packed, from, peer
 		return true
 	}
-	d.repeats.add(client, wire, d.guard.handle(s, client, wire, false, &d.guard.handlers, func(packed []byte) {
+	d.repeats.add(client, wire, d.guard.handle(s, sender, wire, false, &d.guard.handlers, func(packed []byte) {
 		_, _, _ = d.conn.WriteMsgUDP(packed, from, peer)
 	}))
 	return false

@@ -51,7 +51,9 @@ func (st *stream) judgeTarget(hostText, portText string) session.Event {
 		return e
 	}
 	f.Name, f.Address, f.Port = host.Name, host.Address, uint16(port)
-	return st.session.Judge(st.session.About(judge.Proxied, f))
+	q := st.session.About(judge.Proxied, f)
+	q.From = socketOf(st.client)
+	return st.session.Judge(q)
 }
 
 // becomeTunnel tells the client that its stream has reached its destination.

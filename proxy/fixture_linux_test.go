@@ -144,7 +144,7 @@ func newFixture(t *testing.T, way wayIn, attributes, blocks string) *fixture {
 	switch {
 	case way.host:
 		f.origin = "http://" + f.door.Addr().String()
-		f.proxy.ServeLoopback(f.door, f.socketToServer, f.session, judge.HostPort, false)
+		f.proxy.ServeLoopback(f.door, f.socketToServer, endpoint(f.door.Addr()).Port(), f.session, judge.HostPort, false)
 	case way.explicit:
 		f.proxy.ServeExplicit(f.door)
 	}

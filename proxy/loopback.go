@@ -14,11 +14,11 @@ import (
 	"postern/rules"
 )
 
-// ServeLoopback joins a listener on one namespace's loopback to the same port on
+// ServeLoopback joins a listener on one namespace's loopback to a port on
 // another's, and to nothing else. way is HostPort or Published, and flagged says that a
 // flag opened the port. The proxy closes the listener.
-func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, s *session.Session, way judge.Way, flagged bool) {
-	at := endpoint(listener.Addr())
+func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, port uint16, s *session.Session, way judge.Way, flagged bool) {
+	at := netip.AddrPortFrom(endpoint(listener.Addr()).Addr(), port)
 	q := judge.Question{Way: way, Flagged: flagged, Address: at.Addr(), Port: at.Port(), Protocol: rules.TCP}
 	// Servers that listen on "localhost" take either family, and clients guess.
 	other := netip.IPv6Loopback()
@@ -33,6 +33,10 @@ func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, s 
 		return conn, err
 	}
 	p.accept(listener, func(conn *net.TCPConn) {
+		q := q
+		if way == judge.HostPort {
+			q.From = socketOf(conn)
+		}
 		st := p.newStream(conn, s, s.Judge(q), connect)
 		if st == nil {
 			return

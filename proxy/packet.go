@@ -15,7 +15,9 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 		return
 	}
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
-	e := s.JudgePacket(s.About(judge.Direct, judge.FlowOf(pkt)), judge.Packet{
+	q := s.About(judge.Direct, judge.FlowOf(pkt))
+	q.From = judge.Socket{Protocol: q.Protocol, Port: pkt.Source.Port()}
+	e := s.JudgePacket(q, judge.Packet{
 		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind != packet.Opening && p.recent.Contains(key), Routed: p.config.Forward != nil,
 	})
 	switch {

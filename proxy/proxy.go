@@ -15,6 +15,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"postern/internal/judge"
 	"postern/internal/net/address"
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
@@ -117,6 +118,10 @@ func (p *Proxy) newStream(conn *net.TCPConn, s *session.Session, plan session.Ev
 func growStack() {
 	var room [12 << 10]byte
 	runtime.KeepAlive(&room)
+}
+
+func socketOf(client *net.TCPConn) judge.Socket {
+	return judge.Socket{Protocol: rules.TCP, Port: endpoint(client.RemoteAddr()).Port()}
 }
 
 func endpoint(a net.Addr) netip.AddrPort {

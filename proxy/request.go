@@ -89,7 +89,7 @@ func (r *request) judge() (err error) {
 	connect, host := r.Method == http.MethodConnect, hostOf(r.Request)
 	asked := &judge.Request{
 		Method: r.Method, Path: r.rawPath, Push: urlpath.AsksToPush(r.URL.RawQuery),
-		Unsupported: connect || r.URL.Opaque != "",
+		Unsupported: connect || r.URL.Opaque != "", ToProxy: r.URL.Host != "",
 	}
 	for _, name := range alike(r.Header, methodOverrides...) {
 		asked.Overrides = append(asked.Overrides, r.Header[name]...)

@@ -2,9 +2,13 @@ package rules
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"strings"
+	"time"
 
+	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/rules/internal/syntax"
 )
 
@@ -42,6 +46,16 @@ func parseAllow(target string) (*draft, error) {
 	name, err := parsePattern(destination)
 	r.domains = append(r.domains, name)
 	return r, err
+}
+
+// askingEverything gives the rules that --ask stands for. A person may be away, so they wait as long as any may.
+func askingEverything() []*draft {
+	ports := []portset.Range{{Low: 1, High: math.MaxUint16}}
+	everywhere := []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+	return []*draft{
+		{name: "--ask domains", verdict: Ask, domains: []outline.Pattern{{Below: true}}, ports: ports, timeout: time.Hour},
+		{name: "--ask cidrs", verdict: Ask, cidrs: everywhere, ports: ports, timeout: time.Hour},
+	}
 }
 
 // splitPorts separates ":ports". An IPv6 address needs brackets to have any.

@@ -14,11 +14,13 @@ func (d *decoder) filesystem(b block) {
 		return func(v syntax.Value) { *into = syntax.Each(d.Reader, v, parsePath) }
 	}
 	d.attributes(b, attributes{
-		"home":    func(v syntax.Value) { s.Home, _ = syntax.One(d.Reader, v, parsePath) },
-		"read":    paths(&s.Read),
-		"write":   paths(&s.Write),
-		"hide":    func(v syntax.Value) { s.Hide = syntax.Each(d.Reader, v, parseGlob) },
-		"sockets": paths(&s.Sockets),
+		"home":       func(v syntax.Value) { s.Home, _ = syntax.One(d.Reader, v, parsePath) },
+		"read":       paths(&s.Read),
+		"write":      paths(&s.Write),
+		"hide":       func(v syntax.Value) { s.Hide = syntax.Each(d.Reader, v, parseGlob) },
+		"sockets":    paths(&s.Sockets),
+		"protect":    func(v syntax.Value) { s.Protect = syntax.Each(d.Reader, v, parseGlob) },
+		"repository": func(v syntax.Value) { s.Repository = d.Bool(v) },
 	})
 }
 
@@ -35,9 +37,7 @@ func parsePath(text string) (string, error) {
 }
 
 func parseGlob(text string) (string, error) {
-	if strings.Contains(text, "**") {
-		return "", syntax.Wrong(text, "has **, but a pattern here stays within one folder", `list each depth, as in ".env", "*/.env", "*/*/.env"`)
-	}
+
 	if _, err := path.Match(text, ""); err != nil {
 		return "", syntax.Wrong(text, "is not a pattern", "close its bracket, or put a backslash before it")
 	}

@@ -21,6 +21,8 @@ type Input struct {
 	Scope []string
 	// Learn lets public destinations through that no rule matches.
 	Learn bool
+	// Ask holds for an operator the TCP flows that no rule decides.
+	Ask bool
 	// Texts holds further files that are not on disk, by name.
 	Texts map[string][]byte
 }
@@ -48,6 +50,9 @@ func Load(in Input) (*Policy, error) {
 			return nil, fmt.Errorf("--allow: %w", err)
 		}
 		d.drafts = append(d.drafts, r)
+	}
+	if in.Ask {
+		d.drafts = append(d.drafts, askingEverything()...)
 	}
 	var scope []netip.Prefix
 	for _, text := range in.Scope {

@@ -65,6 +65,10 @@ type Sandbox struct {
 	Write   []string
 	Hide    []string
 	Sockets []string
+	// Protect holds patterns of what is read-only inside writable folders.
+	Protect []string
+	// Repository shares the git repository around the working directory.
+	Repository bool
 	// Pass holds names of environment variables, in which * matches anything.
 	Pass []string
 	// Set holds variables with their values, and Files further read-only files by their paths.

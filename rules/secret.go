@@ -26,6 +26,7 @@ type Secret struct {
 	Optional bool
 
 	domains nameSet
+	written []outline.Pattern
 	sources *prefixSet
 }
 
@@ -34,6 +35,9 @@ func (s *Secret) Concerns(f Flow) bool { return s.domains.contains(f.Name) }
 
 // Serves reports whether the flow's requests get the value.
 func (s *Secret) Serves(f Flow) bool { return s.Concerns(f) && !s.sources.limits(f.Source) }
+
+// Domains lists where the value may go. Their type is internal, and no promise.
+func (s *Secret) Domains() []outline.Pattern { return s.written }
 
 // Secrets lists the secret blocks.
 func (p *Policy) Secrets() []*Secret { return p.secrets }
@@ -68,7 +72,10 @@ func (d *decoder) secret(b block) {
 		"placeholder": func(v syntax.Value) {
 			s.Placeholder, _ = syntax.One(d.Reader, v, matching(`[\w.-]{12,200}`, "cannot be a placeholder", "use 12 to 200 letters, digits, dots, hyphens and underscores"))
 		},
-		"domains": func(v syntax.Value) { s.domains = newNameSet(syntax.Some(d.Reader, v, parsePattern)) },
+		"domains": func(v syntax.Value) {
+			s.written = syntax.Some(d.Reader, v, parsePattern)
+			s.domains = newNameSet(s.written)
+		},
 		"headers": func(v syntax.Value) { s.Headers = syntax.Some(d.Reader, v, parseHeader) },
 		"query": func(v syntax.Value) {
 			s.Query = syntax.Some(d.Reader, v, matching(`[\w.~-]+`, "is not the name of a query parameter", `write a name alone, such as "key"`))

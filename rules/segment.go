@@ -19,10 +19,12 @@ type clients struct {
 // Clients lists the client blocks. Their type is internal, and no promise.
 func (p *Policy) Clients() []outline.Client { return p.clients.list }
 
-// Owner is the hardware address for which a client block reserves an address.
-func (p *Policy) Owner(a netip.Addr) (mac [6]byte, reserved bool) {
-	mac, reserved = p.clients.owners[a]
-	return mac, reserved
+// Owner is the client block that reserves an address, or the zero one. Its type is internal, and no promise.
+func (p *Policy) Owner(a netip.Addr) outline.Client {
+	if mac, reserved := p.clients.owners[a]; reserved {
+		return outline.Client{Name: p.clients.names[mac], MAC: mac[:]}
+	}
+	return outline.Client{}
 }
 
 // ClientName is the name that a client block gives to a hardware address, or empty.

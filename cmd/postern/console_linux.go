@@ -18,8 +18,8 @@ func consoleCommand() *cobra.Command {
 	var socket, listen string
 	command := &cobra.Command{
 		Use:   "console",
-		Short: "Show a running serve, or a run with --control, in a browser",
-		Long: `Show a running serve, or a run with --control, in a browser.
+		Short: "Show a running serve or run in a browser",
+		Long: `Show a running serve or run in a browser.
 
 It prints a link, and serves until it is interrupted. The link holds a token with
 which anyone on this machine can approve, kill and release: keep it from agents.`,
@@ -27,6 +27,13 @@ which anyone on this machine can approve, kill and release: keep it from agents.
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
+			if !command.Flags().Changed("control") {
+				found, err := control.FindOne()
+				if err != nil {
+					return cli.Exit(cli.StatusCannotRun, err)
+				}
+				socket = found
+			}
 			c, err := console.Listen(listen, socket)
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
@@ -35,7 +42,7 @@ which anyone on this machine can approve, kill and release: keep it from agents.
 			return cli.Failure(cli.StatusCannotRun, c.Serve(ctx, func(news string) { fmt.Fprintln(os.Stderr, "postern:", plain.Text(news)) }))
 		},
 	}
-	command.Flags().StringVar(&socket, "control", control.DefaultSocket(), "the supervisor's control `socket`")
+	command.Flags().StringVar(&socket, "control", "", findUsage)
 	command.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "serve the page at this loopback `address`; port 0 is any free one")
 	return command
 }

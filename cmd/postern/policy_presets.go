@@ -10,6 +10,7 @@ import (
 
 	"postern/cmd/internal/cli"
 	"postern/internal/lang/preset"
+	"postern/internal/review/starter"
 )
 
 func presetsCommand() *cobra.Command {
@@ -35,6 +36,25 @@ follows its vendor from release to release. To pin one, print it into a file.`,
 				fmt.Fprintf(table, "%s\t%s\n", name, strings.TrimPrefix(purpose, "# "))
 			}
 			return cli.Failure(cli.StatusCannotRun, table.Flush())
+		},
+	}
+}
+
+func initCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init [PRESET]...",
+		Short: "Write a first policy for this machine",
+		Long: `Write a first policy for this machine to standard output: the presets, a lasting
+home, and downloads for each package manager that is installed. It runs those to
+learn their servers, outside the working directory, and copies no credential.`,
+		Example:   "  postern policy init claude-code github > ~/agent.hcl",
+		ValidArgs: preset.Names(),
+		RunE: func(command *cobra.Command, names []string) error {
+			text, err := starter.Write(command.Context(), names, remark)
+			if err == nil {
+				_, err = os.Stdout.Write(text)
+			}
+			return cli.Failure(cli.StatusCannotRun, err)
 		},
 	}
 }

@@ -54,6 +54,9 @@ func (l *learningRun) finish(outcome wrap.Outcome) error {
 		return nil
 	}
 	result, err := l.learner.Result()
+	if outcome.Lacking != nil {
+		result.Text = append(result.Text, l.file.Grants(outcome.Lacking())...)
+	}
 	var path string
 	if err == nil {
 		path, err = l.file.Add(result.Text)

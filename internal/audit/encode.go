@@ -20,7 +20,7 @@ func (r *Record) appendTo(buffer []byte) []byte {
 		address("source", r.Source).text("name", r.Name).text("type", r.Type).
 		address("address", r.Address).number("port", int64(r.Port)).text("protocol", r.Protocol).
 		flag("inbound", r.Inbound).flag("forwarded", r.Forwarded).
-		text("method", r.Method).text("path", r.Path).text("tool", r.Tool).text("param", r.Param).
+		text("method", r.Method).text("path", r.Path).text("tool", r.Tool).text("param", r.Param).text("program", r.Program).
 		number("bytes_out", r.BytesOut).number("bytes_in", r.BytesIn).number("count", int64(r.Count)).text("detail", r.Detail)
 	if r.Exit != nil {
 		l = strconv.AppendInt(l.key("exit"), int64(*r.Exit), 10)

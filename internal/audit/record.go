@@ -49,6 +49,7 @@ type Decision struct {
 	Path      string     `json:"path,omitempty"`
 	Tool      string     `json:"tool,omitempty"`
 	Param     string     `json:"param,omitempty"`
+	Program   string     `json:"program,omitempty"`
 }
 
 // Entry is a decision with its totals.

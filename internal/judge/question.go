@@ -47,6 +47,8 @@ type Question struct {
 	Port     uint16
 	Protocol rules.Protocol
 	Way      Way
+	// From is the client's end, which decides nothing.
+	From Socket
 
 	// Own says that Address is this machine's, ToClient that it is in a gateway's segment,
 	// and Quarantined that its client has been killed.
@@ -68,6 +70,12 @@ type Question struct {
 	Request *Request
 }
 
+// Socket is a port of the client's.
+type Socket struct {
+	Protocol rules.Protocol
+	Port     uint16
+}
+
 // Request is one HTTP request, as the client wrote it.
 type Request struct {
 	Host         Host
@@ -78,6 +86,8 @@ type Request struct {
 	Push bool
 	// Unsupported says that it asks for something other than a path, such as a tunnel.
 	Unsupported bool
+	// ToProxy says that it has the form in which a client speaks to a proxy.
+	ToProxy bool
 }
 
 // Host is a destination as a client states it: a name, an address, or text that is neither. The zero Host is none.

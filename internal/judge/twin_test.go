@@ -52,11 +52,25 @@ func (w *twin) lookup(a netip.Addr) rules.Decision {
 
 func (w *twin) decide(f rules.Flow) rules.Decision {
 	d := w.policy.Decide(f)
-	byName := f.Name.IsValid() && !f.Unpinned && w.approved[judge.Approval{Name: f.Name, Port: f.Port, Protocol: f.Protocol}]
-	if d.Verdict == rules.Ask && (byName || w.approved[judge.Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}]) {
+	shown := w.shown(f)
+	if d.Verdict == rules.Ask && (w.approved[shown] || shown.Method == "" && w.approved[judge.Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}]) {
 		return approvedAs(d)
 	}
 	return d
+}
+
+// shown is what an operator would be asked about.
+func (w *twin) shown(f rules.Flow) judge.Approval {
+	a := judge.Approval{Name: f.Name, Port: f.Port, Protocol: f.Protocol}
+	switch {
+	case !f.Name.IsValid():
+		a.Address = f.Address
+	case f.Method != "" && w.policy.Decide(w.flow(f.Name, f.Address)).Verdict == rules.Allow:
+		a.Method, a.Path = f.Method, f.Path
+	case f.Address.IsPrivate() && w.policy.Decide(w.flow(rules.Name{}, f.Address)).Verdict == rules.Ask:
+		a.Address = f.Address
+	}
+	return a
 }
 
 // settled has an operator approve whatever a step is held for.
@@ -70,10 +84,9 @@ func (w *twin) settled(step func() (rules.Flow, rules.Decision)) (rules.Flow, ru
 			w.firstHold = d
 		}
 		w.approved = maps.Clone(w.approved)
+		w.approved[w.shown(f)] = true
 		if f.Name.IsValid() {
-			w.approved[judge.Approval{Name: f.Name}], w.approved[judge.Approval{Name: f.Name, Port: f.Port, Protocol: f.Protocol}] = true, true
-		} else {
-			w.approved[judge.Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}] = true
+			w.approved[judge.Approval{Name: f.Name}] = true
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (j Judge) Follow(v Visit) (steps []Plan) {
 		p := j.Ask(q)
 		for p.Carry == Hold && q.Way != Lookup {
 			steps = append(steps, p)
-			given.Add(ApprovalOf(p.Flow))
+			given.Add(j.Awaited(p.Flow))
 			p = j.Ask(q)
 		}
 		steps = append(steps, p)

@@ -25,6 +25,8 @@ type Attempt struct {
 	Tool string
 	// Ports, if set, stands in for the flow's port. Each is a number or a range.
 	Ports []string
+	// ToProxy says that the client took the flow's address for a proxy, and asked that for the name.
+	ToProxy bool
 }
 
 // Fix gives the flag or the change of policy that would allow an attempt. It is empty where none
@@ -129,13 +131,29 @@ func allowAnswer(a Attempt, policy *rules.Policy) string {
 }
 
 func (a Attempt) newRule() string {
-	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, nil))
+	a.Method = "" // the name's address is what is lacking
+	return a.ruleFor()
+}
+
+func (a Attempt) ruleFor() string {
+	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, outline.Rule{}))
+}
+
+func stateName(a Attempt, policy *rules.Policy) string {
+	if a.ToProxy {
+		return allowAddress(a, policy) + "\nsince that is a proxy, postern then cannot judge what is fetched through it"
+	}
+	return "have the client look that name up and connect to its address"
 }
 
 func allowIt(a Attempt, policy *rules.Policy) string {
 	switch {
 	case a.Tool != "" && a.Reason == rules.ReasonNoRule:
 		return fmt.Sprintf("name a rule that allows it in the rules of tool %q", a.Tool)
+	case a.ToProxy:
+		return stateName(a, policy)
+	case a.Method != "" && a.Reason != rules.ReasonNoRule:
+		return a.ruleFor()
 	case !a.Name.IsValid(), leadsInside(a.Flow) && policy.Zone(a.Name) != nil:
 		return allowAddress(a, policy)
 	case leadsInside(a.Flow):

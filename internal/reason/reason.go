@@ -45,6 +45,7 @@ const (
 	Spoofed           rules.Reason = "spoofed_source"
 	Stray             rules.Reason = "stray_packet"
 	ToolCall          rules.Reason = "tool_call"
+	Unanswered        rules.Reason = "unanswered"
 	UnknownClient     rules.Reason = "unknown_client"
 	UnknownTool       rules.Reason = "unknown_tool"
 	Unsupported       rules.Reason = "unsupported"
@@ -74,7 +75,7 @@ var list = []entry{
 	{rules.ReasonPrivateAddress, "the name leads to an address that is not public", allowAnswer},
 	{rules.ReasonOutsideResolvesTo, "the name leads outside its rule's resolves_to", allowAnswer},
 	{rules.ReasonGuardedAddress, "loopback, link-local and this machine's own addresses need a CIDR inside them", allowAddress},
-	{rules.ReasonNameMismatch, "the stated name is not the one that led to this address", say("have the client look that name up and connect to its address")},
+	{rules.ReasonNameMismatch, "the stated name is not the one that led to this address", stateName},
 	{NameRequired, "on ports 80 and 443 a flow under a domain rule must state its name", allowAddress},
 	{rules.ReasonDNSPort, "port 53 is answered by postern's resolver", say("set direct_dns = true in an allow rule with that address")},
 	{rules.ReasonQUIC, "QUIC is not allowed, though TCP is", allowIt},
@@ -86,6 +87,7 @@ var list = []entry{
 	{Approved, "an operator approved it", nil},
 	{Rejected, "an operator rejected it", nil},
 	{AskTimeout, "no operator answered in time", allowIt},
+	{Unanswered, "it still waited for an answer when its client ended", allowIt},
 	{Closed, "the session has ended", nil},
 
 	{rules.ReasonRequestNotAllowed, "the rule for this server does not allow that method and path", widenRequests},

@@ -80,6 +80,10 @@ func (j *jobControl) run(messages <-chan message, signals chan os.Signal) {
 			switch {
 			case !open:
 				return
+			case m.Kind == freeze:
+				for _, missed := range j.holdStill(messages) {
+					j.handle(missed)
+				}
 			case m.Kind == forward && len(j.recent(m.Signal)) == 0:
 				time.AfterFunc(echoWindow, func() { overdue <- m.Signal })
 			default:
@@ -147,14 +151,21 @@ func runsInGroup(pid, group int) bool {
 
 // jobState reads a process's stat file. The group is -1 if it has gone.
 func jobState(path string) (isStopped bool, group int) {
-	stat, _ := os.ReadFile(path)
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	fields := statFields(path)
 	if len(fields) < 3 {
 		return false, -1
 	}
 	group, _ = strconv.Atoi(fields[2])
 	return fields[0] == "T", group
 }
+
+// statFields begins with the state, which follows the name.
+func statFields(path string) []string {
+	stat, _ := os.ReadFile(path)
+	return strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+}
+
+func threadState(folder string) string { return append(statFields(folder+"/stat"), "")[0] }
 
 // holdOutput keeps the rest of a pipeline from seeing the end of its input before shareInterrupt.
 func (j *jobControl) holdOutput() {

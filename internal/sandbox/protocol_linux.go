@@ -49,12 +49,15 @@ const (
 	maySleep             // is the command still stopped?
 	awake                // the supervisor runs again
 	resume               // continue the command's own process group
+	freeze               // hold every process still, until thaw
+	thaw
 
 	// From init.
 	ready
 	started
 	failed  // with Text, and the exit status in Status
 	stopped // by Signal
+	frozen  // with Foreground, and in Text why not, if that failed
 	sleep   // yes, it is still stopped by Signal
 	exited  // with a wait status in Status, and in Text the limit that ended a tool
 )

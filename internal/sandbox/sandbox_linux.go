@@ -40,6 +40,8 @@ type Sandbox struct {
 	Gate, Agent socket.Namespace
 	// Ended is closed when no process of the sandbox is left.
 	Ended chan struct{}
+	// Env holds the command's variables, after Configure.
+	Env []string
 
 	process  *exec.Cmd
 	conns    [2]*net.UnixConn
@@ -51,6 +53,10 @@ type Sandbox struct {
 	terminal terminal
 	signals  chan os.Signal
 	killed   atomic.Bool
+	searches searches
+	// frozen gets init's answer to a freeze, and interrupt ends what Borrow is doing.
+	frozen    chan message
+	interrupt atomic.Pointer[context.CancelFunc]
 }
 
 // Launch starts to build the network of a sandbox for a command, with a ruleset
@@ -66,7 +72,7 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 }
 
 func newSandbox(args []string) *Sandbox {
-	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), terminal: terminal{fd: -1}}
+	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), frozen: make(chan message, 1), terminal: terminal{fd: -1}}
 	// The lock file of iptables' legacy back end is root's, and nobody shares the gate.
 	s.process = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{initName}, Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "XTABLES_LOCKFILE=/proc/self/comm"},
@@ -126,6 +132,7 @@ func (s *Sandbox) SetArgs(args []string) { s.args = args }
 
 // Configure gives the sandbox its files and variables, and waits until it is whole.
 func (s *Sandbox) Configure(v *view.View, env []string) error {
+	s.Env = env
 	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
 	return s.expect(ready)
 }
@@ -166,6 +173,9 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 		select {
 		case caught := <-s.signals:
 			if number, _ := caught.(syscall.Signal); number != unix.SIGTTIN && number != unix.SIGTTOU {
+				if cancel := s.interrupt.Load(); cancel != nil && number != unix.SIGWINCH && number != unix.SIGCONT {
+					(*cancel)()
+				}
 				askedToStop = number == unix.SIGTSTP || askedToStop && number != unix.SIGCONT
 
 				if number == unix.SIGCONT && s.terminal.isOurs() {
@@ -175,6 +185,8 @@ func (s *Sandbox) Wait() (syscall.WaitStatus, error) {
 			}
 		case m := <-s.messages:
 			switch m.Kind {
+			case frozen:
+				s.frozen <- m
 			case exited:
 				s.terminal.reclaim()
 				return syscall.WaitStatus(m.Status), nil

@@ -9,6 +9,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/judge"
+	"postern/internal/lang/signature"
 	"postern/internal/reason"
 	"postern/rules"
 )
@@ -25,6 +26,7 @@ const (
 type Pending struct {
 	// Event is the first flow that raised it, and Times counts all.
 	Event
+	Awaited        judge.Approval
 	ID             string
 	Times          int
 	Since, Expires time.Time
@@ -41,6 +43,8 @@ type approvals struct {
 	pending  map[judge.Approval]*Pending
 	held     int
 	approved judge.Approvals
+	// given holds the questions that got a yes.
+	given []Pending
 	// refused is the latest question that got a no.
 	refused *Pending
 }
@@ -71,7 +75,8 @@ func (s *Session) Settle(ctx context.Context, e Event) Event {
 }
 
 func (s *Session) hold(ctx context.Context, e Event) rules.Reason {
-	a, q := s.approvals, judge.ApprovalOf(e.Flow)
+	a, q := s.approvals, judge.Judge{Policy: e.policy}.Awaited(e.Flow)
+	e.Program = s.program(e)
 	a.mu.Lock()
 	p := a.pending[q]
 	isNew := p == nil
@@ -82,7 +87,7 @@ func (s *Session) hold(ctx context.Context, e Event) rules.Reason {
 	case a.approved[q], e.policy != s.Policy():
 		a.mu.Unlock()
 		return ""
-	case isNew && last != nil && judge.ApprovalOf(last.Flow) == q && last.Address != e.Address && time.Since(last.Expires) < nextAddress:
+	case isNew && last != nil && last.Awaited == q && last.Address != e.Address && time.Since(last.Expires) < nextAddress:
 		a.mu.Unlock()
 		return last.outcome
 	case a.held == maxHeld, isNew && len(a.pending) == maxPending:
@@ -90,7 +95,7 @@ func (s *Session) hold(ctx context.Context, e Event) rules.Reason {
 		return reason.Limit
 	case isNew:
 		timeout := e.policy.Timeout(e.Rule)
-		p = &Pending{Event: e, ID: NewID()[:8], Since: time.Now(), Expires: time.Now().Add(timeout), done: make(chan struct{})}
+		p = &Pending{Event: e, Awaited: q, ID: NewID()[:8], Since: time.Now(), Expires: time.Now().Add(timeout), done: make(chan struct{})}
 		p.timer, a.pending[q] = time.AfterFunc(timeout, func() { a.answer(p.ID, reason.AskTimeout) }), p
 	}
 	p.Times++
@@ -102,17 +107,27 @@ func (s *Session) hold(ctx context.Context, e Event) rules.Reason {
 		a.held--
 	}()
 	if isNew {
-		e.Detail = p.ID
+		e.Detail, e.Method, e.Path = p.ID, q.Method, s.masked(q.Path)
 		if s.Record(e).Verdict != rules.Ask {
 			a.answer(p.ID, reason.Killed)
+		} else if s.config.OnAsk != nil {
+			s.config.OnAsk()
 		}
 	}
 	select {
 	case <-p.done:
 		return p.outcome
 	case <-ctx.Done():
-		return reason.Closed
+		return reason.Unanswered
 	}
+}
+
+// masked hides the secrets in a path that has not been screened.
+func (s *Session) masked(path string) string {
+	if path == "" {
+		return ""
+	}
+	return signature.Mask(path, s.Inspector().Signatures().Find([]byte(path)))
 }
 
 // answer ends the question with that identifier, or with "" all of them.
@@ -128,6 +143,7 @@ func (a *approvals) answer(id string, outcome rules.Reason) (answered *Pending) 
 		answered = p
 		if outcome == reason.Approved {
 			a.approved.Add(q)
+			a.given = append(a.given, *p)
 		} else if outcome != "" {
 			p.outcome, p.Expires, a.refused = outcome, time.Now(), p
 		}
@@ -137,7 +153,7 @@ func (a *approvals) answer(id string, outcome rules.Reason) (answered *Pending) 
 }
 
 // abandon refuses the questions of a client that has ended, which nobody should be asked any more.
-func (a *approvals) abandon() { a.answer("", reason.Closed) }
+func (a *approvals) abandon() { a.answer("", reason.Unanswered) }
 
 // review lets go of the questions that a new policy no longer asks.
 func (a *approvals) review(s *Session) {
@@ -160,10 +176,49 @@ func (s *Session) Answer(id string, approve bool) (Pending, bool) {
 		return Pending{}, false
 	}
 	// The flows have records of their own, unless their client has given up.
-	entry := s.entry(list[i].Event)
-	entry.Kind, entry.Verdict, entry.Reason, entry.Detail = audit.Session, "", string(outcome), id
-	_ = s.config.Log.Write(entry) // a failed log refuses the flows
+
+	s.noteAnswer(list[i], string(outcome))
 	return list[i], true
+}
+
+func (s *Session) noteAnswer(p Pending, answer string) {
+	p.Method, p.Path = p.Awaited.Method, s.masked(p.Awaited.Path)
+	entry := s.entry(p.Event)
+	entry.Kind, entry.Verdict, entry.Reason, entry.Detail = audit.Session, "", answer, p.ID
+	_ = s.config.Log.Write(entry) // a failed log refuses the flows
+}
+
+// Approvals lists the questions that got a yes which still holds.
+func (s *Session) Approvals() []Pending {
+	s.approvals.mu.Lock()
+	defer s.approvals.mu.Unlock()
+	return slices.Clone(s.approvals.given)
+}
+
+// Withdraw takes an approval back, and cuts the flows that rest on it. It reports false if there is none of that identifier.
+func (s *Session) Withdraw(id string) (revoked int, found bool) {
+	withdrawn := s.approvals.withdraw(func(p Pending) bool { return p.ID == id })
+	if withdrawn == nil {
+		return 0, false
+	}
+	s.noteAnswer(withdrawn[0], "withdrawn")
+	return s.Review(), true
+}
+
+func (a *approvals) withdraw(which func(Pending) bool) (withdrawn []Pending) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	given := a.given
+	a.given, a.approved = nil, judge.Approvals{}
+	for _, p := range given {
+		if which(p) {
+			withdrawn = append(withdrawn, p)
+		} else {
+			a.given = append(a.given, p)
+			a.approved.Add(p.Awaited)
+		}
+	}
+	return withdrawn
 }
 
 // Pending lists the questions that wait, the oldest first.

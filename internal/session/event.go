@@ -27,6 +27,8 @@ type Event struct {
 	Method, Path string
 	// Tool and Param are those of a tool call, and Detail says more about a decision.
 	Tool, Param, Detail string
+	// Program is what opened the flow, if that has been found out.
+	Program string
 	// Count is how many packets the event stands for. Zero means one.
 	Count int
 	// Forwarded says that the kernel carries the flow.
@@ -65,7 +67,7 @@ func (s *Session) entry(e Event) audit.Entry {
 		Session: s.config.ID, Kind: e.Kind, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Source: e.Source, Name: e.ShownName(), Type: e.Type, Address: e.Address, Port: e.Port,
 		Inbound: e.Question.Way == judge.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
-		Tool: ascii(cmp.Or(e.Tool, s.tool)), Param: ascii(e.Param),
+		Tool: ascii(cmp.Or(e.Tool, s.tool)), Param: ascii(e.Param), Program: ascii(e.Program),
 	}
 	if e.Protocol != 0 {
 		d.Protocol = e.Protocol.String()

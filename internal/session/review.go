@@ -16,6 +16,18 @@ import (
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
 	s.policy.Store(policy)
+	return s.review()
+}
+
+// Review judges every live flow again, those of tool calls too, after something other than the policy has changed.
+func (s *Session) Review() (revoked int) {
+	for _, child := range s.Children() {
+		revoked += child.review()
+	}
+	return revoked + s.review()
+}
+
+func (s *Session) review() (revoked int) {
 	s.approvals.review(s)
 	flows := s.snapshot()
 	for _, f := range flows {

@@ -10,9 +10,11 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"postern/internal/audit"
 	"postern/internal/inspect"
+	"postern/internal/judge"
 	"postern/internal/lang/budget"
 	"postern/internal/net/address"
 	"postern/internal/reason"
@@ -37,6 +39,10 @@ type Config struct {
 	ClientAt func(netip.Addr) (inSegment, quarantined bool)
 	// PinsLost, if set, reports whether the client may hold answers that the session knows nothing of.
 	PinsLost func() bool
+	// Program, if set, names what has a socket of the client's, within so long, or else is empty.
+	Program func(judge.Socket, time.Duration) string
+	// OnAsk, if set, is called when a new question waits. It must not block.
+	OnAsk func()
 	// Notify, if set, tells the user of a fault.
 	Notify func(string)
 	// AfterKill, if set, is called once a kill has cut the flows and is recorded.
@@ -160,6 +166,9 @@ func (s *Session) record(e Event, opened *Flow) rules.Decision {
 	if e.Verdict == rules.Allow && s.Killed() == nil {
 		e.Decision = s.charge(&e, opened)
 	}
+	if e.Verdict != rules.Allow && (e.Verdict != rules.Ask || e.Kind != audit.DNS) {
+		e.Program = s.program(e)
+	}
 	if e.Verdict == rules.Kill && !e.DryRun && s.kill(e, true) {
 		s.spread(e)
 		if s.config.AfterKill != nil {
@@ -179,6 +188,17 @@ func (s *Session) record(e Event, opened *Flow) rules.Decision {
 		s.mu.Unlock()
 	}
 	return e.Decision
+}
+
+// program finds out what is behind a refusal or a question. A kill cannot wait long for that.
+func (s *Session) program(e Event) string {
+	switch {
+	case e.Program != "" || s.config.Program == nil || e.Question.From.Port == 0 || s.Killed() != nil:
+		return e.Program
+	case e.Verdict == rules.Kill && !e.DryRun:
+		return s.config.Program(e.Question.From, 2*time.Millisecond)
+	}
+	return s.config.Program(e.Question.From, 50*time.Millisecond)
 }
 
 func (s *Session) awaitDeath() {

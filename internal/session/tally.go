@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -37,6 +38,8 @@ type tally struct {
 	byKey map[refusalKey]int
 	list  []Refused
 	total int
+	// unmatched says that something matched no rule.
+	unmatched bool
 }
 
 func (t *tally) add(e Event) {
@@ -44,7 +47,7 @@ func (t *tally) add(e Event) {
 		return
 	}
 	times := max(1, e.Count)
-	t.total += times
+	t.total, t.unmatched = t.total+times, t.unmatched || e.Reason == rules.ReasonNoRule
 	key := refusalKey{e.Kind == audit.DNS, e.ShownName(), e.Address, e.Protocol, e.Decision}
 	if e.Name.IsValid() {
 		key.address = netip.Addr{}
@@ -61,7 +64,7 @@ func (t *tally) add(e Event) {
 		t.byKey[key], t.list = i, append(t.list, Refused{Event: e, Lowest: e.Port})
 	}
 	r := &t.list[i]
-	r.Times += times
+	r.Times, r.Program = r.Times+times, cmp.Or(r.Program, e.Program)
 	r.Lowest, r.Highest = min(r.Lowest, e.Port), max(r.Highest, e.Port)
 	switch {
 	case slices.Contains(r.Ports, e.Port):
@@ -70,6 +73,13 @@ func (t *tally) add(e Event) {
 	default:
 		r.MorePorts = true
 	}
+}
+
+// Unmatched reports whether anything was refused because no rule allows it.
+func (s *Session) Unmatched() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refusals.unmatched
 }
 
 // Refusals returns the first kinds of refusal before any kill, and the number of all refusals.

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"postern/internal/audit"
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 	"postern/internal/reason"
 	"postern/internal/session"
@@ -51,6 +53,23 @@ func Refusals(s *session.Session) string {
 	return text.String()
 }
 
+// Lacking lists what a command that failed was not given, each with its flag.
+func Lacking(missed []outline.Lack) (text string) {
+	for _, m := range missed[:min(len(missed), maxListed)] {
+		value := m.Value
+		if strings.ContainsFunc(value, func(r rune) bool {
+			return !strings.ContainsRune("/._-", r) && !unicode.IsLetter(r) && !unicode.IsDigit(r)
+		}) {
+			value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		}
+		text += plain.Text(fmt.Sprintf("  %s: %s", m.What, strings.TrimSpace(m.Flag+" "+value))) + "\n"
+	}
+	if text == "" {
+		return ""
+	}
+	return "postern: the command failed, and may have missed:\n" + text
+}
+
 // Killed says what ended a session.
 func Killed(e session.Event) string {
 	return fmt.Sprintf("postern: killed by %s:\n%s", e.Rule, describe(session.Refused{Event: e, Ports: []uint16{e.Port}}))
@@ -65,6 +84,9 @@ func describe(r session.Refused) string {
 		why = plain.Text(r.Detail)
 	}
 	line := fmt.Sprintf("  %s: %s (%s)", attempted(r), why, r.Reason)
+	if r.Program != "" {
+		line += ", from " + plain.Text(r.Program)
+	}
 	if r.Times > 1 {
 		line += fmt.Sprintf(", %d times", r.Times)
 	}
@@ -75,7 +97,8 @@ func describe(r session.Refused) string {
 }
 
 func advise(r session.Refused, policy *rules.Policy) string {
-	fix := reason.Fix(reason.Attempt{Flow: r.Flow, Decision: r.Decision, Tool: r.Tool, Ports: ports(r)}, policy)
+	toProxy := r.Unpinned && r.Question.Request != nil && r.Question.Request.ToProxy
+	fix := reason.Fix(reason.Attempt{Flow: r.Flow, Decision: r.Decision, Tool: r.Tool, Ports: ports(r), ToProxy: toProxy}, policy)
 	if fix == "" || r.Kind == audit.Tool {
 		return ""
 	}

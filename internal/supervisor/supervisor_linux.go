@@ -42,6 +42,8 @@ type Config struct {
 	// Control, if set, is the path of a control socket. If ControlOptional is set, postern can do without.
 	Control         string
 	ControlOptional bool
+	// Remember, if set, is the file of the policy to which approvals for good are added.
+	Remember string
 	// Session holds what the mode adds to each session.
 	Session session.Config
 	// Adopt puts a reloaded policy in force, or changes nothing. It returns how many flows it revoked.
@@ -79,7 +81,7 @@ type Supervisor struct {
 	config  Config
 	log     *audit.Log
 	alerts  *alert.Sender
-	control *control.Server
+	control []*control.Server
 	history *history.History
 	// alertFiles holds the files of the first policy's alert commands, which no sandbox can change.
 	alertFiles []string
@@ -94,8 +96,9 @@ func Open(c Config) (s *Supervisor, err error) {
 	if names := c.Policy.LimitedToSources(); names != nil && c.Clients == nil {
 		c.Notify("these are about the clients of a gateway, and match nothing here: " + strings.Join(names, ", "))
 	}
-	if c.Policy.Asks() && c.Control == "" {
-		c.Notify("without --control nobody can answer for an ask rule, so its flows will wait and be refused")
+
+	if c.Policy.Asks() && c.Control == "" && !c.Input.Ask {
+		c.Notify("the flows of an ask rule will wait for postern ctl approve: postern ctl pending lists them")
 	}
 	s = &Supervisor{config: c, status: c.Status}
 	id := session.NewID()
@@ -119,7 +122,7 @@ func Open(c Config) (s *Supervisor, err error) {
 	s.alertFiles = plan.Files
 	s.alerts.Adopt(plan)
 	s.log.Watch(s.alerts.Watch)
-	if err == nil && c.Control != "" {
+	if err == nil {
 		err = s.listen()
 	}
 	if err != nil {
@@ -128,17 +131,23 @@ func Open(c Config) (s *Supervisor, err error) {
 	return s, nil
 }
 
-func (s *Supervisor) listen() (err error) {
-	s.control, err = control.Listen(s.config.Control)
-	switch {
-	case err == nil:
-		s.history = new(history.History)
-		s.log.Watch(s.history.Watch)
-	case s.config.ControlOptional:
-		s.config.Notify("postern ctl will not work: " + err.Error())
-		return nil
+func (s *Supervisor) listen() error {
+	s.history = new(history.History)
+	s.log.Watch(s.history.Watch)
+	for _, path := range []string{control.Findable(s.status.ID), s.config.Control} {
+		if path == "" {
+			continue
+		}
+		switch server, err := control.Listen(path); {
+		case err == nil:
+			s.control = append(s.control, server)
+		case path == s.config.Control && s.config.ControlOptional:
+			s.config.Notify("postern ctl will work only for this user: " + err.Error())
+		default:
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // StartSession begins a session that shares the supervisor's log. With an error, it refuses everything.
@@ -169,17 +178,17 @@ func (s *Supervisor) LogError() error { return s.log.Err() }
 
 // Serve starts to answer the operator, once Adopt can be called.
 func (s *Supervisor) Serve() {
-	if s.control != nil {
-		s.control.Serve(s)
+	for _, server := range s.control {
+		server.Serve(s)
 	}
 }
 
 // StopServing waits for the operator's requests that are under way, and takes no more.
 func (s *Supervisor) StopServing() {
-	if s.control != nil {
-		s.control.Close()
-		s.control = nil
+	for _, server := range s.control {
+		server.Close()
 	}
+	s.control = nil
 }
 
 // Reload reads the policy again and puts it in force, or else keeps the old one.

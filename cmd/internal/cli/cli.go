@@ -66,7 +66,8 @@ func Enforcing(command *cobra.Command) *cobra.Command {
 
 // Execute runs a program's command line, and returns its exit status.
 func Execute(name, short string, commands ...*cobra.Command) int {
-	root := &cobra.Command{Use: name, Short: short, SilenceErrors: true, SilenceUsage: true}
+	root := &cobra.Command{Use: name, Short: short, Version: version(), SilenceErrors: true, SilenceUsage: true}
+	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.AddCommand(append(commands, versionCommand(name))...)
 	command, err := root.ExecuteC()
 	if err == nil {
@@ -90,12 +91,13 @@ func versionCommand(name string) *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
-		Run: func(*cobra.Command, []string) {
-			if build, ok := debug.ReadBuildInfo(); ok {
-				fmt.Println(name, build.Main.Version, build.GoVersion)
-			}
-		},
+		Run:   func(*cobra.Command, []string) { fmt.Println(name, version()) },
 	}
+}
+
+func version() string {
+	build, _ := debug.ReadBuildInfo() // every program that is built with modules has it
+	return build.Main.Version + " " + build.GoVersion
 }
 
 // Remark tells the user something, apart from a command's output.

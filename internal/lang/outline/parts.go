@@ -33,3 +33,18 @@ func (p *Parts) Remark(notify func(string)) {
 		notify(plain.Text(fmt.Sprintf("%s holds *.hcl files, but a subfolder is not read: for them to count, write include = [%q] in the policy", folder, whole)))
 	}
 }
+
+// Lack is something of the host's that a command was not given, and has probably looked for.
+type Lack struct {
+	What string
+	// Flag, with Value, would give it.
+	Flag, Value string
+}
+
+// RunUnasked lists the files of a project that editors, shells and agents on the host run, or obey, without asking.
+func RunUnasked() []string {
+	return []string{
+		".mcp.json", ".envrc", ".vscode", ".idea", ".zed", ".cursor", ".devcontainer", ".claude/settings.json", ".claude/settings.local.json",
+		".claude/hooks", ".codex", ".gemini/settings.json", ".opencode", "opencode.json", "opencode.jsonc",
+	}
+}

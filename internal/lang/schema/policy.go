@@ -30,7 +30,9 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	{Type: "client", Form: Labelled, Attributes: []Attribute{{"mac", String}, {"addresses", List}}},
 	{Type: "inbound", Form: Labelled, Attributes: []Attribute{{"from", List}, {"to", List}, {"ports", List}, {"protocols", List}}},
 
-	{Type: "filesystem", AddsUp: true, Attributes: []Attribute{{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"sockets", List}}},
+	{Type: "filesystem", AddsUp: true, Attributes: []Attribute{
+		{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"protect", List}, {"sockets", List}, {"repository", Bool},
+	}},
 	{Type: "environment", AddsUp: true, Attributes: []Attribute{{"pass", List}, {"set", Map}}},
 	{Type: "file", Form: Labelled, Attributes: []Attribute{{"content", String}}},
 	{Type: "host_port", Form: OptionalLabel, Attributes: []Attribute{{"port", Number}, {"methods", List}, {"paths", List}}},

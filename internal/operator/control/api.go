@@ -6,8 +6,10 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"postern/internal/reason"
 	"postern/internal/review/explain"
 )
 
@@ -23,6 +25,10 @@ type Supervisor interface {
 	Pending() []Pending
 	// Answer approves or rejects what waits.
 	Answer(id string, approve bool) (Pending, error)
+	// Always approves it, and remembers a rule for it.
+	Always(id string) (Pending, error)
+	Approvals() []Pending
+	Withdraw(id string) (revoked int, err error)
 	Overview() *Overview
 	// Explain asks the policy that is in force.
 	Explain(explain.Question) (explain.Answer, error)
@@ -91,12 +97,24 @@ type Pending struct {
 	Address  netip.Addr `json:"address,omitzero"`
 	Port     uint16     `json:"port,omitempty"`
 	Protocol string     `json:"protocol"`
+	// Method and Path are set if the question is about one request, and Program if it is known what asks.
+	Method  string `json:"method,omitempty"`
+	Path    string `json:"path,omitempty"`
+	Program string `json:"program,omitempty"`
 	// Rule is the ask rule, and AsRule the HCL that would allow this from now on.
 	Rule    string    `json:"rule"`
 	AsRule  string    `json:"as_rule"`
 	Count   int       `json:"count"`
 	Since   time.Time `json:"since"`
 	Expires time.Time `json:"expires"`
+}
+
+// Request says in words what request the question is about, if any.
+func (p Pending) Request() string {
+	if verb, repository := reason.GitExchange(p.Method, p.Path); verb != "" {
+		return "git " + verb + " of " + repository
+	}
+	return strings.TrimSpace(p.Method + " " + p.Path)
 }
 
 // request is all that a connection carries, and Reply its answer.

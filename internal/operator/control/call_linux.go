@@ -32,7 +32,12 @@ func call(path string, r request) (reply Reply, err error) {
 }
 
 func send(path string, r request) (net.Conn, error) {
-	conn, err := net.Dial("unix", path)
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
+	if err == nil && isFindable(path) {
+		if err = checkFound(conn); err != nil {
+			_ = conn.Close()
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("no supervisor answers: %w: check that it runs, that --control names its socket, and that you are its user or root", err)
 	}

@@ -35,6 +35,10 @@ type Server struct {
 // Listen takes a path that is free, or that a dead supervisor has left behind.
 func Listen(path string) (*Server, error) {
 	at := &net.UnixAddr{Name: filepath.Clean(path), Net: "unix"}
+	if isFindable(path) {
+		listener, err := net.ListenUnix("unix", at)
+		return &Server{listener: listener, closing: make(chan struct{})}, err
+	}
 	if info, err := os.Lstat(path); err == nil {
 		conn, err := net.DialUnix("unix", nil, at)
 		if err == nil {
@@ -121,19 +125,25 @@ func (s *Server) Close() {
 
 // receive reads a request, and refuses a peer that may not make one.
 func receive(conn *net.UnixConn) (r request, err error) {
-	var peer *unix.Ucred
-	err = errors.Join(json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r), socket.Control(conn, func(fd int) (err error) {
-		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		return err
-	}))
-	switch {
+	peer, err := peerOf(conn)
+	switch err = errors.Join(err, json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r)); {
 	case err != nil:
+	case peer.Pid == 0 && isFindable(conn.LocalAddr().String()): // no file's permissions keep a pod's other containers from this one
+		err = errors.New("a process in another container may not control postern")
 	case peer.Uid != 0 && int(peer.Uid) != os.Geteuid():
 		err = errors.New("only root and the user who runs postern may control it")
 	case int(peer.Uid) == os.Geteuid() && !sharesProcesses(peer.Pid):
 		err = errors.New("a process in a sandbox or container may not control postern")
 	}
 	return r, err
+}
+
+func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
+	err = socket.Control(conn, func(fd int) (err error) {
+		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		return err
+	})
+	return peer, err
 }
 
 func answer(r request, supervisor Supervisor) (reply Reply, err error) {
@@ -152,9 +162,20 @@ func answer(r request, supervisor Supervisor) (reply Reply, err error) {
 		err = supervisor.Release(r.ID)
 	case "pending":
 		reply.Pending = supervisor.Pending()
-	case "approve", "reject":
-		reply.Pending = make([]Pending, 1)
-		reply.Pending[0], err = supervisor.Answer(r.ID, r.Command == "approve")
+	case "approve", "reject", "always":
+		var p Pending
+		if r.Command == "always" {
+			p, err = supervisor.Always(r.ID)
+		} else {
+			p, err = supervisor.Answer(r.ID, r.Command == "approve")
+		}
+		if p.ID != "" {
+			reply.Pending = []Pending{p}
+		}
+	case "approvals":
+		reply.Pending = supervisor.Approvals()
+	case "withdraw":
+		reply.Revoked, err = supervisor.Withdraw(r.ID)
 	case "overview":
 		reply.Overview = supervisor.Overview()
 	case "explain":

@@ -71,7 +71,7 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: limiting(subset)}
 	case "tool.param.pattern", "agent.model_digest":
 		return attribute{judge: limiting(always(Unproven))}
-	case "tool.deny_flags", "tool.param.deny", "filesystem.hide", "client." + reserved, "signature." + inForce, "kill_switch." + onRefusedCall, "tool." + onRefusedCall:
+	case "tool.deny_flags", "tool.param.deny", "filesystem.hide", "filesystem.protect", "client." + reserved, "signature." + inForce, "kill_switch." + onRefusedCall, "tool." + onRefusedCall:
 		return attribute{judge: opposite(subset), spell: trim}
 	case "tool.allow_flags":
 		return attribute{judge: allowedFlags, spell: trim}
@@ -87,6 +87,8 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: readable(shape == "filesystem"), spell: canonicalPath}
 	case "tool.seccomp_profile", "knowledge.snapshot", "secret.file":
 		return attribute{judge: always(Unproven), spell: canonicalPath}
+	case "filesystem.repository":
+		return attribute{judge: switchedOn}
 	case "environment.pass":
 		return attribute{judge: granting(coversVariable), spell: trim}
 	case "tool.executables", "knowledge.public_keys", "secret.headers", "secret.query", "kill_switch." + dryRun, "tool." + dryRun:
@@ -171,6 +173,12 @@ func judgeZone(_ *block, name string, added bool, after side) (Effect, string) {
 		return Unproven, "removed, so lookups of its names go to other upstreams"
 	}
 	return Narrower, "removed"
+}
+
+// switchedOn is for a switch that grants something.
+func switchedOn(e edit) Effect {
+	was, is := slices.Contains(e.before, "true"), slices.Contains(e.after, "true")
+	return effectOf(is && !was, was && !is)
 }
 
 // upstreams cannot rank the host's resolvers against those of a list.

@@ -34,7 +34,7 @@ var coverage = map[string]struct{ checked, ignored, because string }{
 
 	"client":      {ignored: "mac addresses", because: "loading refuses a claim that is made twice"},
 	"inbound":     {ignored: "from to ports protocols", because: "the findings are about what can leave"},
-	"filesystem":  {ignored: "home read write hide sockets", because: "what a path exposes depends on the machine"},
+	"filesystem":  {ignored: "home read write hide protect sockets repository", because: "what a path exposes depends on the machine"},
 	"file":        {ignored: "content", because: "the command alone reads it"},
 	"environment": {ignored: "pass set", because: "what a variable holds depends on the machine"},
 	"host_port":   {ignored: "port methods paths", because: "loading refuses a limit that another block defeats"},

@@ -7,6 +7,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -20,8 +21,10 @@ import (
 
 // broker takes one call at a time, so nothing of the command's comes between a check and its act.
 type broker struct {
-	listener     listener
-	guards       []view.Mount
+	listener listener
+	guards   []view.Mount
+	// files holds those that are granted alone.
+	files        []string
 	repositories map[string]*repository
 	calls        map[int32]signature
 }
@@ -32,7 +35,17 @@ func Start(v *view.View) error {
 	if len(v.Guards) == 0 {
 		return nil
 	}
-	b := &broker{guards: v.Guards, repositories: map[string]*repository{}, calls: signatures()}
+	b := &broker{repositories: map[string]*repository{}, calls: signatures()}
+	for _, g := range v.Guards {
+		if g.Kind == view.Writable {
+			b.files = append(b.files, g.Path)
+		} else {
+			b.guards = append(b.guards, g)
+		}
+	}
+	if b.guards == nil {
+		maps.DeleteFunc(b.calls, func(_ int32, s signature) bool { return s.operation != rename })
+	}
 	if err := b.start(v.Roles); err != nil {
 		return fmt.Errorf("cannot guard %s: %w", v.Guards[0].Path, err)
 	}
@@ -103,6 +116,9 @@ func (b *broker) answer(n notification) answer {
 	// This comes last, to leave the least time before the kernel looks the path up.
 	if err := b.restore(); err != nil {
 		return done(err)
+	}
+	if c.operation == rename && c.flags == 0 && c.path != c.target && slices.Contains(b.files, c.target) && b.listener.isWaiting(n) {
+		return done(save(c.path, c.target))
 	}
 	return answer{toKernel: true}
 }

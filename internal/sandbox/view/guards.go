@@ -46,12 +46,17 @@ func (p *planner) guards() (guards []Mount) {
 	for _, path := range p.missing {
 		guards = append(guards, Mount{Path: path, Kind: Seal, Missing: true})
 	}
+	for _, m := range p.Mounts { // a file that is granted alone is a mount point, onto which nothing can be renamed
+		if m.Kind == Writable && isFile(m.Source) && p.request.Tool == nil {
+			guards = append(guards, m)
+		}
+	}
 	return guards
 }
 
 // Findings says what the user should look at, now that the command has ended.
 func (v *View) Findings() []string {
-	findings := v.review.Findings()
+	findings := append(v.review.Findings(), v.changedUnasked()...)
 	for _, path := range v.missing {
 		if exists(path) {
 			findings = append(findings, fmt.Sprintf("%q is protected, but was made during the run: if that was not you, read it before anything on the host does", path))

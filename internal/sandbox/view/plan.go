@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"postern/internal/sandbox/git"
 	"postern/rules"
@@ -36,6 +37,8 @@ type planner struct {
 	View
 	request Request
 	cwd     string
+	// tops holds the folders from which patterns start.
+	tops []string
 	// noHome says that the user has no home for ~ to stand for.
 	noHome      bool
 	mounts      map[string]Mount
@@ -73,7 +76,7 @@ func Plan(request Request) (*View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the working directory: %w", err)
 	}
-	p.cwd = found.actual
+	p.cwd, p.tops, p.planned = found.actual, []string{found.actual}, time.Now()
 	p.add(found.links...)
 	p.system()
 	p.home()
@@ -123,15 +126,7 @@ func (p *planner) home() {
 	p.add(Mount{Path: p.Home, Kind: Scratch, Mode: 0o700})
 }
 
-func (p *planner) absolute(path string) string {
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		return p.Home + path[1:]
-	}
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return p.cwd + "/" + path
-}
+func (p *planner) absolute(path string) string { return placeOf(p.cwd, p.Home, path) }
 
 // grants resolves what was asked for, the weakest claim to a path first.
 func (p *planner) grants() ([]grant, error) {
@@ -177,6 +172,8 @@ func (p *planner) grants() ([]grant, error) {
 			}
 		}
 	}
+	grants = p.shareRepository(grants)
+	p.tops = slices.Compact(p.tops)
 	for _, g := range grants {
 		if g.kind == Writable {
 			p.writable = append(p.writable, g.actual)
@@ -232,6 +229,8 @@ func (p *planner) grant(g grant) error {
 			p.add(g.links...)
 			return nil
 		}
+	case g.info != nil && g.info.Mode().Type() == fs.ModeSocket && !slices.Contains(p.Sockets, g.actual):
+		p.Notices = append(p.Notices, fmt.Sprintf("%s does not let the command connect to the socket %s: for that, the policy needs filesystem { sockets = [%q] }", g.origin, g.actual, g.actual))
 	case g.info != nil && g.info.Mode()&fs.ModeDevice != 0:
 		m.Kind = Device
 	}

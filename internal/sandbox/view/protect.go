@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"postern/internal/lang/outline"
 )
 
 // protect covers what must stay unchanged or unseen inside the folders that are shared.
@@ -35,13 +37,15 @@ func (p *planner) protect(grants []grant) error {
 			seal = append(seal, g.actual)
 		}
 	}
-	for _, pattern := range p.request.Policy.Hide {
-		found, err := p.glob(pattern)
-		if err != nil {
-			return fmt.Errorf("filesystem.hide: %s: %w: check its brackets", pattern, err)
-		}
-		mask = append(mask, found...)
+	hidden, err := p.matches("hide", p.request.Policy.Hide)
+	if err != nil {
+		return err
 	}
+	protected, err := p.protectedPaths()
+	if err != nil {
+		return err
+	}
+	seal, mask = append(seal, protected...), append(mask, hidden...)
 	if p.request.MaskSockets {
 		mask = append(mask, p.hostSockets(grants)...)
 	}
@@ -56,13 +60,28 @@ func (p *planner) protect(grants []grant) error {
 	return nil
 }
 
-// glob takes only the user's own text as a pattern, not the folder that it is relative to.
-func (p *planner) glob(pattern string) ([]string, error) {
-	literal := p.absolute(pattern)
-	own := strings.TrimPrefix(pattern, "~")
-	base := strings.NewReplacer(`\`, `\\`, `[`, `\[`, `*`, `\*`, `?`, `\?`).Replace(strings.TrimSuffix(literal, own))
-	found, err := filepath.Glob(filepath.Clean(base + own))
-	return append(found, literal), err
+// protectedPaths lists what filesystem.protect seals. It keeps a plain path from being made, and watches for new matches of a pattern.
+func (p *planner) protectedPaths() (seal []string, err error) {
+	patterns := p.request.Policy.Protect
+	for _, pattern := range patterns {
+		paths, err := p.matches("filesystem.protect", []string{pattern})
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range paths {
+			switch found, err := resolve(path); {
+			case errors.Is(err, fs.ErrNotExist) && !isPattern(pattern):
+				p.keepMissing(path)
+			case err != nil && !errors.Is(err, fs.ErrPermission), slices.Contains(p.writable, found.actual): // a grant of the very path lifts it
+			default:
+				seal = append(seal, path)
+			}
+		}
+	}
+	for _, pattern := range slices.Concat(slices.DeleteFunc(slices.Clone(patterns), func(p string) bool { return !isPattern(p) }), outline.RunUnasked()) {
+		p.watchFor(pattern)
+	}
+	return seal, nil
 }
 
 // protectPath seals or masks a host path wherever the view shows it. Each folder and link

@@ -41,8 +41,10 @@ func (p *planner) protectRepositories() (seal []string, err error) {
 			obeyed = append(obeyed, path) // a file that says where the repository is, or a place that it names
 		}
 	}
-	// A grant of the very path lifts its protection.
-	lifted := slices.DeleteFunc(slices.Clone(gitFolders), func(folder string) bool { return !slices.Contains(p.writable, folder) })
+	// A grant of the very path lifts its protection, unless that is how it comes to be shared at all.
+	lifted := slices.DeleteFunc(slices.Clone(gitFolders), func(folder string) bool {
+		return !slices.Contains(p.writable, folder) || !withinAny(filepath.Dir(folder), p.writable)
+	})
 	for _, path := range folders {
 		if found, _ := resolve(path); slices.Contains(gitFolders, found.actual) && !withinAny(found.actual, lifted) {
 			if err := p.protectPath(path, Repository); err != nil {

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"postern/internal/lang/outline"
 )
 
 // toolchains shows, read-only, the folders on PATH and what their programs need.
@@ -19,6 +21,7 @@ func (p *planner) toolchains() {
 		}
 		folder, ok := p.share(entry)
 		if !ok {
+			p.examineGranted(entry)
 			continue
 		}
 		p.shareToolchain(folder)
@@ -29,6 +32,25 @@ func (p *planner) toolchains() {
 			}
 			if program.Type()&fs.ModeSymlink != 0 {
 				p.shareProgram(filepath.Join(folder, program.Name()))
+			}
+		}
+	}
+}
+
+// examineGranted is for a folder on PATH that is writable. What its links lead to is not shown, since a command may have made them.
+func (p *planner) examineGranted(entry string) {
+	found, err := resolve(entry)
+	if err != nil || !withinAny(found.actual, p.writable) {
+		return
+	}
+	programs, _ := os.ReadDir(found.actual)
+	for _, program := range programs {
+		if program.Name() == "rustup" {
+			p.share(p.Home + "/.rustup")
+		}
+		if program.Name() == p.request.Command {
+			if target, err := resolve(filepath.Join(found.actual, program.Name())); err == nil && !p.shows(target.actual) && !withinAny(target.actual, p.writable) {
+				p.Missed = append(p.Missed, outline.Lack{What: "the program that " + program.Name() + " links to", Flag: "--read", Value: target.actual})
 			}
 		}
 	}

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"postern/internal/lang/outline"
 	"postern/internal/sandbox/git"
 )
 
@@ -67,6 +69,8 @@ type View struct {
 	Sockets []string
 	// Notices holds what the user should be told.
 	Notices []string
+	// Missed holds what a command that fails may have lacked.
+	Missed []outline.Lack
 	// Guards holds those of Mounts that the broker looks after.
 	Guards []Mount
 	// Roles holds the git folders that are not Foreign.
@@ -81,6 +85,8 @@ type View struct {
 	// missing holds the protected paths that do not exist.
 	missing []string
 	review  git.Review
+	watches []watch
+	planned time.Time
 }
 
 // AddFiles adds read-only files, and shows some of them in place of the host's. covers maps

@@ -14,10 +14,10 @@ import (
 // receivers lists the sessions of the machines that a packet to an address of the segment could
 // reach: its last user, the one that it is reserved for, and the one that answers for it.
 func (s *server) receivers(a netip.Addr) (list []*session.Session, known bool) {
-	reserved, _ := s.Session.Policy().Owner(a)
+
 	neighbour := s.near.owner(a, neighboursMaxAge)
 	user := s.roster.at(a)
-	list = []*session.Session{user, s.roster.of(reserved[:]), s.roster.of(neighbour)}
+	list = []*session.Session{user, s.roster.of(s.Session.Policy().Owner(a).MAC), s.roster.of(neighbour)}
 	return slices.DeleteFunc(list, func(s *session.Session) bool { return s == nil }), user != nil || neighbour != nil
 }
 

@@ -48,8 +48,8 @@ func (c Call) Do(ctx context.Context) (Outcome, error) {
 	}
 	defer context.AfterFunc(ctx, box.Kill)()
 	etc, hosts := sandbox.Etc(links[0].Address)
-	o.Session = c.Parent.Child(session.Config{Policy: c.Policy, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended})
-	v, err := setFiles(box, links[0], o.Session.Inspector(), view.Request{
+	o.Session = c.Parent.Child(session.Config{Policy: c.Policy, Own: gateAddresses(), Hosts: hosts, OnKill: box.Kill, Dead: box.Ended, Program: programIn(box)})
+	v, err := setFiles(box, links[0], o.Session, view.Request{
 		Policy: c.Policy.Sandbox(), Tool: &c.Files, Etc: etc,
 		Seal: slices.Concat(c.Seal, c.Policy.Files()), Mask: slices.Clone(c.Mask),
 	}, nil, c.Notify)

@@ -8,11 +8,11 @@ import (
 
 	"postern/firewall"
 	"postern/internal/audit"
-	"postern/internal/inspect"
 	"postern/internal/inspect/trust"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
 	"postern/internal/sandbox/view"
+	"postern/internal/session"
 	"postern/internal/supervisor"
 	"postern/rules"
 )
@@ -29,7 +29,9 @@ func checkIncluded(policy *rules.Policy, v *view.View) error {
 }
 
 // setFiles adds to a request what every sandbox needs, and gives the sandbox its files and variables.
-func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspector, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+func setFiles(box *sandbox.Sandbox, link firewall.Gate, s *session.Session, request view.Request, variables []string, notify func(string)) (*view.View, error) {
+	inspector, forGit := s.Inspector(), make(chan string, 1)
+	go func(identity bool) { forGit <- gitConfig(s.Policy().Secrets(), identity) }(request.Policy.Repository)
 	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)
@@ -52,6 +54,10 @@ func setFiles(box *sandbox.Sandbox, link firewall.Gate, inspector *inspect.Inspe
 		notify(notice)
 	}
 	own := map[string]string{}
+	if text := <-forGit; text != "" {
+		v.AddFiles(map[string][]byte{gitSettings: []byte(text)}, nil)
+		own["GIT_CONFIG_SYSTEM"] = gitSettings
+	}
 	maps.Copy(own, request.Policy.Set)
 	maps.Copy(own, inspector.Placeholders())
 	own["HOME"], own["PWD"], own["POSTERN_PROXY"] = v.Home, v.Dir, "http://"+netip.AddrPortFrom(link.Address, link.ProxyPort).String()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -59,12 +60,12 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 }
 
 // join makes a port of one namespace's loopback appear on another's.
-func (g *gate) join(port uint16, from, to socket.Namespace, way judge.Way, flagged bool) error {
+func (g *gate) join(port, target uint16, from, to socket.Namespace, way judge.Way, flagged bool) error {
 	for _, a := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		listener, err := from.ListenTCP(netip.AddrPortFrom(a, port), false)
 		switch {
 		case err == nil:
-			g.Proxy.ServeLoopback(listener, to, g.session, way, flagged)
+			g.Proxy.ServeLoopback(listener, to, target, g.session, way, flagged)
 		case a.Is4() || !errors.Is(err, unix.EAFNOSUPPORT) && !errors.Is(err, unix.EADDRNOTAVAIL):
 			return fmt.Errorf("%s: %w: choose another port", g.session.Judge(judge.Question{Way: way, Flagged: flagged, Port: port}).Rule, err)
 		}
@@ -97,6 +98,12 @@ func gateLinks(notify func(string)) (links []firewall.Gate, rulesets []firewall.
 		}
 	}
 	return links, rulesets, nil
+}
+
+func programIn(box *sandbox.Sandbox) func(judge.Socket, time.Duration) string {
+	return func(from judge.Socket, patience time.Duration) string {
+		return box.Program(from.Protocol.String(), from.Port, patience)
+	}
 }
 
 func gateAddresses() *address.Own {

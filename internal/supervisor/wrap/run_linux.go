@@ -6,12 +6,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"syscall"
 
 	"postern/firewall"
 	"postern/internal/inspect"
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/net/socket"
 	"postern/internal/operator/control"
 	"postern/internal/sandbox"
@@ -33,10 +35,16 @@ type Run struct {
 	// Prepare, if set, fills in Policy and what depends on it, while the sandbox is being built.
 	Prepare func(*Run) error
 	// Input is what the policy was loaded from.
-	Input              rules.Input
-	Read, Write, Env   []string
-	HostPorts, Publish []uint16
-	Log                supervisor.Log
+	Input                  rules.Input
+	Read, Write, Hide, Env []string
+	// Home, if set, beats the policy's.
+	Home                 string
+	Repository, SSHAgent bool
+	HostPorts            []uint16
+	Publish              []Published
+	// Remember is the file of the policy that "always" adds to.
+	Remember string
+	Log      supervisor.Log
 	// Control, if set, is the path of a control socket.
 	Control string
 	// Seal holds further files that the command must not change.
@@ -47,6 +55,9 @@ type Run struct {
 	Notify func(string)
 }
 
+// Published is a port of the command's loopback, and the one of the host's at which it appears.
+type Published struct{ Host, Inside uint16 }
+
 // Outcome is how a run ended.
 type Outcome struct {
 	// Status is the exit status, and Signal what ended the command, if anything did.
@@ -55,6 +66,8 @@ type Outcome struct {
 	Audit  string
 	// Session is nil if the run failed before it had one.
 	Session *session.Session
+	// Lacking guesses what the command was not given. It is nil if that never started.
+	Lacking func() []outline.Lack
 }
 
 // wrapped is a run that is under way.
@@ -65,12 +78,14 @@ type wrapped struct {
 	links      []firewall.Gate
 	view       *view.View
 	gate       *gate
+	// asked says that a question waits.
+	asked chan struct{}
 }
 
 // Do runs the command, and returns when nothing of it is left. The outcome is valid even with an error.
 func (r Run) Do() (Outcome, error) {
 	defer supervisor.TuneMemory()()
-	w, o := &wrapped{Run: r}, Outcome{Status: sandbox.StatusFailed}
+	w, o := &wrapped{Run: r, asked: make(chan struct{}, 1)}, Outcome{Status: sandbox.StatusFailed}
 	etc, err := w.open()
 	if err != nil {
 		if w.box != nil {
@@ -82,6 +97,9 @@ func (r Run) Do() (Outcome, error) {
 
 	status, err := w.supervise(etc)
 	o.Status = exitStatus(status, err)
+	if w.gate != nil {
+		o.Lacking = func() []outline.Lack { return w.view.Lacking(w.Command, w.box.Env) }
+	}
 	if o.Session.Killed() != nil {
 		o.Status, err = statusKilled, nil
 	} else if err == nil && status.Signaled() {
@@ -122,7 +140,13 @@ func (w *wrapped) open() (etc map[string]string, err error) {
 	etc, hosts := sandbox.Etc(w.links[0].Address)
 	w.supervisor, err = supervisor.Open(supervisor.Config{
 		Status: control.Status{Mode: "run"}, Input: w.Input, Policy: w.Policy, Inspector: inspector, Log: w.Log, Control: w.Control,
-		Session: session.Config{Own: gateAddresses(), Hosts: hosts, OnKill: w.box.Kill, Dead: w.box.Ended}, Adopt: w.adopt, Notify: w.Notify,
+		Session: session.Config{Own: gateAddresses(), Hosts: hosts, OnKill: w.box.Kill, Dead: w.box.Ended, Program: programIn(w.box), OnAsk: func() {
+			select {
+			case w.asked <- struct{}{}:
+			default:
+			}
+		}},
+		Remember: w.Remember, Adopt: w.adopt, Notify: w.Notify,
 	})
 	return etc, err
 }
@@ -135,14 +159,47 @@ func (r *Run) prepare() (*inspect.Inspector, error) {
 		}
 	}
 	for _, port := range r.hostPorts() {
-		if slices.Contains(r.Publish, port) {
+		if slices.ContainsFunc(r.Publish, func(p Published) bool { return p.Host == port || p.Inside == port }) {
 			return nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)
 		}
 		if slices.Contains(r.HostPorts, port) && slices.Contains(r.Policy.Sandbox().HostPorts, rules.HostPort{Port: port, Limited: true}) {
 			return nil, fmt.Errorf("--host-port %d would lift the limits of the policy's host_port block, which opens that port already: remove the flag", port)
 		}
 	}
+	r.noteLoopback()
 	return inspect.Prepare(r.Policy, inspect.NewAuthority)
+}
+
+// noteLoopback speaks up about an allow rule for the host's loopback, since the command has its own.
+func (r *Run) noteLoopback() {
+	for _, rule := range r.Policy.Outline().Rules {
+		byName := slices.ContainsFunc(rule.Domains, func(p outline.Pattern) bool { return p.Name == "localhost" })
+		byAddress := slices.ContainsFunc(rule.CIDRs, func(p netip.Prefix) bool { return p.Addr().IsLoopback() })
+		if rule.Verdict != rules.Allow.String() || !byName && !byAddress {
+			continue
+		}
+		port := "PORT"
+		if len(rule.Ports) == 1 && rule.Ports[0].Low == rule.Ports[0].High {
+			port = fmt.Sprint(rule.Ports[0].Low)
+		}
+		works := "opens nothing"
+		if byAddress {
+			works = "works only through $POSTERN_PROXY"
+		}
+		r.Notify(fmt.Sprintf("rule %q %s, since the command has a loopback of its own: to reach the host's, use --host-port %s", rule.Name, works, port))
+	}
+}
+
+// granted is the policy's files and variables, with what the flags add.
+func (r *Run) granted() (rules.Sandbox, error) {
+	g := r.Policy.Sandbox()
+	g.Home, g.Hide, g.Repository = cmp.Or(r.Home, g.Home), slices.Concat(g.Hide, r.Hide), g.Repository || r.Repository
+	g.Sockets, g.Pass, g.Read = slices.Clip(g.Sockets), slices.Clip(g.Pass), slices.Clip(g.Read)
+	if r.SSHAgent {
+		err := lendAgent(&g, r.Notify)
+		return g, err
+	}
+	return g, nil
 }
 
 // hostPorts lists the host's ports that the command gets, by a flag or by the policy.
@@ -151,18 +208,18 @@ func (r *Run) hostPorts() []uint16 {
 	for _, h := range r.Policy.Sandbox().HostPorts {
 		ports = append(ports, h.Port)
 	}
-	return distinct(ports)
+	return slices.Compact(slices.Sorted(slices.Values(ports)))
 }
-
-func distinct(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
 
 // supervise gives the sandbox its files and its gate, runs the command, and closes the sandbox.
 func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, err error) {
-	s := w.supervisor.Session
-	w.view, err = setFiles(w.box, w.links[0], s.Inspector(), view.Request{
-		Policy: w.Policy.Sandbox(), Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
-		Seal: slices.Concat(w.supervisor.Sealed(), w.Seal), Mask: w.supervisor.Private(),
-	}, w.Env, w.Notify)
+	granted, err := w.granted()
+	if err == nil {
+		w.view, err = setFiles(w.box, w.links[0], w.supervisor.Session, view.Request{
+			Policy: granted, Read: w.Read, Write: w.Write, Command: w.Command[0], Etc: etc,
+			Seal: slices.Concat(w.supervisor.Sealed(), w.Seal), Mask: w.supervisor.Private(),
+		}, w.Env, w.Notify)
+	}
 	if err == nil {
 		err = checkIncluded(w.Policy, w.view)
 	}
@@ -179,7 +236,7 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if err == nil && !w.Rehearsal {
 		w.supervisor.Serve()
 		if err = w.box.Start(); err == nil {
-			status, err = w.box.Wait()
+			status, err = w.wait()
 		}
 	}
 	patience, cancel := w.box.InterruptContext()
@@ -198,15 +255,24 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	return status, err
 }
 
+func (w *wrapped) wait() (syscall.WaitStatus, error) {
+	if w.Input.Ask {
+		defer w.startAsking()()
+	}
+	return w.box.Wait()
+}
+
 func (w *wrapped) openGate() (err error) {
 	if w.gate, err = openGate(w.supervisor.Session, w.box.Gate, w.links); err != nil {
 		return err
 	}
 	for _, port := range w.hostPorts() {
-		err = cmp.Or(err, w.gate.join(port, w.box.Agent, socket.Here, judge.HostPort, slices.Contains(w.HostPorts, port)))
+		err = cmp.Or(err, w.gate.join(port, port, w.box.Agent, socket.Here, judge.HostPort, slices.Contains(w.HostPorts, port)))
 	}
-	for _, port := range distinct(w.Publish) {
-		err = cmp.Or(err, w.gate.join(port, socket.Here, w.box.Agent, judge.Published, true))
+	for i, p := range w.Publish {
+		if !slices.Contains(w.Publish[:i], p) {
+			err = cmp.Or(err, w.gate.join(p.Host, p.Inside, socket.Here, w.box.Agent, judge.Published, true))
+		}
 	}
 	return err
 }

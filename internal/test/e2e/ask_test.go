@@ -94,7 +94,7 @@ func TestHeldFlowIsRefusedOtherwise(t *testing.T) {
 	l.run("curl -s e.test", l.policy(`ask "short" {
 		domains   = ["*"]
 		timeout_s = 1
-	}`)).exits(7, "nobody can answer", "ask_timeout")
+	}`)).exits(7, "will wait for postern ctl approve", "ask_timeout")
 	p = l.startAsking(asking, "for i in $(seq 40); do curl -s n$i.test & done; wait")
 	l.awaitRecord("reason=limit")
 	eventually(t, func() bool { return l.count("reason=limit") == 8 }, p.stderr.String)

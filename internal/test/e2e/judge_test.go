@@ -117,7 +117,7 @@ func (c *court) try(t dice.Trial) judge.Plan {
 			held := c.awaitPending(1)
 			equal(c.t, fmt.Sprintf("%+v is held by", t), held.Rule, step.Rule)
 			c.ctl("approve " + held.ID).exits(0)
-			c.approved(t).Add(judge.ApprovalOf(step.Flow))
+			c.approved(t).Add(judge.Judge{Policy: c.enacted}.Awaited(step.Flow))
 		}
 	}
 	made := <-sent
