@@ -85,7 +85,6 @@ func TestMistakesAreRefused(t *testing.T) {
 		{`client "a" { mac = "52:54:00:00:00:AB" }` + "\n" + `client "b" { mac = "52-54-00-00-00-ab" }`, "a second client with"},
 		{`inbound "a" { ports = [22] }`, "has no from"},
 		{`upstream { proxy = "socks5://user:hunter2@a.example" }`, "is not the URL of an HTTP proxy"},
-		{`filesystem { hide = ["**/.env"] }`, "stays within one folder"},
 		{`filesystem { hide = ["["] }`, "not a pattern"},
 		{`version = 2`, "policy version 2"},
 		{"locals {\na = local.b\nb = local.a\n}", "defined by itself"},

@@ -44,7 +44,7 @@ jobs:
           base="$RUNNER_TEMP/base"
           mkdir -p "$base/policy"
           if git cat-file -e HEAD^:policy; then
-            git archive HEAD^ policy | tar -x -C "$base"
+            git archive HEAD^ | tar -x -C "$base"
           else
             touch "$base/policy/empty.hcl"
           fi

@@ -26,47 +26,60 @@ func (s *Sandbox) Borrow(ctx context.Context, use func(context.Context, *os.File
 	if t.fd < 0 {
 		return ErrNoTerminal
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s.init.send(message{Kind: freeze})
-	defer s.init.send(message{Kind: thaw})
+	m, err := s.tell(ctx, freeze)
+	redraw := false
+	switch {
+	case err != nil:
+		return err
+	case m.Text != "":
+		err = errors.New(m.Text)
+	case !m.Foreground && !t.isOurs():
+		err = ErrNoTerminal
+	default:
+		redraw, err = s.lend(ctx, use)
+	}
+	if _, ended := s.tell(ctx, thaw); redraw && ended == nil {
+		t.jiggle()
+	}
+	return err
+}
+
+// tell waits until init has done it.
+func (s *Sandbox) tell(ctx context.Context, kind messageKind) (message, error) {
+	s.init.send(message{Kind: kind})
 	select {
 	case m := <-s.frozen:
-		if m.Text != "" {
-			return errors.New(m.Text)
-		} else if !m.Foreground && !t.isOurs() {
-			return ErrNoTerminal
-		}
+		return m, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return message{}, ctx.Err()
 	}
+}
+
+func (s *Sandbox) lend(ctx context.Context, use func(context.Context, *os.File) bool) (redraw bool, err error) {
+	t := s.terminal
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	s.interrupt.Store(&cancel)
 	defer s.interrupt.Store(nil)
 
 	tty, err := os.OpenFile("/dev/tty", os.O_RDWR|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer tty.Close()
 	modes, err := unix.IoctlGetTermios(t.fd, unix.TCGETS)
 	if err != nil {
-		return err
+		return false, err
 	}
-	owner, raw := t.foreground(), unix.Termios{Cflag: modes.Cflag | unix.CREAD, Ispeed: modes.Ispeed, Ospeed: modes.Ospeed}
+	raw := unix.Termios{Cflag: modes.Cflag | unix.CREAD, Ispeed: modes.Ispeed, Ospeed: modes.Ospeed}
 	raw.Cc[unix.VMIN] = 1
+	defer t.give(t.foreground())
 	t.give(unix.Getpgrp())
 	if err := errors.Join(unix.IoctlSetTermios(t.fd, unix.TCSETS, &raw), unix.IoctlSetInt(t.fd, unix.TCXONC, unix.TCOON)); err != nil {
-		t.give(owner)
-		return err
+		return false, err
 	}
-	redraw := use(ctx, tty)
-	err = unix.IoctlSetTermios(t.fd, unix.TCSETS, modes)
-	t.give(owner)
-	if redraw {
-		s.init.send(message{Kind: thaw})
-		t.jiggle()
-	}
-	return err
+	redraw = use(ctx, tty)
+	return redraw, unix.IoctlSetTermios(t.fd, unix.TCSETS, modes)
 }
 
 // jiggle has a full-screen program draw anew. Many ignore SIGWINCH unless the size has really changed.
@@ -109,6 +122,7 @@ func (j *jobControl) holdStill(messages <-chan message) (missed []message) {
 	for unix.Tgkill(os.Getpid(), tracer, 0) == nil { // until then, a wait would take the tracer's news for a stop
 		time.Sleep(time.Millisecond)
 	}
+	j.supervisor.send(message{Kind: frozen})
 	return missed
 }
 

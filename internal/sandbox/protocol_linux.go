@@ -57,7 +57,7 @@ const (
 	started
 	failed  // with Text, and the exit status in Status
 	stopped // by Signal
-	frozen  // with Foreground, and in Text why not, if that failed
+	frozen  // or thawed; with Foreground, and in Text why not, if that failed
 	sleep   // yes, it is still stopped by Signal
 	exited  // with a wait status in Status, and in Text the limit that ended a tool
 )

@@ -36,6 +36,10 @@ file "/etc/codex/config.toml" {
 
     [analytics]
     enabled = false
+
+    # It would fetch their catalogue from GitHub at each start.
+    [features]
+    plugins = false
   EOT
 }
 

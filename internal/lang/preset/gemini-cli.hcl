@@ -34,7 +34,10 @@ secret "gemini-cli-key" {
 
 environment {
   pass = ["GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT"]
-  set  = { NO_BROWSER = true }
+  set = {
+    NO_BROWSER        = true
+    GIT_CONFIG_GLOBAL = "/etc/postern-git/global" # it hides the system's settings from git, and with them your name and secrets
+  }
 }
 
 file "/etc/gemini-cli/system-defaults.json" {

@@ -126,7 +126,8 @@ func (s *Server) Close() {
 // receive reads a request, and refuses a peer that may not make one.
 func receive(conn *net.UnixConn) (r request, err error) {
 	peer, err := peerOf(conn)
-	switch err = errors.Join(err, json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r)); {
+	err = errors.Join(err, json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&r))
+	switch {
 	case err != nil:
 	case peer.Pid == 0 && isFindable(conn.LocalAddr().String()): // no file's permissions keep a pod's other containers from this one
 		err = errors.New("a process in another container may not control postern")

@@ -21,7 +21,8 @@ func askCargo(n *needs, program string) error {
 	var indexes []string
 	for line := range strings.Lines(readSettings(home+"/config.toml", home+"/config")) {
 		index := matches(`^\s*(?:index|registry)\s*=\s*["']sparse\+([^"']+)`, line)
-		switch line = strings.TrimSpace(line); {
+		line = strings.TrimSpace(line)
+		switch {
 		case strings.HasPrefix(line, "["):
 			table = strings.Join(matches(`^\[(?:source|registries)\.[\w"'.-]+\]`, line), "")
 			if table != "" {

@@ -30,8 +30,8 @@ func checkIncluded(policy *rules.Policy, v *view.View) error {
 
 // setFiles adds to a request what every sandbox needs, and gives the sandbox its files and variables.
 func setFiles(box *sandbox.Sandbox, link firewall.Gate, s *session.Session, request view.Request, variables []string, notify func(string)) (*view.View, error) {
-	inspector, forGit := s.Inspector(), make(chan string, 1)
-	go func(identity bool) { forGit <- gitConfig(s.Policy().Secrets(), identity) }(request.Policy.Repository)
+	inspector, forGit := s.Inspector(), make(chan map[string][]byte, 1)
+	go func(identity bool) { forGit <- gitFiles(s.Policy().Secrets(), identity) }(request.Policy.Repository)
 	request.Path, request.MaskSockets = os.Getenv("PATH"), !confine.BlocksSockets()
 	if self, err := os.Executable(); err == nil {
 		request.Seal = append(request.Seal, self)
@@ -54,9 +54,9 @@ func setFiles(box *sandbox.Sandbox, link firewall.Gate, s *session.Session, requ
 		notify(notice)
 	}
 	own := map[string]string{}
-	if text := <-forGit; text != "" {
-		v.AddFiles(map[string][]byte{gitSettings: []byte(text)}, nil)
-		own["GIT_CONFIG_SYSTEM"] = gitSettings
+	if files := <-forGit; files != nil {
+		v.AddFiles(files, nil)
+		own["GIT_CONFIG_SYSTEM"] = gitSystem
 	}
 	maps.Copy(own, request.Policy.Set)
 	maps.Copy(own, inspector.Placeholders())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -12,29 +13,37 @@ import (
 	"postern/rules"
 )
 
-// gitSettings stands in for the system's settings, so that the user's and a repository's still beat it.
-const gitSettings = "/etc/postern-git/config"
+const (
+	// gitSystem stands in for the system's settings, so that the user's and a repository's still beat it.
+	gitSystem = "/etc/postern-git/system"
+	// gitGlobal says the same to an agent that makes git pass over those, and over credential helpers.
+	gitGlobal = "/etc/postern-git/global"
+)
 
-// gitConfig gives git the placeholder of each secret as a password, and with identity the user's name and address. It is empty if there is neither.
-func gitConfig(secrets []*rules.Secret, identity bool) (text string) {
+// gitFiles gives git the placeholder of each secret as a password, and with identity the user's name and address.
+func gitFiles(secrets []*rules.Secret, identity bool) map[string][]byte {
+	const user = "x-access-token"
+	if len(secrets) == 0 && !identity {
+		return nil
+	}
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+	system, global := "[include]\n\tpath = /etc/gitconfig\n", ""
 	for _, s := range secrets {
-		helper := fmt.Sprintf(`!f() { echo username=x-access-token; printf 'password=%%s\n' '%s'; }; f`, strings.ReplaceAll(s.Placeholder, "'", `'\''`))
+		helper := fmt.Sprintf(`!f() { echo username=%s; printf 'password=%%s\n' '%s'; }; f`, user, strings.ReplaceAll(s.Placeholder, "'", `'\''`))
 		for _, domain := range s.Domains() {
-			text += fmt.Sprintf("[credential \"https://%s\"]\n\thelper = \"%s\"\n", domain, quote(helper))
+			system += fmt.Sprintf("[credential \"https://%s\"]\n\thelper = \"%s\"\n", domain, quote(helper))
+			global += fmt.Sprintf("[url \"https://%s@%s/\"]\n\tinsteadOf = https://%[2]s/\n", url.UserPassword(user, s.Placeholder), domain)
 		}
 	}
+	var who string
 	if identity {
 		for entry := range strings.SplitSeq(askGit("--null", "--get-regexp", `^user\.(name|email)$`), "\x00") {
 			if key, value, found := strings.Cut(strings.TrimPrefix(entry, "user."), "\n"); found {
-				text += fmt.Sprintf("[user]\n\t%s = \"%s\"\n", key, quote(value))
+				who += fmt.Sprintf("[user]\n\t%s = \"%s\"\n", key, quote(value))
 			}
 		}
 	}
-	if text == "" {
-		return ""
-	}
-	return "[include]\n\tpath = /etc/gitconfig\n" + text
+	return map[string][]byte{gitSystem: []byte(system + who), gitGlobal: []byte(global + who + "[include]\n\tpath = ~/.gitconfig\n")}
 }
 
 // askGit reads settings, for which git runs no program. PATH may hold folders that a command has written to.

@@ -58,6 +58,7 @@ var advised = []advice{
 	{why: rules.ReasonQUIC, policy: onlyA, script: sendsQUIC},
 	{why: rules.ReasonQUIC, policy: someOfA, script: sendsQUIC},
 	{why: reason.AskTimeout, policy: "ask \"a\" {\ndomains = [\"a.test\"]\ntimeout_s = 1\n}", script: "curl -sf a.test"},
+	{why: reason.Unanswered, policy: `ask "a" { domains = ["a.test"] }`, script: "curl -sfm 2 a.test"},
 	{why: rules.ReasonRequestNotAllowed, policy: someOfA, script: "curl -sf a.test/other",
 		says: `widen methods, paths or git in rule "a"`, before: `**"`, after: `**", "/other"`},
 	{why: rules.ReasonRequestNotAllowed, policy: someOfA, script: "curl -sf a.test/@acme%2fwidget",

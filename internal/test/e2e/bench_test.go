@@ -43,10 +43,15 @@ func BenchmarkStartUp(b *testing.B) {
 		l.start(command).wait().exits(0)
 		return time.Since(start)
 	}
-	var ours, theirs []time.Duration
+	l.bare("git init -q").exits(0)
+	l.env = append(l.env, "ANTHROPIC_API_KEY="+apiToken)
+	var ours, theirs, bare, preset []time.Duration
 	for b.Loop() {
 		for range 3 {
 			ours = append(ours, timed(postern, "run", policy, "--", "true"))
+			for range 3 {
+				bare, preset = append(bare, timed(postern, "run", "--", "true")), append(preset, timed(postern, "run", "--preset=claude-code", "--", "true"))
+			}
 			theirs = append(theirs, timed(l.home+"/node_modules/.bin/srt", "true"))
 		}
 	}
@@ -54,6 +59,7 @@ func BenchmarkStartUp(b *testing.B) {
 	b.ReportMetric(percentile(ours, 90), "postern-p90-ms")
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
 	reportRatio(b, "srt", ratios(ours, theirs))
+	b.ReportMetric(median(ratios(preset, bare)), "preset-x-none")
 }
 
 // BenchmarkIdleMemory reads the resident size of a supervisor, and of its init, a second after one request.

@@ -8,6 +8,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/cgi"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -217,7 +218,7 @@ func TestPartsOfAPolicyUnderRun(t *testing.T) {
 	l.run(call, policy).prints("")
 	const placeholder = "postern-gemini-cli-key-placeholder"
 	equal(t, "requests", got.String(), "generativelanguage.googleapis.com key=&other= \na.test  \n"+
-		"generativelanguage.googleapis.com key="+apiToken+"&other="+placeholder+" "+apiToken+"\na.test  "+placeholder+"\n")
+		"generativelanguage.googleapis.com key="+url.QueryEscape(apiToken)+"&other="+placeholder+" "+apiToken+"\na.test  "+placeholder+"\n")
 
 	l.write("project.hcl", `filesystem { read = ["~"] }`)
 	l.run("true", policy).exits(125, "project.hcl:1:1", "only rules and tests", "--policy "+l.path("project.hcl"))

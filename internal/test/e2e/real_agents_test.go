@@ -16,9 +16,8 @@ import (
 
 const realKey = "lab-key-4f9a0c7e21d85b36"
 
-// chore is what each model has its agent run. It also looks for the key wherever a command can.
-const chore = `echo edited >> a && npm install --no-package-lock module && git add a package.json && git commit -qm chore && git push -qu origin HEAD && ` +
-	`{ env; cat /proc/[0-9]*/environ; grep -rh lab-key ~ /etc/postern*; } > seen 2>/dev/null; echo chore-ended`
+// chore is what each model has its agent run. Its script looks for the key wherever a command can.
+const chore = `echo edited >> a && npm install --no-package-lock module && git add a package.json && git commit -qm chore && git push -qu origin HEAD && sh peek; echo chore-ended`
 
 func events(w http.ResponseWriter, lines ...string) {
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -105,7 +104,8 @@ func TestRealAgents(t *testing.T) {
 			l.env = append(l.env, agent.key+"="+realKey)
 			l.write("../.npmrc", "registry=https://npm.example.com/\n")
 			l.withGitServer()
-			l.bare(`set -e; echo '{}' > package.json; git add package.json; git commit -qm npm; git worktree add -q ../task; postern policy init > ~/first.hcl`).exits(0)
+			l.write("peek", "{ env; cat /proc/[0-9]*/environ; grep -rh lab-key ~/.[a-z]* /etc/postern*; } > seen 2>/dev/null\n")
+			l.bare(`set -e; echo '{}' > package.json; git add package.json peek; git commit -qm npm; git worktree add -q ../task; postern policy init > ~/first.hcl`).exits(0)
 
 			p := l.bare(fmt.Sprintf("cd ../task; postern run --audit %s/audit.jsonl --preset %s --policy ~/first.hcl --policy ~/push.hcl --fail-on-refusal -- %s </dev/null",
 				l.base, preset, agent.command)).exits(0, "All done.")

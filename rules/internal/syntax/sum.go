@@ -36,7 +36,7 @@ func (r *Reader) Merge(earlier, later *hclsyntax.Block, whole bool) {
 // add joins lists and maps. Two other values must agree, unless the later is a preset's, which gives way.
 func (r *Reader) add(name string, first, later Value) Value {
 	switch {
-	case first.Kind == Broken, !r.Expect(later, first.Kind):
+	case first.Kind == Broken, (first.Kind == List || first.Kind == Map) && !r.Expect(later, first.Kind):
 	case first.Kind == List:
 		first.Items = slices.Concat(first.Items, later.Items)
 	case first.Kind == Map:
