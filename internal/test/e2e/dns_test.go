@@ -148,7 +148,7 @@ func TestNameThatLeadsInsideIsRefusedOnEveryPath(t *testing.T) {
 	l.run(`curl -s -x $POSTERN_PROXY b.test 127.0.0.1 0.0.0.0 192.0.2.2 | grep -c 'reason .*_address'`, "--allow=*.test", "--allow=0.0.0.0/0").exits(0, "4\n")
 	l.reached("", "10.10.0.9")
 	equal(t, "requests on the host's loopback", loopback.String(), "")
-	l.run("curl -sS -x $POSTERN_PROXY 127.0.0.1", "--allow=127.0.0.1:80").prints("hello 127.0.0.1/\n")
+	l.run("curl -sS -x $POSTERN_PROXY 127.0.0.1", "--allow=127.0.0.1:80").exits(0, "hello 127.0.0.1/\n", "works only through $POSTERN_PROXY")
 	l.run(script, l.policy(`allow "wiki" {
 		  domains     = ["a.test"]
 		  resolves_to = ["10.10.0.0/24"]

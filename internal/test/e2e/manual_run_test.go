@@ -13,7 +13,7 @@ import (
 
 // notRunnable matches a synopsis, and the examples that need a model, a browser, a cluster, another
 // machine or a supervisor in a certain state. Those commands, and the self-test, have tests of their own.
-var notRunnable = regexp.MustCompile(`\[flags\]|postern-agent run|postern (ctl|console|doctor --selftest|audit pull)|^kubectl`)
+var notRunnable = regexp.MustCompile(`\[flags\]|postern-agent run|postern (ctl|console|doctor --selftest|audit pull)|^kubectl| -- claude$`)
 
 // exampleStatus holds the examples that are meant to fail, or to answer no.
 var exampleStatus = map[string]int{"https://example.net": 6, "https://example.org": 6, "explain --policy lab.hcl 10.10.0.10": 1, "diff old.hcl": 1}
