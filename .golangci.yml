@@ -149,7 +149,7 @@ linters:
           allow: [
             cmp$, errors$, fmt$, iter$, maps$, net/netip$, slices$, strconv$, strings$,
             postern/internal/reason$, postern/rules$, postern/internal/lang/budget$, postern/internal/lang/urlpath$,
-            postern/internal/net/address$, postern/internal/net/packet$
+            postern/internal/lang/outline$, postern/internal/net/address$, postern/internal/net/packet$
           ]
         inspect:
           files: ["${config-path}/internal/inspect/**", "!$test"]

@@ -23,6 +23,7 @@ const (
 	attributeHeader  = 1
 	attributeVerdict = 2
 	attributeMark    = 3
+	attributeLink    = 5
 	attributeMAC     = 9
 	attributePayload = 10
 	attributeLength  = 13
@@ -218,7 +219,7 @@ func parseMessage(message []byte) (h held, p packet.Packet, ok bool) {
 		return h, p, false
 	}
 	var mac [6]byte
-	var size int
+	var size, link int
 	for rest := message[start:]; len(rest) >= unix.NLA_HDRLEN; {
 		length := int(binary.NativeEndian.Uint16(rest))
 		if length < unix.NLA_HDRLEN || length > len(rest) {
@@ -236,12 +237,14 @@ func parseMessage(message []byte) (h held, p packet.Packet, ok bool) {
 			}
 		case kind == attributeLength && len(value) >= 4: // only the start of it was copied
 			size = int(binary.BigEndian.Uint32(value))
+		case kind == attributeLink && len(value) >= 4:
+			link = int(binary.BigEndian.Uint32(value))
 		case kind == attributeMAC && len(value) >= 10: // a length and padding come first
 			mac = [6]byte(value[4:])
 		}
 		rest = rest[min(align(length), len(rest)):]
 	}
-	p.MAC = mac
+	p.MAC, p.Link = mac, link
 	if size > 0 {
 		p = p.Truncated(size)
 	}

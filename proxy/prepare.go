@@ -43,7 +43,7 @@ func (r *request) prepare() {
 func escapeStrays(path string) string {
 	var escaped strings.Builder
 	for i := range len(path) {
-		if one := path[i : i+1]; strings.Contains("/%!$&'()*+,;=:@[]", one) {
+		if one := path[i : i+1]; strings.ContainsAny(one, "/%!$&'()*+,;=:@[]") {
 			escaped.WriteString(one)
 		} else {
 			escaped.WriteString(url.PathEscape(one))

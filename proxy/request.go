@@ -156,12 +156,12 @@ func (r *request) screen() error {
 
 // addSecrets is only for requests that go on over verified TLS to the name that was judged.
 func (r *request) addSecrets() {
-	if r.verified == "" || r.verified != r.plan.Name.String() {
+	if r.verified == "" || r.verified != r.plan.Name.String() || r.plan.Monitored() {
 		return
 	}
 	inspector := r.conn.stream.session.Inspector()
 	r.mask = inspector.Mask(r.plan.Flow)
-	if used := inspector.Fill(r.Request, r.plan.Flow); used != nil {
+	if used := inspector.Fill(r.Request, r.conn.stream.session.Policy(), r.plan.Flow); used != nil {
 		r.plan.Detail = "with the secret " + strings.Join(used, ", ")
 	}
 }

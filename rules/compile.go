@@ -13,7 +13,7 @@ import (
 // policy's size. A nil scope is no limit, and an empty one holds nothing.
 func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	slices.SortFunc(drafts, func(a, b *draft) int { return strings.Compare(a.name, b.name) })
-	p.compiled = compiled{drafts: drafts, scopeCIDRs: scope, scope: newPrefixSet(scope), names: nameIndex{}}
+	p.compiled = compiled{drafts: drafts, scopeCIDRs: scope, scope: newPrefixSet(scope), names: nameIndex{written: map[string]nameEntry{}}}
 	if scope != nil && len(scope) == 0 {
 		p.scope = new(prefixSet)
 	}
@@ -31,15 +31,13 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 			r.beyondScope = !p.scope.overlaps(d.resolvesTo)
 		}
 		p.rules = append(p.rules, r)
-		for _, name := range d.domains {
-			p.names.add(name, r)
-		}
+		p.names.add(d, r)
 		for _, prefix := range d.cidrs {
 			listed[prefix] = appendOnce(listed[prefix], r)
 		}
 
 		if d.verdict.grants() {
-			p.allowedCIDRs, sources = append(p.allowedCIDRs, d.cidrs...), append(sources, d.sources...)
+			p.allowedCIDRs, sources = append(p.allowedCIDRs, d.cidrs...), p.appendServed(sources, d)
 		}
 		if d.verdict.grants() && d.cidrs != nil && r.tcp {
 			tcpPorts = append(tcpPorts, r.ports...)
@@ -52,6 +50,19 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	p.addresses = newAddressIndex(listed)
 	p.addressPorts = map[Protocol]portset.Set{TCP: portset.New(tcpPorts), UDP: portset.New(udpPorts)}
 	p.noteInspection()
+}
+
+// appendServed adds the addresses that a rule is for, if it says.
+func (p *Policy) appendServed(sources []netip.Prefix, d *draft) []netip.Prefix {
+	if d.clients == nil {
+		return append(sources, d.sources...)
+	}
+	for name := range d.clients.members {
+		for _, a := range p.Client(name).Addresses {
+			sources = append(sources, netip.PrefixFrom(a, a.BitLen()))
+		}
+	}
+	return sources
 }
 
 func (p *Policy) noteInspection() {

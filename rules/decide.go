@@ -8,8 +8,7 @@ import (
 
 // Decide judges a flow, or one request of it. It allocates nothing for a flow.
 func (p *Policy) Decide(f Flow) Decision {
-	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
-	m := match{Flow: f}
+	m := p.begin(f, false)
 	p.match(&m)
 	d := p.decide(&m)
 	if !d.Verdict.grants() || !p.inspects {
@@ -54,6 +53,9 @@ func (p *Policy) decide(m *match) Decision {
 	if m.ask != nil && !outOfScope {
 		return m.asked()
 	}
+	if m.lapsed != nil && !outOfScope {
+		return m.refusal()
+	}
 	if d, decided := p.learns(m); decided && !outOfScope {
 		return d
 	}
@@ -87,8 +89,7 @@ func (p *Policy) DecideLookup(f Flow) Decision {
 		return d
 	}
 	// The scope is left to the flow, so that an attempt to leave it shows as one.
-	f.Address = address.Canonical(f.Address)
-	m := match{Flow: f, lookup: true}
+	m := p.begin(f, true)
 	p.match(&m)
 	if refusal, forbidden := p.forbidden(&m); forbidden {
 		return refusal
@@ -108,7 +109,7 @@ func (p *Policy) decideName(f Flow) Decision {
 	if zone == nil && (reverse || f.Name.within("localhost")) {
 		return Decision{Verdict: Allow, Reason: ReasonLocal}
 	}
-	m := match{Flow: f, lookup: true}
+	m := p.begin(f, true)
 	p.match(&m)
 	switch d, forbidden := p.forbidden(&m); {
 	case forbidden && reverse:
@@ -121,9 +122,11 @@ func (p *Policy) decideName(f Flow) Decision {
 		return Decision{Verdict: Allow, Rule: zone.Name.text, Reason: ReasonZone}
 	case m.ask != nil:
 		return m.asked()
+	case m.lapsed != nil:
+		return m.refusal()
 	}
 	f.Name = f.Name.serviceHost()
-	if f.Name.IsValid() && p.decideName(f).Verdict.grants() {
+	if f.Name.IsValid() && p.decideName(f).isProvidedFor() {
 		return Decision{Reason: ReasonServiceLookup}
 	}
 	if d, decided := p.learns(&m); decided {
@@ -150,7 +153,7 @@ func (p *Policy) harmless(f Flow) Reason {
 	}
 	if f.Protocol == UDP && f.Port == httpsPort {
 		f.Protocol = TCP
-		if p.Decide(f).Verdict.grants() {
+		if p.Decide(f).isProvidedFor() {
 			return ReasonQUIC
 		}
 	}

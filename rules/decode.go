@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"hash"
 	"slices"
 	"strings"
 
@@ -29,6 +30,12 @@ type decoder struct {
 	draft  *draft
 	// toolRules holds the entries of tools' rules, to be checked once every rule is known.
 	toolRules []syntax.Value
+	// These wait likewise for the client blocks.
+	clientSets            []*clientSet
+	groups, testedClients []syntax.Value
+
+	lists  lists
+	digest hash.Hash
 }
 
 // block is a block as it was written, and as the schema describes it.
@@ -84,6 +91,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 		},
 	}, bodies...)
 	d.finishTools()
+	d.finishClients()
 	d.policy.review.Silences = d.Silences()
 	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
 	slices.SortFunc(d.policy.switches, func(a, b killSwitch) int { return strings.Compare(a.name, b.name) })

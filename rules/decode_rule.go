@@ -1,8 +1,12 @@
 package rules
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
@@ -19,38 +23,53 @@ func (d *decoder) rule(verdict Verdict) func(block) {
 		if verdict == Ask {
 			r.timeout = time.Minute
 		}
+		var listed []netip.Prefix
 		d.read(b.schema, readers{
 			attributes: d.requestAttributes(&r.requests, attributes{
-				"git":         func(v syntax.Value) { d.git(r, v) },
-				"inspect":     func(v syntax.Value) { r.inspect = d.Bool(v) },
-				"quiet":       func(v syntax.Value) { r.quiet = d.Bool(v) },
-				"timeout_s":   func(v syntax.Value) { r.timeout = time.Duration(d.count(v, 1, 3600)) * time.Second },
-				"domains":     func(v syntax.Value) { r.domains = syntax.Some(d.Reader, v, parsePattern) },
-				"cidrs":       func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
-				"ports":       func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
-				"protocols":   func(v syntax.Value) { r.protocols = syntax.Some(d.Reader, v, parseProtocol) },
-				"sources":     func(v syntax.Value) { r.sources = syntax.Some(d.Reader, v, parsePrefix) },
-				"resolves_to": func(v syntax.Value) { r.resolvesTo = syntax.Some(d.Reader, v, parsePrefix) },
-				"direct_dns":  func(v syntax.Value) { r.directDNS = d.Bool(v) },
+				"git":          func(v syntax.Value) { d.git(r, v) },
+				"inspect":      func(v syntax.Value) { r.inspect = d.Bool(v) },
+				"quiet":        func(v syntax.Value) { r.quiet = d.Bool(v) },
+				"timeout_s":    func(v syntax.Value) { r.timeout = time.Duration(d.count(v, 1, 3600)) * time.Second },
+				"description":  d.description,
+				"domains":      func(v syntax.Value) { r.domains = syntax.Some(d.Reader, v, parsePattern) },
+				"cidrs":        func(v syntax.Value) { r.cidrs = syntax.Some(d.Reader, v, parsePrefix) },
+				"domains_file": func(v syntax.Value) { r.file, r.filePlace = d.domainsFile(v), syntax.Place(v.Range) },
+				"cidrs_file":   func(v syntax.Value) { listed, r.filePlace = d.cidrsFile(v), syntax.Place(v.Range) },
+				"clients":      func(v syntax.Value) { r.clients = d.clientSet(v) },
+				"expires":      func(v syntax.Value) { r.expires = d.expiry(v) },
+				"ports":        func(v syntax.Value) { r.ports = syntax.Some(d.Reader, v, parsePorts) },
+				"protocols":    func(v syntax.Value) { r.protocols = syntax.Some(d.Reader, v, parseProtocol) },
+				"sources":      func(v syntax.Value) { r.sources = syntax.Some(d.Reader, v, parsePrefix) },
+				"resolves_to":  func(v syntax.Value) { r.resolvesTo = syntax.Some(d.Reader, v, parsePrefix) },
+				"direct_dns":   func(v syntax.Value) { r.directDNS = d.Bool(v) },
 				"except": func(v syntax.Value) {
-					if b.has("domains") {
+					if b.listing("domains") != nil {
 						r.exceptDomains = syntax.Some(d.Reader, v, parsePattern)
-					} else if b.has("cidrs") {
+					} else if b.listing("cidrs") != nil {
 						r.exceptCIDRs = syntax.Some(d.Reader, v, parsePrefix)
 					}
 				},
 			}),
 			blocks: blocks{"limits": d.ruleLimits(b, r)},
 		}, b.Body)
+		r.cidrs = append(r.cidrs, listed...)
+		if r.file != nil && r.domains == nil {
+			r.domains = []outline.Pattern{}
+		}
 		d.checkRule(b, r)
 		d.drafts = append(d.drafts, r)
 	}
 }
 
+// listing is the attribute that gives a rule its domains or its cidrs, or nil.
+func (b block) listing(kind string) *hclsyntax.Attribute {
+	return cmp.Or(b.Body.Attributes[kind], b.Body.Attributes[kind+"_file"])
+}
+
 // checkRule reports attributes that are each well formed but make no sense together.
 func (d *decoder) checkRule(b block, r *draft) {
 	written := b.Body.Attributes
-	domains, cidrs := written["domains"], written["cidrs"]
+	domains, cidrs := b.listing("domains"), b.listing("cidrs")
 	switch {
 	case domains == nil && cidrs == nil:
 		d.Report(b.DefRange(), "this rule has neither domains nor cidrs",
@@ -72,6 +91,9 @@ func (d *decoder) checkRule(b block, r *draft) {
 	}
 	if a := written["timeout_s"]; a != nil && r.verdict != Ask {
 		d.Report(a.NameRange, "timeout_s belongs in an ask rule", "remove it")
+	}
+	if a := written["expires"]; a != nil && !r.verdict.grants() {
+		d.Report(a.NameRange, "expires belongs in an allow or ask rule, since time must never open anything", "remove it")
 	}
 	if a := written["quiet"]; a != nil && r.verdict != Deny {
 		d.Report(a.NameRange, "quiet belongs in a deny rule", "remove it")

@@ -11,18 +11,62 @@ import (
 )
 
 // nameIndex finds the rules that list a name, in one probe for each label.
-type nameIndex map[string]nameEntry
+type nameIndex struct {
+	written map[string]nameEntry
+	files   []listedFile
+}
 
 type nameEntry struct{ exact, below []*rule }
 
-func (x nameIndex) add(p outline.Pattern, r *rule) {
-	entry := x[p.Name]
-	if p.Below {
-		entry.below = appendOnce(entry.below, r)
-	} else {
-		entry.exact = appendOnce(entry.exact, r)
+// listedFile is a domains_file, and the rules that name it.
+type listedFile struct {
+	*nameList
+	rules []*rule
+}
+
+func (x *nameIndex) add(d *draft, r *rule) {
+	for _, p := range d.domains {
+		entry := x.written[p.Name]
+		if p.Below {
+			entry.below = appendOnce(entry.below, r)
+		} else {
+			entry.exact = appendOnce(entry.exact, r)
+		}
+		x.written[p.Name] = entry
 	}
-	x[p.Name] = entry
+	if i := slices.IndexFunc(x.files, func(f listedFile) bool { return f.nameList == d.file }); i >= 0 {
+		x.files[i].rules = append(x.files[i].rules, r)
+	} else if d.file != nil {
+		x.files = append(x.files, listedFile{d.file, []*rule{r}})
+	}
+}
+
+// listing visits the rules that have this very entry.
+func (x *nameIndex) listing(p outline.Pattern, visit func(outline.Pattern, []*rule)) {
+	entry := x.written[p.Name]
+	if p.Below {
+		entry.exact = entry.below
+	}
+	if entry.exact != nil {
+		visit(p, entry.exact)
+	}
+	for i := range x.files {
+		if x.files[i].has(p) {
+			visit(p, x.files[i].rules)
+		}
+	}
+}
+
+// covering visits the rules with an entry that covers the name, the narrowest entry first.
+func (x *nameIndex) covering(n Name, visit func(outline.Pattern, []*rule)) {
+	if !n.IsValid() {
+		return
+	}
+	x.listing(outline.Pattern{Name: n.text}, visit)
+	for above := n.text; above != ""; {
+		above = parent(above)
+		x.listing(outline.Pattern{Name: above, Below: true}, visit)
+	}
 }
 
 // appendOnce relies on each rule's entries being added together.

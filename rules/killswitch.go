@@ -17,8 +17,8 @@ const (
 )
 
 type killSwitch struct {
-	name    string
-	sources *prefixSet
+	name string
+	audience
 	// armed holds, for each trigger that is on, the name to report it under.
 	armed  [triggers]string
 	dryRun bool
@@ -30,7 +30,7 @@ type killSwitch struct {
 func (p *Policy) trip(d Decision, t trigger, source netip.Addr) Decision {
 	for i := range p.switches {
 		s := &p.switches[i]
-		if s.armed[t] != "" && !s.sources.limits(source) && (d.Verdict != Kill || d.DryRun && !s.dryRun) {
+		if s.armed[t] != "" && !s.excludes(p.who(source)) && (d.Verdict != Kill || d.DryRun && !s.dryRun) {
 			d = Decision{Verdict: Kill, Rule: s.armed[t], Reason: d.Reason, DryRun: s.dryRun}
 		}
 	}
@@ -42,7 +42,7 @@ func (p *Policy) trip(d Decision, t trigger, source netip.Addr) Decision {
 func (p *Policy) isDryRun(source netip.Addr) bool {
 	found := false
 	for i := range p.switches {
-		if s := &p.switches[i]; !s.sources.limits(source) {
+		if s := &p.switches[i]; !s.excludes(p.who(source)) {
 			if !s.dryRun {
 				return false
 			}
@@ -84,7 +84,7 @@ func (d *decoder) killSwitch(switches []killSwitch, b block, prefix string) []ki
 		"dry_run": func(v syntax.Value) { s.dryRun = d.Bool(v) },
 	}
 	if prefix == "" {
-		known["sources"] = func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) }
+		known = d.audience(&s.audience, known)
 	}
 	d.attributes(b, known)
 	return append(switches, s)

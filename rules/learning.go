@@ -33,7 +33,7 @@ func (p *Policy) startLearning() {
 			ports = append(ports, p.rules[i].ports...)
 		}
 		if d.verdict == Allow && d.requests != nil {
-			limited = append(limited, d.domains...)
+			limited = append(limited, d.allDomains()...)
 		}
 	}
 	p.learning.limited, p.learning.limitedPorts = newNameSet(limited), portset.New(ports)
@@ -46,7 +46,7 @@ func (p *Policy) startLearning() {
 func (p *Policy) learns(m *match) (Decision, bool) {
 	resolved, named := m.Address.IsValid(), m.Name.IsValid() && !m.Unpinned
 	switch {
-	case !p.learning.addresses, m.nearReason == ReasonOutsideResolvesTo, !m.lookup && p.learning.limited.contains(m.Name):
+	case !p.learning.addresses, m.lapsed != nil, m.nearReason == ReasonOutsideResolvesTo, !m.lookup && p.learning.limited.contains(m.Name):
 	case !m.lookup && m.Protocol != TCP && m.Protocol != UDP && m.Protocol != ICMP:
 	case resolved && !m.class.Public:
 		if named && m.lookup && m.near == nil {

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 
 	"postern/internal/lang/outline"
-	"postern/internal/net/address"
 )
 
 // Likeness is the same for two names only if every flow to an address is decided, and counted,
@@ -15,18 +14,13 @@ func (p *Policy) Likeness(n Name) outline.Likeness {
 		marks = appendBool(marks, s.domains.contains(n))
 	}
 	marks = appendBool(marks, p.learning.limited.contains(n))
-	add := func(listed []*rule) {
+	p.names.covering(n, func(_ outline.Pattern, listed []*rule) {
 		for _, r := range listed {
 			if !r.exceptDomains.contains(n) {
 				marks = binary.AppendUvarint(marks, uint64(r.rank))
 			}
 		}
-	}
-	add(p.names[n.text].exact)
-	for above := n.text; above != ""; {
-		above = parent(above)
-		add(p.names[above].below)
-	}
+	})
 	return outline.Likeness(marks)
 }
 
@@ -37,14 +31,14 @@ func appendBool(marks []byte, b bool) []byte {
 	return append(marks, 0)
 }
 
-// DomainsFor gives the domains of some rule that would admit the flow, or ask about it, if one of
+// DomainsFor gives the domains, less those in its file, of some rule that would admit the flow, or ask about it, if one of
 // them led to its address. It is nil if there is no such rule. Their type is internal, and no promise.
 func (p *Policy) DomainsFor(f Flow) []outline.Pattern {
-	f.Address, f.Source, f.Unpinned = address.Canonical(f.Address), address.Canonical(f.Source), false
-	if p.scope.limits(f.Address) {
+	f.Unpinned = false
+	m := p.begin(f, false)
+	if p.scope.limits(m.Address) {
 		return nil
 	}
-	m := match{Flow: f, class: address.Classify(f.Address, f.Own)}
 	for i, r := range p.rules {
 		if r.verdict.grants() && m.applies(r) && p.drafts[i].domains != nil && m.obstacle(r) == "" {
 			return p.drafts[i].domains

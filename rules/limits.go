@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"postern/internal/lang/budget"
-	"postern/internal/net/address"
+	"postern/internal/lang/outline"
 )
 
 // ReasonLimitExceeded is the reason for a refusal by a limits block.
@@ -13,7 +13,7 @@ const ReasonLimitExceeded Reason = "limit_exceeded"
 
 type limit struct {
 	budget.Limit
-	sources *prefixSet
+	audience
 }
 
 // limits holds the blocks that bound a whole session. The others are in their rules.
@@ -29,10 +29,10 @@ func (p *Policy) Limited() bool { return p.limits.inRules || len(p.limits.sessio
 // session's, and those of every allow rule that admits it, not only of the one that
 // is reported. A flow with no protocol is a lookup. Their type is internal, and no promise.
 func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
-	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
+	blank := p.begin(f, f.Protocol == 0)
 	add := func(limits []*limit) {
 		for _, l := range limits {
-			if !l.sources.limits(f.Source) && !slices.Contains(list, &l.Limit) {
+			if !l.excludes(blank.who) && !slices.Contains(list, &l.Limit) {
 				list = append(list, &l.Limit)
 			}
 		}
@@ -41,36 +41,28 @@ func (p *Policy) AppendLimits(list []*budget.Limit, f Flow) []*budget.Limit {
 	if !p.limits.inRules {
 		return list
 	}
-	blank := match{Flow: f, lookup: f.Protocol == 0}
-	if f.Address.IsValid() {
-		blank.locate()
-	}
 	// Each rule is put to the matcher alone, so that none can hide another.
 	try := func(listed []*rule, test func(*match, []*rule)) {
 		for i, r := range listed {
 			if r.limits != nil {
 				m := blank
 				test(&m, listed[i:i+1])
-				if m.allow != nil {
+				if m.allow != nil || m.lapsed != nil {
 					add(r.limits)
 				}
 			}
 		}
 	}
-	for entry := p.addresses.find(f.Address); entry != nil; entry = entry.wider {
-		try(entry.rules, func(m *match, one []*rule) { m.byAddress(&addressEntry{bits: entry.bits, rules: one}, f.Address) })
+	for entry := p.addresses.find(blank.Address); entry != nil; entry = entry.wider {
+		try(entry.rules, func(m *match, one []*rule) { m.byAddress(&addressEntry{bits: entry.bits, rules: one}, blank.Address) })
 	}
-	if name := f.Name.text; name != "" {
-		try(p.names[name].exact, (*match).byName)
-		for name != "" {
-			name = parent(name)
-			try(p.names[name].below, (*match).byName)
-		}
-	}
+	p.names.covering(f.Name, func(entry outline.Pattern, listed []*rule) {
+		try(listed, func(m *match, one []*rule) { m.byName(entry, one) })
+	})
 	return list
 }
 
 // DecideExceeded gives the decision for a client that has run out of a resource.
 func (p *Policy) DecideExceeded(l *budget.Limit, r budget.Resource, source netip.Addr) Decision {
-	return p.refuse(l.Name+"."+r.String(), ReasonLimitExceeded, l.Kill, address.Canonical(source))
+	return p.refuse(l.Name+"."+r.String(), ReasonLimitExceeded, l.Kill, source)
 }

@@ -21,7 +21,7 @@ func (d *decoder) ruleLimits(rule block, r *draft) func(block) {
 			d.Report(b.DefRange(), "only an allow rule can have limits", "move the block into an allow rule, or to the top level")
 			return
 		}
-		if a := b.Body.Attributes[budget.Names.String()]; a != nil && !rule.has("domains") {
+		if a := b.Body.Attributes[budget.Names.String()]; a != nil && !rule.has("domains") && !rule.has("domains_file") {
 			d.Report(a.NameRange, "a rule with cidrs admits no names", "move distinct_names to a rule with domains, or to a limits block at the top level")
 		}
 		r.limits, d.policy.limits.inRules = d.limit(r.limits, b, "allow."+r.name+"."), true
@@ -38,8 +38,8 @@ func (d *decoder) limit(list []*limit, b block, prefix string) []*limit {
 	known := attributes{
 		budget.Bytes.String(): func(v syntax.Value) { l.Most[budget.Bytes] = d.size(v, 1, maxBytesOut) },
 		budget.Names.String(): func(v syntax.Value) { l.Most[budget.Names] = d.count(v, 1, budget.MaxNames) },
-		"sources":             func(v syntax.Value) { l.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
-		"window":              func(v syntax.Value) { l.Window, _ = syntax.One(d.Reader, v, parseWindow) },
+
+		"window": func(v syntax.Value) { l.Window, _ = syntax.One(d.Reader, v, parseWindow) },
 		"on_exceeded": func(v syntax.Value) {
 			action, _ := syntax.One(d.Reader, v, parseChoice("an action", "deny", "kill"))
 			l.Kill = action == "kill"
@@ -51,7 +51,7 @@ func (d *decoder) limit(list []*limit, b block, prefix string) []*limit {
 	if prefix == "" {
 		known["cost"] = d.cost
 	}
-	d.attributes(b, known)
+	d.attributes(b, d.audience(&l.audience, known))
 	d.checkLimit(b, l)
 	if slices.Max(l.Most[:]) == 0 {
 		return list
@@ -72,7 +72,7 @@ func (d *decoder) cost(v syntax.Value) {
 func (d *decoder) checkLimit(b block, l *limit) {
 	written := b.Body.Attributes
 	bounds := len(written)
-	for _, qualifier := range []string{"sources", "window", "on_exceeded"} {
+	for _, qualifier := range []string{"sources", "clients", "window", "on_exceeded"} {
 		if written[qualifier] != nil {
 			bounds--
 		}
@@ -80,7 +80,7 @@ func (d *decoder) checkLimit(b block, l *limit) {
 	switch cost, window := written["cost"], written["window"]; {
 	case bounds == 0:
 		d.Report(b.DefRange(), "a block that sets no limit is not enforced", "add bytes_out, requests_per_minute, flows_per_minute, open_flows or distinct_names")
-	case cost != nil && (l.Kill || window != nil || written["sources"] != nil):
+	case cost != nil && (l.Kill || window != nil || l.isLimited()):
 		d.Report(cost.NameRange, `cost covers a whole session and refuses the call, so it takes no window, sources or "kill"`,
 			`move it to a block of its own, such as limits "tools" { cost = 20 }; on_refused_tool_call makes its refusal a kill`)
 	case window != nil && written[budget.Bytes.String()] == nil && written[budget.Names.String()] == nil:

@@ -1,10 +1,13 @@
 package rules
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -27,6 +30,24 @@ type Input struct {
 	Texts map[string][]byte
 }
 
+func newDecoder(g *gatherer) *decoder {
+	d := &decoder{Reader: g.Reader, defined: map[string]hcl.Range{}, digest: sha256.New(), policy: &Policy{
+		parts: g.outline(), tools: tools{switches: map[string][]killSwitch{}},
+		clients: clients{byName: map[string]int{}, byMAC: map[[6]byte]int{}, byAddress: map[netip.Addr]int{}},
+	}}
+	d.lists.names, d.lists.cidrs = map[string]*nameList{}, map[string][]netip.Prefix{}
+	for _, p := range g.parts {
+		fmt.Fprintf(d.digest, "%d\n%s", len(p.Text), p.Text)
+	}
+	return d
+}
+
+// hash stands for the text of all the policy's files and lists, and for the flags that add to them.
+func (d *decoder) hash(in Input) string {
+	fmt.Fprintf(d.digest, "\n%q %q %t %t", in.Allow, in.Scope, in.Learn, in.Ask)
+	return hex.EncodeToString(d.digest.Sum(nil))
+}
+
 // Load reads and compiles a policy. The error for a path that cannot be read
 // wraps an *fs.PathError; any other lists mistakes, each with its place and fix.
 func Load(in Input) (*Policy, error) {
@@ -34,9 +55,7 @@ func Load(in Input) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &decoder{Reader: g.Reader, defined: map[string]hcl.Range{}, policy: &Policy{
-		parts: g.outline(), clients: clients{names: map[[6]byte]string{}, owners: map[netip.Addr][6]byte{}}, tools: tools{switches: map[string][]killSwitch{}},
-	}}
+	d := newDecoder(g)
 	if d.Err() == nil {
 		d.files(d.combine(g.parts))
 	}
@@ -63,6 +82,7 @@ func Load(in Input) (*Policy, error) {
 		scope = append(scope, prefix)
 	}
 	d.policy.compile(d.drafts, scope)
+	d.policy.facts.now, d.policy.parts.Hash = time.Now().Unix(), d.hash(in)
 	if in.Learn {
 		d.policy.startLearning()
 	}

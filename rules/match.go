@@ -3,12 +3,15 @@ package rules
 import (
 	"net/netip"
 
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 )
 
 // match collects the rules that bear on one flow or lookup.
 type match struct {
 	Flow
+	facts *facts
+	who   who
 	// lookup asks about every port and protocol at once: one allow is enough,
 	// and only a total deny or kill counts.
 	lookup bool
@@ -20,28 +23,26 @@ type match struct {
 	direct                 *rule // an allow with direct_dns
 	near                   *rule // an allow that failed only on where the flow leads
 	nearReason             Reason
+	lapsed                 *rule // an allow or ask that would admit the flow, but for the facts
 	// inspect says that some rule needs the flow's requests read.
 	inspect bool
 }
 
-func (p *Policy) match(m *match) {
+// begin makes a match that has met no rule yet.
+func (p *Policy) begin(f Flow, lookup bool) match {
+	m := match{Flow: f, facts: &p.facts, who: p.who(f.Source), lookup: lookup}
+	m.Address, m.Source = address.Canonical(f.Address), m.who.source
 	if m.Address.IsValid() {
-		m.locate()
-		m.byAddress(p.addresses.find(m.Address), m.Address)
-		m.byAddress(p.addresses.find(m.inner), m.inner)
+		m.class = address.Classify(m.Address, m.Own)
+		m.inner, _ = address.Embedded(m.Address)
 	}
-	if name := m.Name.text; name != "" {
-		m.byName(p.names[name].exact)
-		for name != "" {
-			name = parent(name)
-			m.byName(p.names[name].below)
-		}
-	}
+	return m
 }
 
-func (m *match) locate() {
-	m.class = address.Classify(m.Address, m.Own)
-	m.inner, _ = address.Embedded(m.Address)
+func (p *Policy) match(m *match) {
+	m.byAddress(p.addresses.find(m.Address), m.Address)
+	m.byAddress(p.addresses.find(m.inner), m.inner)
+	p.names.covering(m.Name, m.byName)
 }
 
 // excepted reports whether a rule leaves out a, which is the flow's address or the one inside it.
@@ -51,7 +52,7 @@ func (m *match) excepted(r *rule, a netip.Addr) bool {
 
 func (m *match) applies(r *rule) bool {
 	switch {
-	case r.sources.limits(m.Source):
+	case r.excludes(m.who):
 		return false
 	case m.lookup:
 		return r.verdict.grants() || r.total
@@ -77,7 +78,7 @@ func (m *match) byAddress(entry *addressEntry, a netip.Addr) {
 	}
 }
 
-func (m *match) byName(listed []*rule) {
+func (m *match) byName(_ outline.Pattern, listed []*rule) {
 	for _, r := range listed {
 		if !m.applies(r) || r.exceptDomains.contains(m.Name) {
 			continue
@@ -122,6 +123,10 @@ func (m *match) obstacle(r *rule) Reason {
 }
 
 func (m *match) take(r *rule) {
+	if m.facts.lapse(r) != "" {
+		m.lapsed = first(m.lapsed, r)
+		return
+	}
 	switch r.verdict {
 	case Kill:
 		m.kill = first(m.kill, r)
@@ -151,6 +156,9 @@ func (m *match) asked() Decision {
 
 // refusal is the decision for something that no rule admits or forbids.
 func (m *match) refusal() Decision {
+	if m.lapsed != nil {
+		return Decision{Rule: m.lapsed.name, Reason: m.facts.lapse(m.lapsed)}
+	}
 	if m.near != nil {
 		return Decision{Rule: m.near.name, Reason: m.nearReason}
 	}

@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"iter"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -13,7 +15,9 @@ import (
 func (p *Policy) Outline() *outline.Policy {
 	o := &outline.Policy{Settings: p.settings}
 	for i, d := range p.drafts {
-		o.Rules = append(o.Rules, d.outline(p.rules[i]))
+		r := d.outline(p.rules[i])
+		r.Domains = d.allDomains()
+		o.Rules = append(o.Rules, r)
 	}
 	for _, r := range p.inbound {
 		o.Inbound = append(o.Inbound, r.draft.outline(r.rule))
@@ -21,12 +25,31 @@ func (p *Policy) Outline() *outline.Policy {
 	return o
 }
 
+// Rules is the outline's rules, without the names in their files. Their type is internal, and no promise.
+func (p *Policy) Rules() iter.Seq[outline.Rule] {
+	return func(yield func(outline.Rule) bool) {
+		for i := 0; i < len(p.drafts) && yield(p.drafts[i].outline(p.rules[i])); i++ {
+		}
+	}
+}
+
+// Rule is one of those, or the zero one. Its type is internal, and no promise.
+func (p *Policy) Rule(name string) outline.Rule {
+	if i, found := slices.BinarySearchFunc(p.rules, &rule{name: name}, byName); found {
+		return p.drafts[i].outline(p.rules[i])
+	}
+	return outline.Rule{}
+}
+
 func (d *draft) outline(r *rule) outline.Rule {
 	o := outline.Rule{
-		Name: d.name, Verdict: d.verdict.String(), Place: d.place, Entries: d.entries,
+		Name: d.name, Verdict: d.verdict.String(), Place: d.place, Entries: d.entries, File: d.filePlace, Clients: d.clients.outline(),
 		Domains: d.domains, ExceptDomains: d.exceptDomains,
 		CIDRs: d.cidrs, ExceptCIDRs: d.exceptCIDRs, ResolvesTo: d.resolvesTo, Sources: d.sources,
 		Ports: r.ports, TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS, Inspect: r.inspect, Git: r.git, Timeout: d.timeout,
+	}
+	if d.expires != 0 {
+		o.Expires = time.Unix(d.expires, 0).UTC()
 	}
 	for _, kind := range r.requests {
 		outlined := outline.Request{Methods: kind.methods}

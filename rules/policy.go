@@ -1,5 +1,5 @@
 // Package rules compiles HCL into an immutable Policy, and judges flows and
-// lookups by it. It must never use the network or the clock, so that the same
+// lookups by it. A Policy must never use the network or the clock, so that the same
 // question always gets the same answer, whoever asks.
 package rules
 
@@ -18,6 +18,9 @@ import (
 // not change what its methods return. The zero Policy refuses everything.
 type Policy struct {
 	compiled
+	facts facts
+	// expiries holds, in order, the times at which a rule ends.
+	expiries  []int64
 	switches  []killSwitch
 	learning  learning
 	secrets   []*Secret
@@ -79,8 +82,8 @@ type Sandbox struct {
 // Sandbox returns the filesystem, environment and host_port blocks.
 func (p *Policy) Sandbox() Sandbox { return p.sandbox }
 
-// Files lists the files that the policy was read from, with those that it includes.
-func (p *Policy) Files() []string { return p.parts.Files }
+// Files lists the files that the policy was read from, with those that it includes and its lists.
+func (p *Policy) Files() []string { return slices.Concat(p.parts.Files, p.parts.Lists) }
 
 // Len is the number of allow, deny and kill rules.
 func (p *Policy) Len() int { return len(p.rules) }
@@ -100,24 +103,24 @@ func (p *Policy) Position(name string) string {
 func (p *Policy) LimitedToSources() []string {
 	var names []string
 	for _, l := range p.limits.session {
-		if l.sources != nil {
+		if l.isLimited() {
 			names = append(names, l.Name)
 		}
 	}
 	for _, r := range p.rules {
-		if r.sources != nil {
+		if r.isLimited() {
 			names = append(names, r.name)
 		}
 	}
 	for _, s := range p.switches {
-		if s.sources != nil {
+		if s.isLimited() {
 			names = append(names, s.name)
 		}
 	}
 	for _, r := range p.inbound {
 		names = append(names, r.name)
 	}
-	return append(names, slices.Sorted(maps.Values(p.clients.names))...)
+	return append(names, slices.Sorted(maps.Keys(p.clients.byName))...)
 }
 
 // Inspects reports whether any flow's TLS may have to be opened.
@@ -148,7 +151,7 @@ func (p *Policy) RefusesByName() bool { return p.refusesByName }
 // AllowedCIDRs lists the cidrs of all allow rules: no address rule admits anything outside them.
 func (p *Policy) AllowedCIDRs() []netip.Prefix { return p.allowedCIDRs }
 
-// ListsSource reports whether some allow rule has the client in its sources.
+// ListsSource reports whether some allow rule has the client in its sources or clients.
 func (p *Policy) ListsSource(client netip.Addr) bool { return p.sources.contains(client) }
 
 // AllowsAddressesOn reports whether any allow rule with cidrs covers the port.

@@ -121,7 +121,7 @@ func (d *decoder) checkRequests(b block, r *draft) {
 		case a == nil || word == "inspect" && !r.inspect:
 		case r.verdict == Ask || word == "inspect" && r.verdict != Allow:
 			d.Report(a.NameRange, word+" does not belong in this kind of rule", "move it to an allow rule")
-		case written["domains"] == nil:
+		case b.listing("domains") == nil:
 			d.Report(a.NameRange, word+" needs domains, since TLS is inspected by name", "name the server in domains, with resolves_to if its address is private")
 		case slices.ContainsFunc(r.protocols, func(p Protocol) bool { return p != TCP }):
 			d.Report(a.NameRange, word+" can be enforced only over tcp", "make another rule for the other protocols")

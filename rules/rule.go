@@ -12,16 +12,22 @@ import (
 
 // draft is a rule as it was written, in a file or as a flag. What was left out is nil.
 type draft struct {
-	name          string
-	place         outline.Place
-	entries       map[string][]outline.Place
-	verdict       Verdict
+	name  string
+	place outline.Place
+	// filePlace is where its list file is named.
+	filePlace outline.Place
+	entries   map[string][]outline.Place
+	verdict   Verdict
+	// domains is empty, but not nil, if file has them all.
 	domains       []outline.Pattern
+	file          *nameList
 	cidrs         []netip.Prefix
 	exceptDomains []outline.Pattern
 	exceptCIDRs   []netip.Prefix
 	resolvesTo    []netip.Prefix
 	sources       []netip.Prefix
+	clients       *clientSet
+	expires       int64
 	ports         []portset.Range
 	protocols     []Protocol
 	directDNS     bool
@@ -48,10 +54,22 @@ type rule struct {
 	requests     []request
 	ports        portset.Set
 
-	sources, resolvesTo, exceptCIDRs *prefixSet
-	exceptDomains                    nameSet
-	limits                           []*limit
-	name                             string
+	audience
+	// expires is in seconds since 1970, or zero for never.
+	expires int64
+
+	resolvesTo, exceptCIDRs *prefixSet
+	exceptDomains           nameSet
+	limits                  []*limit
+	name                    string
+}
+
+// allDomains spells the file out.
+func (d *draft) allDomains() []outline.Pattern {
+	if d.file == nil {
+		return d.domains
+	}
+	return d.file.appendTo(slices.Clip(d.domains))
 }
 
 func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
@@ -60,8 +78,8 @@ func byName(a, b *rule) int { return strings.Compare(a.name, b.name) }
 func (d *draft) compile() *rule {
 	r := &rule{
 		name: d.name, verdict: d.verdict, directDNS: d.directDNS, limits: d.limits,
-		ports:   portset.New(d.ports),
-		sources: newPrefixSet(d.sources), resolvesTo: newPrefixSet(d.resolvesTo),
+		ports:    portset.New(d.ports),
+		audience: audience{newPrefixSet(d.sources), d.clients}, expires: d.expires, resolvesTo: newPrefixSet(d.resolvesTo),
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),
 		total:    !d.verdict.grants() && d.ports == nil && d.protocols == nil && d.requests == nil,
 		requests: d.requests, git: d.git, inspect: d.inspect || d.requests != nil,

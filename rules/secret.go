@@ -27,14 +27,19 @@ type Secret struct {
 
 	domains nameSet
 	written []outline.Pattern
-	sources *prefixSet
+	audience
+	// policy knows the client of a flow.
+	policy *Policy
 }
 
 // Concerns reports whether the flow's name is one of the secret's domains.
 func (s *Secret) Concerns(f Flow) bool { return s.domains.contains(f.Name) }
 
 // Serves reports whether the flow's requests get the value.
-func (s *Secret) Serves(f Flow) bool { return s.Concerns(f) && !s.sources.limits(f.Source) }
+func (s *Secret) Serves(f Flow) bool { return s.policy.Gives(s, f) }
+
+// Gives is Serves for the client that the policy is for.
+func (p *Policy) Gives(s *Secret, f Flow) bool { return s.Concerns(f) && !s.excludes(p.who(f.Source)) }
 
 // Domains lists where the value may go. Their type is internal, and no promise.
 func (s *Secret) Domains() []outline.Pattern { return s.written }
@@ -55,8 +60,8 @@ func (p *Policy) Without(secrets outline.Names) *Policy {
 
 func (d *decoder) secret(b block) {
 	plainName := regexp.MustCompile(`[^\w.-]`).ReplaceAllString(b.label, "-")
-	s := &Secret{Name: b.label, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}}
-	d.attributes(b, attributes{
+	s := &Secret{Name: b.label, Placeholder: "postern-" + plainName + "-placeholder", Headers: []string{"Authorization", "X-Api-Key"}, policy: d.policy}
+	d.attributes(b, d.audience(&s.audience, attributes{
 		"env": func(v syntax.Value) {
 			s.Env, _ = syntax.One(d.Reader, v, matching(`[A-Za-z_]\w*`, "is not the name of a variable", `write one such as "API_TOKEN", and never the value`))
 			if s.Env != "" {
@@ -81,8 +86,7 @@ func (d *decoder) secret(b block) {
 			s.Query = syntax.Some(d.Reader, v, matching(`[\w.~-]+`, "is not the name of a query parameter", `write a name alone, such as "key"`))
 		},
 		"optional": func(v syntax.Value) { s.Optional = d.Bool(v) },
-		"sources":  func(v syntax.Value) { s.sources = newPrefixSet(syntax.Some(d.Reader, v, parsePrefix)) },
-	})
+	}))
 	written := b.Body.Attributes
 	switch {
 	case written["env"] == nil && written["file"] == nil:

@@ -23,6 +23,9 @@ func (p *Policy) Tooling() *tooling.Config { return &p.tools.config }
 // Scope lists the CIDRs outside which no allow rule matches. It is nil if there is no such limit.
 func (p *Policy) Scope() []netip.Prefix { return p.scopeCIDRs }
 
+// InScope reports whether the scope, if there is one, holds the address.
+func (p *Policy) InScope(a netip.Addr) bool { return !p.scope.limits(a) }
+
 // ForTool returns the policy for one tool's calls: its own allow rules, scope and
 // kill switches, and everything that refuses. No rule opens the barred destinations;
 // one on loopback stands for that port on every address of this machine.
@@ -88,7 +91,7 @@ func (p *Policy) DecideSignature(name string, kills bool, source netip.Addr) Dec
 func (p *Policy) DecideTokens(generated int64) (d Decision, left int64) {
 	d, left = Decision{Verdict: Allow}, -1
 	for _, s := range p.switches {
-		if s.armed[onTokenBudget] == "" || s.sources != nil {
+		if s.armed[onTokenBudget] == "" || s.isLimited() {
 			continue
 		}
 		if generated > s.tokens && (d.Verdict != Kill || d.DryRun && !s.dryRun) {

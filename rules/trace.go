@@ -4,31 +4,23 @@ import (
 	"net/netip"
 
 	"postern/internal/lang/outline"
-	"postern/internal/net/address"
 )
 
 // Trace puts a flow, or with no protocol a lookup, to each rule that lists its name or address or
 // nearly does, with the steps that Decide takes. Its type is internal, and no promise.
 func (p *Policy) Trace(f Flow) []outline.Match {
-	f.Address, f.Source = address.Canonical(f.Address), address.Canonical(f.Source)
-	t := tracer{policy: p, blank: match{Flow: f, lookup: f.Protocol == 0}, seen: map[*rule]int{}}
-	if f.Address.IsValid() {
-		t.blank.locate()
-		t.address(f.Address)
-		t.address(t.blank.inner)
+	t := tracer{policy: p, blank: p.begin(f, f.Protocol == 0), seen: map[*rule]int{}}
+	t.address(t.blank.Address)
+	t.address(t.blank.inner)
+	p.names.covering(f.Name, t.name)
+	near := func(entry outline.Pattern, listed []*rule) {
+		for _, r := range listed {
+			t.add(r, entry.String(), outline.MissName)
+		}
 	}
-	if name := f.Name.text; name != "" {
-		t.name(outline.Pattern{Name: name}, p.names[name].exact)
-		for above := name; above != ""; {
-			above = parent(above)
-			t.name(outline.Pattern{Name: above, Below: true}, p.names[above].below)
-		}
-		for _, r := range p.names[name].below {
-			t.add(r, "*."+name, outline.MissName)
-		}
-		for _, r := range p.names[parent(name)].exact {
-			t.add(r, parent(name), outline.MissName)
-		}
+	if f.Name.IsValid() {
+		p.names.listing(outline.Pattern{Name: f.Name.text, Below: true}, near)
+		p.names.listing(outline.Pattern{Name: parent(f.Name.text)}, near)
 	}
 	return t.matches
 }
@@ -56,7 +48,7 @@ func (t *tracer) address(a netip.Addr) {
 func (t *tracer) name(entry outline.Pattern, listed []*rule) {
 	for i, r := range listed {
 		m := t.blank
-		m.byName(listed[i : i+1])
+		m.byName(entry, listed[i:i+1])
 		t.add(r, entry.String(), t.miss(&m, r, r.exceptDomains.contains(m.Name)))
 	}
 }
@@ -87,6 +79,10 @@ func (t *tracer) miss(m *match, r *rule, excepted bool) outline.Miss {
 		return outline.MissExcept
 	case r.sources.limits(m.Source):
 		return outline.MissSource
+	case r.excludes(m.who):
+		return outline.MissClient
+	case m.lapsed == r:
+		return outline.Miss(m.facts.lapse(r))
 	case m.near == r && m.nearReason != ReasonRequestNotAllowed:
 		return outline.Miss(m.nearReason)
 	case m.lookup:

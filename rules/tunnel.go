@@ -9,7 +9,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"postern/internal/lang/budget"
-	"postern/internal/net/address"
+	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
 )
 
@@ -57,9 +57,8 @@ func (p *Policy) AsksUpstream(n Name) bool {
 // to choose, and the domain whose servers would see them. There are none in a
 // name that the policy spells out.
 func (p *Policy) ChosenLabels(f Flow) (labels, domain string) {
-	m := match{Flow: Flow{Source: address.Canonical(f.Source), Name: f.Name}, lookup: true}
-	name := f.Name.text
-	m.byName(p.names[name].exact)
+	m, name := p.begin(Flow{Source: f.Source, Name: f.Name}, true), f.Name.text
+	p.names.listing(outline.Pattern{Name: name}, m.byName)
 	if m.allow != nil {
 		return "", name
 	}
@@ -68,10 +67,10 @@ func (p *Policy) ChosenLabels(f Flow) (labels, domain string) {
 	} else {
 		// The widest wildcard counts, so that narrower ones inside it add no allowance.
 		widest := ""
-		for above := name; above != ""; m.allow = nil {
+		for above := name; above != ""; m.allow, m.lapsed = nil, nil {
 			above = parent(above)
-			m.byName(p.names[above].below)
-			if m.allow != nil && above != "" {
+			p.names.listing(outline.Pattern{Name: above, Below: true}, m.byName)
+			if (m.allow != nil || m.lapsed != nil) && above != "" {
 				widest = above
 			}
 		}
@@ -100,6 +99,6 @@ func registered(name string) string {
 
 // DecideTunnelling gives the decision for a client that has passed the threshold.
 func (p *Policy) DecideTunnelling(source netip.Addr) Decision {
-	source = address.Canonical(source)
+
 	return p.trip(p.refuse("dns.tunnelling", ReasonTunnelling, p.tunnelling.action == "kill", source), onOutboundDNS, source)
 }

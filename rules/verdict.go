@@ -46,6 +46,7 @@ const (
 	ReasonZone              Reason = "zone"
 	ReasonLocal             Reason = "local"
 	ReasonLearning          Reason = "learning"
+	ReasonExpired           Reason = "expired"
 	ReasonNoRule            Reason = "no_rule"
 	ReasonOutOfScope        Reason = "out_of_scope"
 	ReasonPrivateAddress    Reason = "private_address"
@@ -72,6 +73,9 @@ type Decision struct {
 	// Inspect says how much of a flow that is let through must be read.
 	Inspect Inspection
 }
+
+// isProvidedFor reports whether some rule admits the flow, or once did.
+func (d Decision) isProvidedFor() bool { return d.Verdict.grants() || d.Reason == ReasonExpired }
 
 // Inspection is how much of a TCP flow postern must read.
 type Inspection uint8

@@ -29,6 +29,16 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 	switch s := reply.Status; command {
 	case "status":
 		row("state", cmp.Or(s.Problem, "ready"))
+		if s.Monitor {
+			row("MONITORING", "every client: whatever lacks only a rule is let through")
+		} else if s.Monitored != nil {
+			row("MONITORING", strings.Join(s.Monitored, ", ")+": whatever lacks only a rule is let through")
+		}
+		if s.Degraded != "" {
+			row("shared state", "DEGRADED: "+s.Degraded)
+		} else if s.Shared {
+			row("shared state", "in sync")
+		}
 		row("mode", strings.Join(append([]string{s.Mode}, s.Interfaces...), " "))
 		row("started", fmt.Sprint(s.Started.Format(time.RFC3339), ", as process ", s.PID))
 		row("policy", fmt.Sprintf("%s from %s, loaded %s", plain.Count(s.Rules, "rule"), cmp.Or(strings.Join(s.PolicyFiles, " "), "flags"), s.PolicyLoaded.Format(time.RFC3339)))
@@ -45,6 +55,9 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 	case "sessions":
 		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY")
 		for _, s := range reply.Sessions {
+			if s.Monitored && s.State == "active" {
+				s.State = "MONITORED"
+			}
 			row(s.ID, s.State, s.MAC, strings.Trim(fmt.Sprint(s.Addresses), "[]"), fmt.Sprint(s.Flows), s.Rule)
 		}
 	case "flows":

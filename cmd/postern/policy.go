@@ -17,7 +17,7 @@ func policyFlags(command *cobra.Command, in *rules.Input) {
 
 func policyCommand() *cobra.Command {
 	command := cli.Group("policy", "Write, check, test and compare policies")
-	command.AddCommand(checkCommand(), testCommand(), fmtCommand(), explainCommand(), diffCommand(), learnCommand(), importCommand(), exportCommand(), presetsCommand(), initCommand())
+	command.AddCommand(checkCommand(), testCommand(), fmtCommand(), explainCommand(), diffCommand(), learnCommand(), importCommand(), exportCommand(), presetsCommand(), initCommand(), schemaCommand())
 	return command
 }
 

@@ -26,7 +26,7 @@ What postern cannot express is left out, and named on standard error.`,
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&in.Format, "from", "", "the file's `format`: k8s, tool-json, smokescreen or squid")
+	flags.StringVar(&in.Format, "from", "", "the file's `format`: k8s, tool-json, smokescreen, squid or srt")
 	flags.StringVar(&in.Select, "select", "", "take the NetworkPolicy, smokescreen service or Squid ACL with this `name`")
 	flags.BoolVar(&in.Deny, "deny", false, "take a Squid list as names to refuse")
 	_ = command.MarkFlagRequired("from") // fails only for an unknown flag

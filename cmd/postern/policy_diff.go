@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
+	"postern/internal/audit"
 	"postern/internal/review/diff"
 	"postern/internal/review/diff/show"
 	"postern/internal/review/replay"
@@ -53,7 +54,7 @@ policy. The exit status is 1 if anything widens, or cannot be proven not to.`,
 	}
 	flags := command.Flags()
 	flags.StringVar(&format, "format", "text", "print the changes as text, json or markdown: a `format`")
-	flags.StringArrayVar(&logs, "replay", nil, "also show which flows of this audit `log` would change")
+	flags.StringArrayVar(&logs, "replay", nil, "also show which flows of this audit `log`, or folder of logs, would change")
 	flags.StringArrayVar(&ownTexts, "own", nil, "suppose that the machine which enforces the policy has this `address`")
 	flags.Uint16Var(&limit, "limit", 50, "show this `number` of changes of each kind, or with 0 all")
 	return command
@@ -70,6 +71,9 @@ func comparePolicies(paths []string, own []netip.Addr, logs []string, limit int)
 	}
 	report, err := diff.Compare(before, after, own...)
 	var past *replay.Result
+	if err == nil {
+		logs, err = audit.Files(logs, remark)
+	}
 	if err == nil && logs != nil {
 		past, err = replay.Run(before, after, own, logs)
 	}

@@ -36,7 +36,7 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 				return cli.Exit(cli.StatusCannotRun, err)
 			}
 			question.Target = strings.Join(args, " ")
-			said, err := explain.Ask(policy, question)
+			said, err := explain.For(policy).Explain(question)
 			if err == nil && asJSON {
 				err = json.NewEncoder(os.Stdout).Encode(said)
 			} else if err == nil {
@@ -47,6 +47,8 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 	}
 	policyFlags(command, &in)
 	command.Flags().StringVar(&question.Source, "source", "", "ask for the gateway client with this `address`")
+	command.Flags().Var((*cli.Word)(&question.Client), "client", "ask for the client block with this `name`")
+	command.Flags().Var((*cli.Word)(&question.At), "at", "ask about this `time`, such as 2027-01-31T18:00:00Z (default: now)")
 	command.Flags().StringVar(&question.ResolvesTo, "resolves-to", "", "suppose that the target's name leads to this `address`")
 	command.Flags().BoolVar(&asJSON, "json", false, "print the answer as JSON")
 	return command

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
+	"postern/internal/audit"
 	"postern/internal/review/learn"
 	"postern/rules"
 )
@@ -17,7 +18,8 @@ func learnCommand() *cobra.Command {
 		Short: "Propose the rules that would cover what audit logs show",
 		Long: `Propose the rules that would cover what audit logs show, with tests, on standard output.
 
-With --policy, they are additions to that policy. What a deny rule or a kill
+An AUDIT is a log, with its rotated files, or a folder of logs. With --policy, the
+rules are additions to that policy, and go by its clients and groups. What a deny rule or a kill
 stopped, and refused addresses that are not public, appear only as comments.`,
 		Example: "  postern policy learn audit.jsonl --policy policy.hcl > additions.hcl",
 		Args:    cobra.MinimumNArgs(1),
@@ -32,6 +34,9 @@ stopped, and refused addresses that are not public, appear only as comments.`,
 func learnFromLogs(in rules.Input, logs []string) error {
 	base, err := cli.Load(in)
 	if err != nil {
+		return err
+	}
+	if logs, err = audit.Files(logs, remark); err != nil {
 		return err
 	}
 	learner := learn.New(base)

@@ -34,12 +34,16 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 			switch {
 			case err != nil || int64(size) < 0 || s.Log.Options.Keep < 0:
 				return errors.New("write --audit-max-size as a size such as 100MB, and --audit-keep as a number from 0")
-			case s.Input.Paths == nil && s.Input.Allow == nil:
+			case s.Input.Paths == nil && s.Input.Allow == nil && !s.Monitor:
 				return errors.New("no policy to enforce: name one with --policy")
 			case s.Interfaces == nil && s.ListenProxy == "" && s.ListenDNS == "":
 				return errors.New("nothing to serve: add --interface, --listen-proxy or --listen-dns")
 			case s.Interfaces == nil && s.Masquerade:
 				return errors.New("--masquerade is for a gateway: add --interface")
+			case s.Interfaces == nil && s.Routed != nil:
+				return errors.New("--routed is for a gateway: add --interface, or use --clients for a plain proxy")
+			case s.Etcd.URLs == nil && (s.Etcd.CA+s.Etcd.Cert+s.Etcd.Key != "" || command.Flags().Changed("etcd-prefix")):
+				return errors.New("there is no etcd to speak to: add --etcd")
 			case s.Interfaces == nil && s.Marks != 0:
 				return errors.New("--mark-mask is for a gateway: add --interface")
 			}
@@ -60,6 +64,13 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags := command.Flags()
 	flags.StringArrayVar(&s.Interfaces, "interface", nil, "be the gateway of the segment on the interface with this `name`")
 	flags.BoolVar(&s.Masquerade, "masquerade", false, "give forwarded flows this machine's address")
+	flags.BoolVar(&s.Monitor, "monitor", false, "let through, and record, whatever lacks only a rule")
+	flags.StringArrayVar(&s.Routed, "routed", nil, "take the addresses in this `CIDR` for clients behind a further router or a tunnel")
+	flags.StringArrayVar(&s.Etcd.URLs, "etcd", nil, "share quarantine, approvals and taints with other nodes through the etcd member at this `URL`")
+	flags.Var((*cli.Word)(&s.Etcd.CA), "etcd-ca", "trust the CA in this `file` for etcd")
+	flags.Var((*cli.Word)(&s.Etcd.Cert), "etcd-cert", "show etcd the certificate in this `file`")
+	flags.Var((*cli.Word)(&s.Etcd.Key), "etcd-key", "read that certificate's key from this `file`")
+	flags.StringVar(&s.Etcd.Prefix, "etcd-prefix", "postern", "keep this group of nodes' keys under this `name`")
 	flags.Var(&s.Marks, "mark-mask", "use these four adjacent bits of packets' and connections' marks")
 	flags.StringVar(&s.ListenProxy, "listen-proxy", "", "be an HTTP, CONNECT and SOCKS5 proxy at this `address`")
 	flags.StringVar(&s.ListenDNS, "listen-dns", "", "be a resolver at this `address`")

@@ -115,9 +115,9 @@ func (in *Inspector) Withhold(texts []string) []string {
 
 // Fill puts values for the placeholders in a request's headers and query, and names the
 // secrets that it used. The request must go to f.Name alone, over verified TLS.
-func (in *Inspector) Fill(r *http.Request, f rules.Flow) (used []string) {
+func (in *Inspector) Fill(r *http.Request, policy *rules.Policy, f rules.Flow) (used []string) {
 	for _, s := range in.secrets {
-		if !s.Serves(f) {
+		if !policy.Gives(s.Secret, f) {
 			continue
 		}
 		put := func(text *string, filled string) {

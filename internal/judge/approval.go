@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"net/http"
 	"net/netip"
 	"strings"
 
@@ -48,12 +47,12 @@ func (j Judge) Awaited(f rules.Flow) Approval {
 func exchangeOf(f rules.Flow) (method, path string) {
 	repository, announces := strings.CutSuffix(f.Path, "/info/refs")
 	switch {
-	case !announces || f.Method != http.MethodGet:
+	case !announces || f.Method != "GET":
 		return f.Method, f.Path
 	case f.Push:
-		return http.MethodPost, repository + "/git-receive-pack"
+		return "POST", repository + "/git-receive-pack"
 	}
-	return http.MethodPost, repository + "/git-upload-pack"
+	return "POST", repository + "/git-upload-pack"
 }
 
 // Approver tells the judge what has been approved.

@@ -17,11 +17,16 @@ func (j Judge) destination(p *Plan) {
 		p.Carry = Forward
 	case q.Way == HostPort && p.Inspect == rules.InspectAll:
 		p.Carry = ReadFirst
-	case q.Way != Direct && q.Way != Proxied:
-	case !q.Name.IsValid():
+	case q.Way != Direct && q.Way != Proxied && q.Way != Lookup:
+	case q.Way != Lookup && !q.Name.IsValid():
 		j.address(p)
-	case q.Protocol == rules.TCP: // it must not state another name than it asked for
-		p.Carry = Peek
+	default:
+		if p.lacksOnlyARule() {
+			j.monitor(p)
+		}
+		if q.Protocol == rules.TCP { // it must not state another name than it asked for
+			p.Carry = Peek
+		}
 	}
 }
 
@@ -29,8 +34,14 @@ func (j Judge) destination(p *Plan) {
 func (j Judge) address(p *Plan) {
 	byAddress, willState := p.Verdict == rules.Allow && p.Reason != rules.ReasonLearning, StatesName(p.Flow)
 	j.weighPinned(p, willState)
+	if p.lacksOnlyARule() { // it is carried as an address rule's would be, but its name is worth reading
+		j.monitor(p)
+		byAddress = true
+	}
 	switch {
 	case p.Verdict != rules.Allow:
+	case p.Monitored() && willState:
+		p.Carry = Peek
 	case p.Protocol != rules.TCP && byAddress:
 		p.Carry = Forward
 	case p.Protocol != rules.TCP:
@@ -78,7 +89,7 @@ func weight(d rules.Decision, addressAllowed bool) int {
 		return 3 + int(d.Inspect)
 	case d.Verdict == rules.Ask:
 		return 2
-	case d.Reason == rules.ReasonQUIC:
+	case d.Reason == rules.ReasonQUIC, d.Reason == rules.ReasonExpired:
 		return 1
 	}
 	return 0
@@ -87,6 +98,9 @@ func weight(d rules.Decision, addressAllowed bool) int {
 // refuseNameless refuses a flow that no name vouches for. It trips what its address alone would.
 func (j Judge) refuseNameless(p *Plan, why rules.Reason) {
 	j.decideAs(p, rules.Name{}, false)
+	if p.lacksOnlyARule() {
+		p.Decision = rules.Decision{}
+	}
 	p.refuse(why)
 }
 

@@ -53,7 +53,7 @@ func (j Judge) needsAddress(p *Plan) bool {
 	case p.Verdict == rules.Allow:
 		return true
 	}
-	lookup := Question{Way: Lookup, Source: p.Source, Name: p.Name}
+	lookup := Question{Way: Lookup, Source: p.Source, Name: p.Name, Monitored: p.Question.Monitored}
 	return j.Policy.AllowsAddressesOn(p.Protocol, p.Port) && j.Ask(lookup).Verdict == rules.Allow
 }
 
@@ -78,9 +78,13 @@ func (j Judge) decide(q *Question, f rules.Flow) rules.Decision {
 		}
 		return d
 	}
-	d := j.approve(j.Policy.Decide(f), f)
+	return j.pass(q, f, j.approve(j.Policy.Decide(f), f))
+}
+
+// pass holds an allowed flow from one client to another to the rules for entering the segment too.
+func (j Judge) pass(q *Question, f rules.Flow, d rules.Decision) rules.Decision {
 	if d.Verdict == rules.Allow && q.ToClient && !q.Own {
-		if entry := j.enter(q, f); entry.Verdict != rules.Allow {
+		if entry := j.enter(q, f); entry.Reason != rules.ReasonInboundRule {
 			return entry
 		}
 	}
@@ -96,7 +100,11 @@ func (j Judge) enter(q *Question, f rules.Flow) rules.Decision {
 	if q.Quarantined {
 		return rules.Decision{Reason: reason.Quarantined}
 	}
-	return j.Policy.DecideInbound(f)
+	d := j.Policy.DecideInbound(f)
+	if q.ToMonitored && d.Reason == rules.ReasonNoInboundRule {
+		return rules.Decision{Verdict: rules.Allow, Rule: MonitoredInbound, Reason: reason.Monitor}
+	}
+	return d
 }
 
 // decideAs makes the plan that of the flow under one name, or under none.

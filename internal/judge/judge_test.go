@@ -79,7 +79,7 @@ func TestJudgeAgreesWithItsTwinAndWithExplain(t *testing.T) {
 			}
 			if lookup := policy.DecideLookup(rules.Flow{Source: v.Source, Name: v.Name}).Verdict; trial.Explained(lookup == rules.Allow || lookup == rules.Ask) && v.Pinned == nil && len(approved) == 0 {
 				seen["explained"]++
-				if said := explain.Judge(policy, v.Flow); brief(said.Decision) != brief(want) {
+				if said := explain.For(policy).Outcome(v.Flow); brief(said.Decision) != brief(want) {
 					fail("explain says %s, and the twin %s", brief(said.Decision), brief(want))
 				}
 			}

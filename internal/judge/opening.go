@@ -11,7 +11,12 @@ import (
 func (j Judge) opening(p *Plan) {
 	q := &p.Question
 	if q.Way != HostPort {
+		// What was let through for want of a rule is not held to the name that it states, unless that is forbidden.
+		unruled := p.Monitored()
 		j.stated(p, q.Host, q.Name, p.Carry == ReadFirst)
+		if p.lacksOnlyARule() || unruled && p.Reason == rules.ReasonNameMismatch {
+			j.monitor(p)
+		}
 	}
 	p.Carry = Relay
 	switch {
@@ -33,6 +38,8 @@ func (j Judge) stated(p *Plan, host Host, bound rules.Name, required bool) {
 	case host == Host{}, host.Address.IsValid() && host.Address == p.Address:
 		if required {
 			j.refuseNameless(p, reason.NameRequired)
+		} else if p.Monitored() && !bound.IsValid() { // no rule for a name would admit it
+			j.decideAs(p, rules.Name{}, false)
 		}
 	case host.Malformed != "":
 		j.refuseNameless(p, reason.Malformed)

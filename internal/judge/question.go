@@ -53,6 +53,8 @@ type Question struct {
 	// Own says that Address is this machine's, ToClient that it is in a gateway's segment,
 	// and Quarantined that its client has been killed.
 	Own, ToClient, Quarantined bool
+	// Monitored says that the client is only being watched, and ToMonitored that the one at Address is.
+	Monitored, ToMonitored bool
 	// Flagged says that --host-port opened the port.
 	Flagged bool
 	// Pinned holds the names that the client was told lead to Address, the oldest first.

@@ -21,5 +21,8 @@ func (j Judge) Review(old Plan) (now Plan, stands bool) {
 	// Nobody read its name, so it may have meant any that was pinned to its address.
 	j.decideAs(&now, rules.Name{}, false)
 	j.weighPinned(&now, false)
+	if now.lacksOnlyARule() {
+		j.monitor(&now)
+	}
 	return now, now.Verdict == rules.Allow && now.Inspect == rules.InspectNone
 }

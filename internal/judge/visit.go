@@ -16,6 +16,7 @@ type Visit struct {
 	Opening Opening
 	// Untunnelled says that it gives its request to the explicit proxy as it is.
 	Untunnelled bool
+	Monitored   bool
 	// Pinned holds the names that it was given the same address for earlier.
 	Pinned []rules.Name
 }
@@ -36,6 +37,7 @@ func (j Judge) Follow(v Visit) (steps []Plan) {
 	given := Approvals{}
 	j.Approvals = supposed{given, j.Approvals}
 	ask := func(q Question) Plan {
+		q.Monitored = v.Monitored
 		p := j.Ask(q)
 		for p.Carry == Hold && q.Way != Lookup {
 			steps = append(steps, p)

@@ -30,6 +30,16 @@ func Clip(s string, limit int) string {
 	return strings.ToValidUTF8(s[:limit], "") + "..."
 }
 
+// Word quotes s for a shell, if it needs that.
+func Word(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool {
+		return !strings.ContainsRune("/._-:", r) && !unicode.IsLetter(r) && !unicode.IsDigit(r)
+	}) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
 // Count writes n with the noun in the right number.
 func Count(n int, noun string) string {
 	if n != 1 {

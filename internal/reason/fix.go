@@ -71,6 +71,10 @@ func changeRule(a Attempt, policy *rules.Policy) string {
 	return "change " + a.rule(policy) + ", which no allow rule can override"
 }
 
+func extendRule(a Attempt, policy *rules.Policy) string {
+	return "move expires on in " + a.rule(policy)
+}
+
 // matches reports whether the attempt's rule would match another flow.
 func (a Attempt) matches(f rules.Flow, policy *rules.Policy) bool {
 	return slices.ContainsFunc(policy.Trace(f), func(m outline.Match) bool { return m.Rule == a.Rule && m.Miss == "" })
@@ -136,7 +140,7 @@ func (a Attempt) newRule() string {
 }
 
 func (a Attempt) ruleFor() string {
-	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, outline.Rule{}))
+	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, "", outline.Rule{}))
 }
 
 func stateName(a Attempt, policy *rules.Policy) string {

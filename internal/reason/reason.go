@@ -29,6 +29,7 @@ const (
 	Killed            rules.Reason = "session_killed"
 	Limit             rules.Reason = "limit"
 	Malformed         rules.Reason = "malformed"
+	Monitor           rules.Reason = "monitor"
 	NameRequired      rules.Reason = "name_required"
 	NotInspectable    rules.Reason = "not_inspectable"
 	OffPlan           rules.Reason = "off_plan"
@@ -71,6 +72,8 @@ var list = []entry{
 	{rules.ReasonLocal, "postern answers this itself, and asks no upstream", nil},
 	{rules.ReasonHostPort, "a flag or a host_port block opens this port of the host", nil},
 	{rules.ReasonLearning, "--learn lets it through", nil},
+	{Monitor, "no rule allows it, but its client is only being monitored", nil},
+	{rules.ReasonExpired, "the rule that allowed it has expired", extendRule},
 	{rules.ReasonOutOfScope, "it is outside the scope", widenScope},
 	{rules.ReasonPrivateAddress, "the name leads to an address that is not public", allowAnswer},
 	{rules.ReasonOutsideResolvesTo, "the name leads outside its rule's resolves_to", allowAnswer},

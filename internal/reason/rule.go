@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
@@ -20,7 +21,8 @@ import (
 const maxLabel = 60
 
 // AsRule writes the allow rule for one flow, or one request. It keeps the conditions of the ask rule that held that, if one did.
-func AsRule(f rules.Flow, asked outline.Rule) string {
+// It is for the flow's client if that has a name, and else for its source.
+func AsRule(f rules.Flow, client string, asked outline.Rule) string {
 	file := hclwrite.NewEmptyFile()
 	body := file.Body().AppendNewBlock("allow", []string{label(f)}).Body()
 	if f.Name.IsValid() {
@@ -48,8 +50,14 @@ func AsRule(f rules.Flow, asked outline.Rule) string {
 		body.SetAttributeValue("methods", texts(f.Method))
 		body.SetAttributeValue("paths", texts(path))
 	}
-	if f.Source.IsValid() {
+	if client != "" {
+		body.SetAttributeValue("clients", texts(client))
+	}
+	if f.Source.IsValid() && (client == "" || asked.Sources != nil) {
 		body.SetAttributeValue("sources", texts(f.Source))
+	}
+	if !asked.Expires.IsZero() {
+		body.SetAttributeValue("expires", cty.StringVal(asked.Expires.Format(time.RFC3339)))
 	}
 	return string(file.Bytes())
 }

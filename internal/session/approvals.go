@@ -176,7 +176,6 @@ func (s *Session) Answer(id string, approve bool) (Pending, bool) {
 		return Pending{}, false
 	}
 	// The flows have records of their own, unless their client has given up.
-
 	s.noteAnswer(list[i], string(outcome))
 	return list[i], true
 }
@@ -186,6 +185,25 @@ func (s *Session) noteAnswer(p Pending, answer string) {
 	entry := s.entry(p.Event)
 	entry.Kind, entry.Verdict, entry.Reason, entry.Detail = audit.Session, "", answer, p.ID
 	_ = s.config.Log.Write(entry) // a failed log refuses the flows
+}
+
+// Grant takes over an approval that was given at another node.
+func (s *Session) Grant(id, rule string, since time.Time, approved judge.Approval) {
+	a, p := s.approvals, Pending{ID: id, Awaited: approved, Since: since}
+	p.Flow, p.Rule = approved.Flow(), rule
+	a.mu.Lock()
+	isNew, waiting := !slices.ContainsFunc(a.given, func(given Pending) bool { return given.ID == id }), a.pending[approved]
+	if isNew {
+		a.approved.Add(approved)
+		a.given = append(a.given, p)
+	}
+	a.mu.Unlock()
+	if isNew {
+		s.noteAnswer(p, string(reason.Approved))
+	}
+	if waiting != nil {
+		a.answer(waiting.ID, "")
+	}
 }
 
 // Approvals lists the questions that got a yes which still holds.

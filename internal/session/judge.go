@@ -79,7 +79,9 @@ func (s *Session) refresh(j judge.Judge, q *judge.Question) {
 	if !s.config.Gateway {
 		q.Source = netip.Addr{}
 	}
-	if s.config.ClientAt != nil && q.Protocol != 0 {
-		q.ToClient, q.Quarantined = s.config.ClientAt(q.Address)
+	q.Monitored = s.Monitored(q.Source)
+	if s.config.PeerAt != nil && q.Protocol != 0 {
+		to := s.config.PeerAt(q.Address)
+		q.ToClient, q.Quarantined, q.ToMonitored = to.InSegment, to.Quarantined, to.Monitored
 	}
 }

@@ -15,7 +15,7 @@ import (
 // allows. It returns how many. A flow that would now be killed is only cut: its
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
-	s.policy.Store(policy)
+	s.policy.Store(s.view(policy))
 	return s.review()
 }
 

@@ -16,6 +16,7 @@ import (
 	"postern/internal/inspect"
 	"postern/internal/judge"
 	"postern/internal/lang/budget"
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/internal/reason"
 	"postern/rules"
@@ -35,8 +36,11 @@ type Config struct {
 	Hosts map[rules.Name][]netip.Addr
 	// Gateway says that flows have a source: the session is one of several clients.
 	Gateway bool
-	// ClientAt, if set, reports whether an address is in the segment, and if so whether its client is quarantined.
-	ClientAt func(netip.Addr) (inSegment, quarantined bool)
+	// Client, if set, finds the block of the session's machine in a policy. Monitor says that it is only watched, whatever that says.
+	Client  func(*rules.Policy) outline.Client
+	Monitor bool
+	// PeerAt, if set, says who is at an address.
+	PeerAt func(netip.Addr) Peer
 	// PinsLost, if set, reports whether the client may hold answers that the session knows nothing of.
 	PinsLost func() bool
 	// Program, if set, names what has a socket of the client's, within so long, or else is empty.
@@ -53,6 +57,9 @@ type Config struct {
 	// returned between the two, so that the client cannot act on its refusal.
 	Dead <-chan struct{}
 }
+
+// Peer is what a flow's plan depends on, if it goes to a gateway's segment.
+type Peer struct{ InSegment, Quarantined, Monitored bool }
 
 // Session is safe for concurrent use.
 type Session struct {
@@ -90,7 +97,7 @@ func Start(config Config) (*Session, error) {
 func newSession(config Config) *Session {
 	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
 	s.ledger, s.approvals, s.suffixes = newLedger(config.Gateway), newApprovals(), new(suffixes)
-	s.policy.Store(config.Policy)
+	s.policy.Store(s.view(config.Policy))
 	s.config.Policy = nil
 	return s
 }
@@ -136,10 +143,13 @@ func (s *Session) Note(kind audit.Kind, reason, detail string) {
 	_ = s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: kind, Reason: reason}, Detail: ascii(detail)}) // a failed log refuses the next flow
 }
 
-// Quarantine makes a new session one that an earlier supervisor killed.
-func (s *Session) Quarantine(d rules.Decision) {
-	s.killed.Store(new(Decided(audit.Session, d)))
+// Quarantine carries out a kill that an earlier supervisor, or another node, has recorded. It reports whether that was news.
+func (s *Session) Quarantine(d rules.Decision) bool {
+	if !s.kill(Decided(audit.Session, d), false) {
+		return false
+	}
 	s.Note(audit.Session, "quarantined", d.Rule)
+	return true
 }
 
 // Release undoes a kill. The pins stay, since the client still has those answers.

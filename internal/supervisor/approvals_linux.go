@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	"postern/internal/lang/outline"
 	"postern/internal/operator/control"
 	"postern/internal/reason"
 	"postern/internal/review/learn"
@@ -17,10 +15,10 @@ import (
 
 // Pending lists the questions that wait, the oldest first.
 func (s *Supervisor) Pending() (list []control.Pending) {
-	written := sync.OnceValue(s.Session.Policy().Outline) // it copies the policy, and a console asks every second
+
 	for _, m := range s.members() {
 		for _, p := range m.Session.Pending() {
-			list = append(list, describePending(m.Session, p, written()))
+			list = append(list, describePending(m.Session, p))
 		}
 	}
 	slices.SortFunc(list, func(a, b control.Pending) int { return a.Since.Compare(b.Since) })
@@ -31,7 +29,10 @@ func (s *Supervisor) Pending() (list []control.Pending) {
 func (s *Supervisor) Answer(id string, approve bool) (control.Pending, error) {
 	for _, m := range s.members() {
 		if p, found := m.Session.Answer(strings.ToLower(id), approve); found {
-			return describePending(m.Session, p, m.Session.Policy().Outline()), nil
+			if approve && s.config.Clients != nil {
+				s.config.Clients.Approved(m, p)
+			}
+			return describePending(m.Session, p), nil
 		}
 	}
 	return control.Pending{}, fmt.Errorf("nothing waits as %q; it may have timed out: postern ctl pending lists what does", id)
@@ -55,10 +56,10 @@ func (s *Supervisor) Always(id string) (control.Pending, error) {
 
 // Approvals lists what has been approved, and still holds.
 func (s *Supervisor) Approvals() (list []control.Pending) {
-	written := sync.OnceValue(s.Session.Policy().Outline)
+
 	for _, m := range s.members() {
 		for _, p := range m.Session.Approvals() {
-			list = append(list, describePending(m.Session, p, written()))
+			list = append(list, describePending(m.Session, p))
 		}
 	}
 	slices.SortFunc(list, func(a, b control.Pending) int { return a.Since.Compare(b.Since) })
@@ -69,17 +70,17 @@ func (s *Supervisor) Approvals() (list []control.Pending) {
 func (s *Supervisor) Withdraw(id string) (revoked int, err error) {
 	for _, m := range s.members() {
 		if revoked, found := m.Session.Withdraw(strings.ToLower(id)); found {
+			if s.config.Clients != nil {
+				s.config.Clients.Withdrawn(strings.ToLower(id))
+			}
 			return revoked, nil
 		}
 	}
 	return 0, fmt.Errorf("there is no approval %q: postern ctl approvals lists them", id)
 }
 
-func describePending(s *session.Session, p session.Pending, written *outline.Policy) control.Pending {
-	var asked outline.Rule
-	if i := slices.IndexFunc(written.Rules, func(r outline.Rule) bool { return r.Name == p.Rule }); i >= 0 {
-		asked = written.Rules[i]
-	}
+func describePending(s *session.Session, p session.Pending) control.Pending {
+	asked := s.Policy().Rule(p.Rule)
 	f := p.Awaited.Flow()
 	f.Source, f.Own = p.Source, p.Own
 	if f.Method != "" || asked.ResolvesTo == nil { // which the rule needs, if it is not public
@@ -91,6 +92,6 @@ func describePending(s *session.Session, p session.Pending, written *outline.Pol
 	return control.Pending{
 		ID: p.ID, Session: s.ID(), Source: p.Source, Name: p.Name.String(), Address: p.Address, Port: p.Port, Protocol: p.Protocol.String(),
 		Method: f.Method, Path: f.Path, Program: p.Program,
-		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: reason.AsRule(f, asked),
+		Rule: p.Rule, Count: p.Times, Since: p.Since, Expires: p.Expires, AsRule: reason.AsRule(f, s.Policy().Speaker(f.Source).Name, asked),
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/operator/control"
 	"postern/internal/reason"
 	"postern/internal/session"
@@ -38,6 +39,10 @@ func (s *Supervisor) Status() control.Status {
 	}
 	status.AuditSeq, status.AuditHead = s.log.Head()
 	status.Flows = len(s.Live())
+	if s.config.Clients != nil {
+		status.Monitored = Monitored(s.Session.Policy())
+		s.config.Clients.Describe(&status)
+	}
 	if err := s.log.Err(); err != nil {
 		status.Problem = "the audit log cannot be written: " + err.Error()
 	} else if s.config.Clients != nil {
@@ -48,11 +53,21 @@ func (s *Supervisor) Status() control.Status {
 	return status
 }
 
+// Monitored names the clients whose blocks say that they are only watched.
+func Monitored(policy *rules.Policy) (names []string) {
+	for _, c := range policy.Clients() {
+		if c.Monitor {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
 func (s *Supervisor) describe(m Member) control.Session {
 	d := control.Session{ID: m.Session.ID(), MAC: m.MAC.String(), Addresses: append([]netip.Addr{}, m.Addresses...), State: "active"}
-	if m.MAC != nil {
-		d.Name = s.Session.Policy().ClientName([6]byte(m.MAC))
-	}
+	source := append(slices.Clip(m.Addresses), netip.Addr{})[0]
+	client := m.Session.Policy().Speaker(source)
+	d.Name, d.Groups, d.Monitored = client.Name, client.Groups, m.Session.Monitored(source)
 	if e := m.Session.Killed(); e != nil {
 		d.State, d.Rule, d.Reason, d.Why = "quarantined", e.Rule, string(e.Reason), why(string(e.Reason))
 	}
@@ -113,6 +128,13 @@ func (s *Supervisor) find(id string) (Member, error) {
 			return s.config.Clients.Enrol(c)
 		}
 	}
+	if s.Status().Shared && (a.IsValid() || len(mac) == 6) { // it may be a client of another node
+		stranger := outline.Client{MAC: mac}
+		if a.IsValid() {
+			stranger.Addresses = []netip.Addr{a}
+		}
+		return s.config.Clients.Enrol(stranger)
+	}
 	return Member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
 }
 
@@ -128,8 +150,12 @@ func (s *Supervisor) Kill(id string) error {
 		}
 	}
 	m, err := s.find(id)
-	if err == nil && m.Session.Killed() == nil {
-		m.Session.Record(session.Decided(audit.Session, rules.Decision{Verdict: rules.Kill, Rule: rule, Reason: reason.Operator}))
+	switch d := (rules.Decision{Verdict: rules.Kill, Rule: rule, Reason: reason.Operator}); {
+	case err != nil:
+	case m.Session.Killed() == nil:
+		m.Session.Record(session.Decided(audit.Session, d))
+	case s.config.Clients != nil:
+		s.config.Clients.KillAgain(m, d)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ func (s *Supervisor) Explain(q explain.Question) (explain.Answer, error) {
 	if s.config.Clients == nil {
 		q.Source = "" // as in its flows
 	}
-	return explain.Ask(s.Session.Policy(), q)
+	return explain.For(s.Session.Policy()).Explain(q)
 }
 
 // Overview is all that the console shows.

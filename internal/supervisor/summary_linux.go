@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"postern/internal/audit"
 	"postern/internal/lang/outline"
@@ -56,13 +55,7 @@ func Refusals(s *session.Session) string {
 // Lacking lists what a command that failed was not given, each with its flag.
 func Lacking(missed []outline.Lack) (text string) {
 	for _, m := range missed[:min(len(missed), maxListed)] {
-		value := m.Value
-		if strings.ContainsFunc(value, func(r rune) bool {
-			return !strings.ContainsRune("/._-", r) && !unicode.IsLetter(r) && !unicode.IsDigit(r)
-		}) {
-			value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
-		}
-		text += plain.Text(fmt.Sprintf("  %s: %s", m.What, strings.TrimSpace(m.Flag+" "+value))) + "\n"
+		text += plain.Text(fmt.Sprintf("  %s: %s", m.What, strings.TrimSpace(m.Flag+" "+plain.Word(m.Value)))) + "\n"
 	}
 	if text == "" {
 		return ""

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,11 @@ type Clients interface {
 	// Enrol begins the session of a client that has sent nothing yet.
 	Enrol(outline.Client) (Member, error)
 	Release(Member) error
+	// KillAgain, Approved and Withdrawn are for the other nodes, if there are any.
+	KillAgain(Member, rules.Decision)
+	Approved(Member, session.Pending)
+	Withdrawn(id string)
+	Describe(*control.Status)
 	// Problem is why they cannot be served, or nil.
 	Problem() error
 }
@@ -83,8 +89,11 @@ type Supervisor struct {
 	alerts  *alert.Sender
 	control []*control.Server
 	history *history.History
-	// alertFiles holds the files of the first policy's alert commands, which no sandbox can change.
-	alertFiles []string
+	// alertFiles holds the files of the first policy's alert commands, which no sandbox can change,
+	// and alertSecrets those of its webhooks, which none can read.
+	alertFiles, alertSecrets []string
+
+	stopClock func()
 
 	reloading sync.Mutex
 	mu        sync.Mutex
@@ -109,7 +118,7 @@ func Open(c Config) (s *Supervisor, err error) {
 	shared := &s.config.Session
 	shared.Log, shared.Descriptors, shared.Notify, shared.Inspector = s.log, session.NewDescriptors(descriptorLimit()), c.Notify, new(atomic.Pointer[inspect.Inspector])
 	shared.Inspector.Store(c.Inspector)
-	if s.Session, err = s.StartSession(id, c.Policy); err != nil {
+	if s.Session, err = s.StartSession(id, c.Policy, nil); err != nil {
 		return nil, closeLog(s.log) // which has the error
 	}
 
@@ -119,7 +128,7 @@ func Open(c Config) (s *Supervisor, err error) {
 		c.Notify(err.Error())
 	})
 	plan, err := alert.Prepare(c.Policy, s.roots)
-	s.alertFiles = plan.Files
+	s.alertFiles, s.alertSecrets = plan.Files, plan.Secrets
 	s.alerts.Adopt(plan)
 	s.log.Watch(s.alerts.Watch)
 	if err == nil {
@@ -151,9 +160,9 @@ func (s *Supervisor) listen() error {
 }
 
 // StartSession begins a session that shares the supervisor's log. With an error, it refuses everything.
-func (s *Supervisor) StartSession(id string, policy *rules.Policy) (*session.Session, error) {
+func (s *Supervisor) StartSession(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client) (*session.Session, error) {
 	config := s.config.Session
-	config.ID, config.Policy = id, policy
+	config.ID, config.Policy, config.Client = id, policy, client
 	return session.Start(config)
 }
 
@@ -166,7 +175,7 @@ func (s *Supervisor) Sealed() []string {
 
 // Private lists those that no sandbox may see.
 func (s *Supervisor) Private() []string {
-	paths := []string{s.Audit, s.config.Log.Key, s.config.Control}
+	paths := append([]string{s.Audit, s.config.Log.Key, s.config.Control}, s.alertSecrets...)
 	if s.config.Log.Spool != "" {
 		paths = append(paths, s.config.Log.Spool, audit.CursorPath(s.Audit))
 	}
@@ -181,6 +190,7 @@ func (s *Supervisor) Serve() {
 	for _, server := range s.control {
 		server.Serve(s)
 	}
+	s.watchClock()
 }
 
 // StopServing waits for the operator's requests that are under way, and takes no more.
@@ -189,6 +199,9 @@ func (s *Supervisor) StopServing() {
 		server.Close()
 	}
 	s.control = nil
+	if s.stopClock != nil {
+		s.stopClock()
+	}
 }
 
 // Reload reads the policy again and puts it in force, or else keeps the old one.
@@ -206,6 +219,9 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 	}
 	s.status.ReloadError, s.status.PolicyLoaded = "", time.Now()
 	s.Session.Note(audit.Policy, "reloaded", strings.Join(policy.Parts().All, " "))
+	if policy.Parts().Lists != nil {
+		debug.FreeOSMemory() // the old lists, which a busy gateway would otherwise keep
+	}
 	return revoked, nil
 }
 
@@ -223,7 +239,13 @@ func (s *Supervisor) reload() (policy *rules.Policy, revoked int, err error) {
 		return nil, 0, err
 	}
 	// Commands on this machine may have written files since the start.
-	if s.config.Clients == nil && slices.ContainsFunc(alerts.Files, func(path string) bool { return !slices.Contains(s.alertFiles, path) }) {
+	adds := func(now, before []string) bool {
+		return slices.ContainsFunc(now, func(path string) bool { return !slices.Contains(before, path) })
+	}
+	if s.config.Clients == nil && adds(alerts.Secrets, s.alertSecrets) {
+		return nil, 0, errors.New("an alert names a file that was not hidden from the start: undo that change, or start again")
+	}
+	if s.config.Clients == nil && adds(alerts.Files, s.alertFiles) {
 		return nil, 0, errors.New("an alert's command names a file that was not protected from the start: undo that change, or start again")
 	}
 	if revoked, err = s.config.Adopt(policy); err == nil {

@@ -39,6 +39,11 @@ type Rule struct {
 	Place   Place
 	// Entries holds the place of each entry of a list, by the name of its attribute.
 	Entries map[string][]Place
+	// File is where its list file is named. That file's entries follow those that are written.
+	File Place
+	// Clients is nil, and Expires zero, if there is no such limit.
+	Clients *Clients
+	Expires time.Time
 
 	Domains, ExceptDomains                  []Pattern
 	CIDRs, ExceptCIDRs, ResolvesTo, Sources []netip.Prefix
@@ -110,7 +115,16 @@ type Likeness string
 
 // Client is a client block.
 type Client struct {
-	Name      string
+	Name string
+	// MAC is nil for one that is known by its addresses.
 	MAC       net.HardwareAddr
 	Addresses []netip.Addr
+	Groups    []string
+	Monitor   bool
+}
+
+// Clients is a list of clients and groups, and the names of the clients that it comes to.
+type Clients struct {
+	Written []string
+	Members map[string]bool
 }

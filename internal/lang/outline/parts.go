@@ -11,6 +11,9 @@ import (
 type Parts struct {
 	// All holds the Files and the presets.
 	All, Files, Folders []string
+	// Lists holds the list files, and Hash is the SHA-256 that stands for the whole.
+	Lists []string
+	Hash  string
 	// Unread holds the folders below those with *.hcl files that are no part of it.
 	Unread []string
 	// Powers holds what is more than a rule or a test, in the files that only an include names.

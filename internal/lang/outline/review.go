@@ -3,6 +3,7 @@ package outline
 import (
 	"encoding/json"
 	"net/netip"
+	"time"
 )
 
 // Review is what a policy's files say to the commands that review it. None of it is enforced.
@@ -15,7 +16,9 @@ type Review struct {
 // Test is a test block.
 type Test struct {
 	Name string
-	// Source and ResolvesTo are invalid if they were left out.
+	// Client, At, Source and ResolvesTo are zero if they were left out.
+	Client             string
+	At                 time.Time
 	Source, ResolvesTo netip.Addr
 	Targets            []Target
 	Calls              []Call
@@ -72,6 +75,7 @@ const (
 	MissName     Miss = "name"
 	MissExcept   Miss = "except"
 	MissSource   Miss = "source"
+	MissClient   Miss = "client"
 	MissProtocol Miss = "protocol"
 	MissPort     Miss = "port"
 	MissRequest  Miss = "request"

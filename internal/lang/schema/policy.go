@@ -9,11 +9,11 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	{Type: "kill", Form: Labelled, Attributes: rule, Blocks: inRule},
 	{Type: "kill_switch", Form: OptionalLabel, Attributes: []Attribute{
 		{"on_outbound_dns", Bool}, {"on_unexpected_egress", Bool}, {"on_refused_tool_call", Bool}, {"on_token_budget_exceeded", Number}, {"dry_run", Bool},
-		{"sources", List},
+		{"sources", List}, {"clients", List},
 	}},
 	{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
-		{"sources", List}, {"window", String}, {"on_exceeded", String}, {"cost", Number},
+		{"sources", List}, {"clients", List}, {"window", String}, {"on_exceeded", String}, {"cost", Number},
 	}},
 	{Type: "dns", AddsUp: true, Attributes: []Attribute{{"upstreams", List}}, Blocks: []*Block{
 		{Type: "zone", Form: Labelled, Attributes: []Attribute{{"upstreams", List}, {"records", Map}}},
@@ -22,13 +22,17 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	{Type: "upstream", Attributes: []Attribute{{"proxy", String}, {"except", List}, {"ca_file", String}}},
 	{Type: "secret", Form: Labelled, Attributes: []Attribute{
 		{"env", String}, {"file", String}, {"placeholder", String}, {"domains", List}, {"headers", List}, {"query", List},
-		{"optional", Bool}, {"sources", List},
+		{"optional", Bool}, {"sources", List}, {"clients", List},
 	}},
 	{Type: "signature", Form: Labelled, Attributes: []Attribute{{"pattern", String}, {"action", String}}},
-	{Type: "alert", Form: Labelled, Attributes: []Attribute{{"on", List}, {"webhook", String}, {"command", List}, {"syslog", Mixed}}},
+	{Type: "alert", Form: Labelled, Attributes: []Attribute{
+		{"on", List}, {"webhook", String}, {"webhook_file", String}, {"header_file", String}, {"format", String}, {"command", List}, {"syslog", Mixed},
+	}},
 
-	{Type: "client", Form: Labelled, Attributes: []Attribute{{"mac", String}, {"addresses", List}}},
-	{Type: "inbound", Form: Labelled, Attributes: []Attribute{{"from", List}, {"to", List}, {"ports", List}, {"protocols", List}}},
+	{Type: "client", Form: Labelled, Attributes: []Attribute{{"mac", String}, {"addresses", List}, {"groups", List}, {"monitor", Bool}, {"description", String}}},
+	{Type: "inbound", Form: Labelled, Attributes: []Attribute{
+		{"from", List}, {"to", List}, {"ports", List}, {"protocols", List}, {"expires", String}, {"description", String},
+	}},
 
 	{Type: "filesystem", AddsUp: true, Attributes: []Attribute{
 		{"home", String}, {"read", List}, {"write", List}, {"hide", List}, {"protect", List}, {"sockets", List}, {"repository", Bool},
@@ -59,7 +63,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	}},
 
 	{Type: "test", Form: Labelled, Attributes: []Attribute{
-		{"allow", List}, {"ask", List}, {"deny", List}, {"kill", List}, {"source", String}, {"resolves_to", String},
+		{"allow", List}, {"ask", List}, {"deny", List}, {"kill", List}, {"source", String}, {"client", String}, {"at", String}, {"resolves_to", String},
 	}, Blocks: []*Block{
 		{Type: "call", Form: Labelled, Attributes: []Attribute{{"arguments", Map}, {"outcome", String}, {"reason", String}, {"command", List}}},
 	}},
@@ -68,11 +72,12 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 // Every kind of rule has the same words, so that the decoder can say where one that is out of place belongs.
 var (
 	rule = []Attribute{
-		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"resolves_to", List},
+		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"clients", List}, {"resolves_to", List},
 		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number}, {"quiet", Bool},
+		{"domains_file", String}, {"cidrs_file", String}, {"expires", String}, {"description", String},
 	}
 	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},
-		{"sources", List}, {"window", String}, {"on_exceeded", String},
+		{"sources", List}, {"clients", List}, {"window", String}, {"on_exceeded", String},
 	}}}
 )

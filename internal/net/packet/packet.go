@@ -61,6 +61,8 @@ type Packet struct {
 	Sequence uint32
 	// MAC is the sender's hardware address, if the link has such.
 	MAC [6]byte
+	// Link is the index of the interface by which it came.
+	Link int
 }
 
 const (

@@ -68,6 +68,8 @@ type Plan struct {
 	receivers []*receiver
 	// Files lists what the commands run or read. A client that could change one would run code outside its sandbox.
 	Files []string
+	// Secrets lists the files that hold a webhook's URL or headers, which no client may read.
+	Secrets []string
 }
 
 // Prepare finds the programs that a policy's alerts run. roots is what a webhook's server must chain to.
@@ -75,10 +77,15 @@ func Prepare(policy *rules.Policy, roots func() *x509.CertPool) (plan Plan, err 
 	for _, a := range policy.Alerts() {
 		r := &receiver{Alert: a, kills: make(chan notice, backlog), others: make(chan notice, backlog), retired: make(chan struct{})}
 		switch {
-		case a.Webhook != nil:
-			r.deliver = webhook(a.Webhook, roots)
+		case a.Webhook != nil || a.WebhookFile != "":
+			h, err := readHook(a)
+			if err != nil {
+				return Plan{}, fmt.Errorf("alert %q: %w", a.Name, err)
+			}
+			r.deliver = webhook(h, roots)
+			plan.Secrets = append(plan.Secrets, slices.DeleteFunc([]string{a.WebhookFile, a.HeaderFile}, func(path string) bool { return path == "" })...)
 		case a.Syslog != nil:
-			r.deliver = syslog(a.Syslog)
+			r.deliver = syslog(a.Syslog, roots)
 		default:
 			c, err := findCommand(a)
 			if err != nil {
@@ -109,7 +116,7 @@ func eventOf(r audit.Record) string {
 		return "fault"
 	case r.Verdict != "":
 		return r.Verdict
-	case slices.Contains([]string{"reload_failed", "rules_restored", audit.ReasonLogFailed, audit.ReasonSpoolFailed}, r.Reason):
+	case slices.Contains([]string{"reload_failed", "rules_restored", "degraded", audit.ReasonLogFailed, audit.ReasonSpoolFailed}, r.Reason):
 		return "fault"
 	}
 	return ""

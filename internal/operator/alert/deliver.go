@@ -23,15 +23,15 @@ import (
 )
 
 // webhook keeps the URL out of its errors, since it often is a secret.
-func webhook(to *url.URL, roots func() *x509.CertPool) func(context.Context, audit.Record, []byte) error {
-	return func(ctx context.Context, _ audit.Record, line []byte) error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), bytes.NewReader(line))
+func webhook(h hook, roots func() *x509.CertPool) func(context.Context, audit.Record, []byte) error {
+	return func(ctx context.Context, record audit.Record, line []byte) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, h.to.String(), bytes.NewReader(h.body(record, line)))
 		if err != nil {
 			return errors.Unwrap(err)
 		}
-		request.Header.Set("Content-Type", "application/json")
+		request.Header = h.header.Clone()
 		transport := &http.Transport{DisableKeepAlives: true}
-		if to.Scheme == "https" {
+		if h.to.Scheme == "https" {
 			transport.TLSClientConfig = &tls.Config{RootCAs: roots()}
 		}
 		client := http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
@@ -52,7 +52,7 @@ func webhook(to *url.URL, roots func() *x509.CertPool) func(context.Context, aud
 }
 
 // syslog dials by itself, since log/syslog can hang without limit.
-func syslog(to *url.URL) func(context.Context, audit.Record, []byte) error {
+func syslog(to *url.URL, roots func() *x509.CertPool) func(context.Context, audit.Record, []byte) error {
 	const auth, critical, warning = 4 << 3, 2, 4
 	return func(ctx context.Context, record audit.Record, line []byte) error {
 		priority := auth + warning
@@ -65,7 +65,13 @@ func syslog(to *url.URL) func(context.Context, audit.Record, []byte) error {
 		if network == "unix" { // the local daemons read only the older form
 			network, address, head = "unixgram", to.Path, fmt.Sprintf("<%d>postern[%d]: ", priority, os.Getpid())
 		}
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		dial := new(net.Dialer).DialContext
+		if network == "tls" { // there a message follows its length
+			line = bytes.TrimSuffix(line, []byte("\n"))
+			network, head = "tcp", fmt.Sprint(len(head)+len(line), " ", head)
+			dial = (&tls.Dialer{Config: &tls.Config{RootCAs: roots()}}).DialContext
+		}
+		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return err
 		}

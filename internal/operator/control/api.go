@@ -55,12 +55,20 @@ type Status struct {
 	// Problem is why the supervisor is not ready, and ReloadError why the last reload failed.
 	Problem     string `json:"problem,omitempty"`
 	ReloadError string `json:"reload_error,omitempty"`
+	// Monitor says that every client is only watched, and Monitored names those whose blocks say so.
+	Monitor   bool     `json:"monitor,omitempty"`
+	Monitored []string `json:"monitored,omitempty"`
+	// Shared says that there is an etcd, and Degraded why the node may not know what the others do.
+	Shared   bool   `json:"shared,omitempty"`
+	Degraded string `json:"degraded,omitempty"`
 }
 
 // Session is one client, or one wrapped command.
 type Session struct {
 	ID        string       `json:"id"`
 	Name      string       `json:"name,omitempty"`
+	Groups    []string     `json:"groups,omitempty"`
+	Monitored bool         `json:"monitored,omitempty"`
 	MAC       string       `json:"mac,omitempty"`
 	Addresses []netip.Addr `json:"addresses"`
 	Flows     int          `json:"flows"`

@@ -97,6 +97,8 @@ func gauges(status func() control.Status) prometheus.CollectorFunc {
 			{"pending", "Destinations for which flows wait for an operator.", s.Pending},
 			{"policy_rules", "Rules of the policy in force.", s.Rules},
 			{"policy_stale", "1 if the last reload failed.", is[s.ReloadError != ""]},
+			{"monitor", "1 if any client is only monitored.", is[s.Monitor || s.Monitored != nil]},
+			{"degraded", "1 if the shared state cannot be reached.", is[s.Degraded != ""]},
 			{"goroutines", "Goroutines of the supervisor.", runtime.NumGoroutine()},
 			{"heap_bytes", "Memory that was in use at the last collection.", int(heap[0].Value.Uint64())},
 			{"ready", "1 unless the audit log or the kernel's rules have failed.", is[s.Problem == ""]},

@@ -43,7 +43,10 @@ type Screen struct {
 func Open(ctx context.Context, tty *os.File) *Screen {
 	s := &Screen{tty: tty}
 	s.write(abandon)
-	for give := time.Now().Add(replyPatience); ctx.Err() == nil && time.Now().Before(give) && s.read(pollInterval) != ""; {
+	for give := time.Now().Add(replyPatience); ctx.Err() == nil && time.Now().Before(give); {
+		if s.read() == "" {
+			break
+		}
 	}
 	s.cursor = s.findCursor()
 	if s.cursor != "" {
@@ -74,8 +77,8 @@ func (s *Screen) write(text string) {
 }
 
 // read is empty if nothing comes in time.
-func (s *Screen) read(patience time.Duration) string {
-	buffer, deadline := make([]byte, 4096), time.Now().Add(patience)
+func (s *Screen) read() string {
+	buffer, deadline := make([]byte, 4096), time.Now().Add(pollInterval)
 	_ = s.tty.SetReadDeadline(deadline)
 	n, err := s.tty.Read(buffer)
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) { // it has hung up
@@ -88,7 +91,7 @@ func (s *Screen) findCursor() string {
 	s.write("\x1b[6n")
 	report := regexp.MustCompile(`\x1b\[(\d{1,4};\d{1,4})R`)
 	for got, give := "", time.Now().Add(replyPatience); time.Now().Before(give); {
-		got += s.read(pollInterval)
+		got += s.read()
 		if found := report.FindStringSubmatch(got); found != nil {
 			return found[1]
 		}
@@ -109,14 +112,14 @@ func (s *Screen) Ask(ctx context.Context, lines []string, choices []Choice, stan
 	s.write("\x1b[H\x1b[2J\r\n  " + strings.Join(lines, "\r\n  ") + "\r\n\r\n")
 	goesOn := func() bool { return ctx.Err() == nil && stands() }
 	for quiet := time.Now(); goesOn() && time.Since(quiet) < calm; {
-		if s.read(pollInterval) != "" {
+		if s.read() != "" {
 			quiet = time.Now()
 		}
 	}
 	const invitation = "\r\x1b[K  Type a letter, and Enter: "
 	var typed line
 	for s.write(invitation); goesOn(); {
-		keys := s.read(pollInterval)
+		keys := s.read()
 		for _, key := range []byte(keys) {
 			if key == ctrlC {
 				return choices[len(choices)-1].Word

@@ -46,8 +46,9 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 				return Result{}, err
 			}
 			f.Source = test.Source
+			policy := explain.Suppose(policy, &f, policy.Client(test.Client), test.At)
 			f = explain.Resolve(policy, f, test.ResolvesTo)
-			e := explain.Judge(policy, f)
+			e := explain.For(policy).Outcome(f)
 			for _, m := range policy.Trace(explain.Reached(f, e)) {
 				decided[m.Rule] = decided[m.Rule] || m.Miss == "" && m.Verdict == e.Verdict.String()
 			}
@@ -61,7 +62,7 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 			}
 		}
 	}
-	for _, r := range policy.Outline().Rules {
+	for r := range policy.Rules() {
 		if !decided[r.Name] {
 			result.Untested = append(result.Untested, Untested{r.Verdict, r.Name, r.Place.String()})
 		}

@@ -27,6 +27,15 @@ type File struct {
 	text strings.Builder
 	// labels holds, for each label that is taken, the last number tried after it.
 	labels map[string]int
+	beside *File
+}
+
+// Beside is for blocks that the file refers to, but that are in another.
+func (f *File) Beside() *File {
+	if f.beside == nil {
+		f.beside = new(File)
+	}
+	return f.beside
 }
 
 // Label returns a label like the wanted one, and never the same one twice.
@@ -53,6 +62,9 @@ func (f *File) Reserve(label string) {
 func (f *File) Comment(format string, args ...any) {
 	f.text.WriteString("# " + plain.Text(fmt.Sprintf(format, args...)) + "\n")
 }
+
+// String is what has been written, before it is formatted.
+func (f *File) String() string { return f.text.String() }
 
 // Gap writes an empty line.
 func (f *File) Gap() { f.text.WriteString("\n") }
@@ -106,7 +118,7 @@ func Quote(text string) string { return string(hclwrite.TokensForValue(cty.Strin
 // Load formats the file and compiles it. Errors refer to it by the given name.
 func (f *File) Load(name string) ([]byte, *rules.Policy, error) {
 	text := hclwrite.Format([]byte(f.text.String()))
-	policy, err := rules.Load(rules.Input{Texts: map[string][]byte{name: text}})
+	policy, err := rules.Load(rules.Input{Texts: map[string][]byte{name: text, "beside " + name: []byte(f.Beside().text.String())}})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -4,6 +4,7 @@ package convert
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
@@ -64,28 +65,39 @@ type importer struct {
 	notes
 	out compose.File
 	err error
+	// mark ends each rule's name, so that two imports can be parts of one policy.
+	mark string
 	// written counts entries where a small file could make very many.
 	written int
 }
 
 // Do returns a policy that has been seen to load.
 func (in Import) Do() (Result, error) {
-	i := &importer{Import: in}
-	read := map[string]func([]byte){"k8s": i.kubernetes, "tool-json": i.tool, "smokescreen": i.smokescreen, "squid": i.squid}[in.Format]
+	read := map[string]func(*importer, []byte){
+		"k8s": (*importer).kubernetes, "tool-json": (*importer).tool, "smokescreen": (*importer).smokescreen, "squid": (*importer).squid, "srt": (*importer).srt,
+	}[in.Format]
 	switch {
 	case read == nil:
-		return Result{}, fmt.Errorf("--from %q is not a format: write k8s, tool-json, smokescreen or squid", in.Format)
+		return Result{}, fmt.Errorf("--from %q is not a format: write k8s, tool-json, smokescreen, squid or srt", in.Format)
 	case in.Deny && in.Format != "squid":
 		return Result{}, fmt.Errorf("--deny is for a Squid list, and a %s file says itself what it refuses: leave it out", in.Format)
-	case in.Select != "" && in.Format == "tool-json":
+	case in.Select != "" && (in.Format == "tool-json" || in.Format == "srt"):
 		return Result{}, fmt.Errorf("--select has nothing to choose from in a %s file: leave it out", in.Format)
 	}
 	text, err := readInput(in.Path)
 	if err != nil {
 		return Result{}, err
 	}
-	i.out.Comment("Imported by postern from the %s format.", in.Format)
-	read(text)
+	convert := func(mark string) *importer {
+		i := &importer{Import: in, mark: mark}
+		i.out.Comment("Imported by postern from the %s format.", in.Format)
+		read(i, text)
+		return i
+	}
+	i := convert("")
+	if i.err == nil && in.Format != "tool-json" { // whose rules are named after their tool
+		i = convert(fmt.Sprintf("-%.3x", sha256.Sum256([]byte(i.out.String()))))
+	}
 	if i.err != nil {
 		return Result{}, i.err
 	}
@@ -127,5 +139,5 @@ func (i *importer) noteAt(line int, format string, args ...any) {
 
 func (i *importer) rule(verdict, name string, body func()) {
 	i.out.Gap()
-	i.out.Block(verdict, i.out.Label(name), body)
+	i.out.Block(verdict, i.out.Label(name)+i.mark, body)
 }

@@ -116,6 +116,9 @@ func (e *exporter) refusal(r *outline.Rule) (grant, bool) {
 	if r.Sources != nil && e.Interface == "" {
 		e.note("%s %q is applied to every source, since sources cannot be told apart", r.Verdict, r.Name)
 	}
+	if r.Clients != nil {
+		e.note("%s %q is applied to every client, since only postern tells them apart", r.Verdict, r.Name)
+	}
 	if r.Domains != nil {
 		// Only on these ports does postern read the name of a flow that an address rule admits.
 		g.destinations, g.services = everywhere, g.intersect(services{tcp: portset.Of(80, 443)})
@@ -134,6 +137,9 @@ func (e *exporter) opening(r *outline.Rule) []grant {
 		return nil
 	case r.Domains != nil:
 		e.note("left out allow %q: domains cannot be expressed, so its flows are refused", r.Name)
+		return nil
+	case r.Clients != nil, !r.Expires.IsZero():
+		e.note("left out allow %q: only postern enforces clients and expires", r.Name)
 		return nil
 	case r.Sources != nil && e.Interface == "":
 		e.note("left out allow %q: sources need iptables rules for a gateway, with --interface", r.Name)

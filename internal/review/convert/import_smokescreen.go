@@ -122,10 +122,5 @@ func widerGlobs(glob string) (list []string) {
 
 // domains writes a rule, unless it has no names.
 func (i *importer) domains(verdict, label string, names, except []string) {
-	if names != nil {
-		i.rule(verdict, label, func() {
-			i.out.Strings("domains", slices.Compact(slices.Sorted(slices.Values(names))))
-			i.out.Strings("except", except)
-		})
-	}
+	i.destinations(verdict, label, "domains", names, func() { i.out.Strings("except", except) })
 }

@@ -156,8 +156,9 @@ func (i *importer) texts(n *yaml.Node) (list []string) {
 
 func (i *importer) number(n *yaml.Node, highest int) int {
 	text := i.text(n)
-	value, err := strconv.Atoi(text)
-	if err != nil || value < 1 || value > highest || text[0] == '0' { // YAML reads a leading zero as octal
+	whole, fraction, _ := strings.Cut(text, ".") // JSON writers give 120 as 120.0
+	value, err := strconv.Atoi(whole)
+	if err != nil || strings.Trim(fraction, "0") != "" || value < 1 || value > highest || text[0] == '0' { // YAML reads a leading zero as octal
 		i.fail(n.Line, "%.80q is not a whole number from 1 to %d: write one, with no leading zero", text, highest)
 	}
 	return value

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"postern/internal/plain"
 	"postern/rules"
 )
 
@@ -29,6 +31,10 @@ type Change struct {
 	// Sources is empty for every source but ExceptSources, and for a wrapped command.
 	Sources       List `json:"sources,omitzero"`
 	ExceptSources List `json:"except_sources,omitzero"`
+	// Clients is empty for every machine but ExceptClients, and Periods for all time to come.
+	Clients       List     `json:"clients,omitzero"`
+	ExceptClients List     `json:"except_clients,omitzero"`
+	Periods       []Period `json:"periods,omitempty"`
 	// Stated limits it to clients that state a name which did not lead them to the address.
 	Stated  bool    `json:"stated,omitempty"`
 	Example Example `json:"example"`
@@ -60,6 +66,8 @@ type Example struct {
 	Target     string     `json:"target"`
 	ResolvesTo netip.Addr `json:"resolves_to,omitzero"`
 	Source     netip.Addr `json:"source,omitzero"`
+	Client     string     `json:"client,omitempty"`
+	At         time.Time  `json:"at,omitzero"`
 	// Explainable is false if policy explain cannot be asked about it, or would stop at its lookup.
 	Explainable bool       `json:"explainable"`
 	Flow        rules.Flow `json:"-"`
@@ -118,12 +126,14 @@ func AnswerOf(policy *rules.Policy, d rules.Decision) Answer {
 }
 
 func (s *space) describe(p *piece, limit int) Change {
+	s.enter(p.occasion)
 	c := Change{
 		Kind: p.answers.kind(), Widens: p.answers.kind().Widens(), Inbound: s.inbound, Stated: p.example.Unpinned,
 		Requests: p.requests, Services: clip(describeServices(p.where[byService]), limit), Example: ExampleOf(p.example),
 		Before: AnswerOf(s.policies[0], p.answers[0]), After: AnswerOf(s.policies[1], p.answers[1]),
 	}
 	c.Example.Explainable = s.explains(p.example, p.answers)
+	s.occasions.describe(p, &c, limit)
 	names, except := s.names.describe(p.where[byName])
 	addresses, embedding := s.addresses.describe(p.where[byAddress])
 	c.Names, c.ExceptNames, c.Addresses, c.Embedding = clip(names, limit), clip(except, limit), clip(addresses, limit), clip(embedding, limit)
@@ -145,9 +155,12 @@ func (s *space) describe(p *piece, limit int) Change {
 
 // String gives the arguments of policy explain, for a shell.
 func (e Example) String() string {
-	text := e.Target
-	if strings.ContainsAny(text, " []") {
-		text = "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	text := plain.Word(e.Target)
+	if e.Client != "" {
+		text += " --client " + plain.Word(e.Client)
+	}
+	if !e.At.IsZero() {
+		text += " --at " + e.At.Format(time.RFC3339)
 	}
 	if e.ResolvesTo.IsValid() {
 		text += " --resolves-to " + e.ResolvesTo.String()

@@ -1,9 +1,9 @@
 package diff
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -22,6 +22,8 @@ const (
 	onRefusedCall  = "(on a refused tool call)"
 	dryRun         = "(dry run)"
 	reserved       = "(reserved addresses)"
+	watched        = "(monitored)"
+	dryRunClients  = "(clients, beside a dry run)"
 	inForce        = "(in force)"
 	// subject is what a rule's own limits count.
 	subject = "(its rule)"
@@ -46,22 +48,31 @@ func (all blocks) addCompiled(s side) {
 		slices.Sort(values["domains"])
 	}
 	all.addSignatures(config.Signatures)
+	for _, b := range all {
+		if b.values["clients"] != nil {
+			b.values["clients"] = s.identities(s.members(b.values["clients"]))
+		}
+	}
 	all.addSwitches(s)
 
 	var claims []string
-	for _, b := range all {
-		if b.shape == "client" {
-			mac, _ := net.ParseMAC(trim(strings.Join(b.values["mac"], "")))
-			for _, p := range prefixesOf(b.values["addresses"]) {
-				claims = append(claims, p.Addr().String()+" for "+mac.String())
-			}
+	monitored := map[string]bool{}
+	for _, c := range s.Clients() {
+		for _, a := range c.Addresses {
+			claims = append(claims, a.String()+" for "+cmp.Or(c.MAC.String(), "a routed client"))
+		}
+		if c.Monitor {
+			monitored[c.Name] = true
 		}
 	}
-	all.at("client").values[reserved] = slices.Sorted(slices.Values(claims))
+	all.at("client").values[reserved], all.at("client").values[watched] = slices.Sorted(slices.Values(claims)), s.identities(monitored)
 
 	for _, r := range s.outline.Rules {
 		if limits := all[fmt.Sprintf("%s %q limits", r.Verdict, r.Name)]; limits != nil {
 			limits.values[subject] = []string{fmt.Sprint(r.Domains, r.CIDRs, " except ", r.ExceptDomains, r.ExceptCIDRs, r.ResolvesTo, r.Sources, r.Ports, r.TCP, r.UDP, r.ICMP, r.Requests)}
+			if r.Clients != nil {
+				limits.values[subject] = append(limits.values[subject], s.identities(r.Clients.Members)...)
+			}
 		}
 	}
 	for _, b := range all {
@@ -156,14 +167,30 @@ func (all blocks) addSwitches(s side) {
 	}
 	if armed {
 		global.values[dryRun] = append(global.values[dryRun], all.dryRunSources()...)
+		global.values[dryRunClients] = all.switchesForClients()
 	}
+}
+
+// switchesForClients spells out the kill_switch blocks that have clients, if any block at all has dry_run.
+func (all blocks) switchesForClients() (each []string) {
+	dry := false
+	for _, b := range all {
+		dry = dry || b.shape == "kill_switch" && slices.Contains(b.values["dry_run"], "true")
+		if b.shape == "kill_switch" && b.values["clients"] != nil {
+			each = append(each, fmt.Sprint(b.values["clients"], b.values["sources"], " dry_run ", b.values["dry_run"]))
+		}
+	}
+	if !dry {
+		return nil
+	}
+	return sortedSet(each)
 }
 
 // dryRunSources lists the clients for which every kill_switch block that applies has dry_run.
 func (all blocks) dryRunSources() []string {
 	var dry, live []string
 	for _, b := range all {
-		if b.shape != "kill_switch" || b.place.File == "" {
+		if b.shape != "kill_switch" || b.place.File == "" || b.values["clients"] != nil {
 			continue
 		}
 		sources := b.values["sources"]

@@ -13,6 +13,8 @@ type trait struct {
 	directDNS, inspect, git bool
 	// resolvesTo numbers a set of CIDRs, and requests a list of requests. Zero is none.
 	resolvesTo, requests int
+	// condition says on which occasions it holds.
+	condition string
 	// overTCP marks the trait of a TCP rule where it bears on QUIC.
 	overTCP bool
 }
@@ -20,9 +22,11 @@ type trait struct {
 // effect is a rule less its name and its destinations. Thousands of rules may share one.
 type effect struct {
 	trait
-	number   int
-	named    bool
-	sources  int
+	number  int
+	named   bool
+	sources int
+	// audience holds the classes of machines that it is for, or is nil for all.
+	audience []int
 	services []interval
 	// differs says that the two policies give it different destinations.
 	differs bool
@@ -47,7 +51,7 @@ func (n *numbering[K]) of(key K) (number int, isNew bool) {
 }
 
 // groupBy keeps the order in which the keys first appear.
-func groupBy[T int | hit, K comparable](items []T, key func(T) K) (groups [][]T) {
+func groupBy[T int | hit | machine, K comparable](items []T, key func(T) K) (groups [][]T) {
 	var known numbering[K]
 	for _, item := range items {
 		n, isNew := known.of(key(item))
@@ -93,6 +97,7 @@ type catalogue struct {
 	names                 marks[outline.Pattern]
 	destinations, sources prefixSets
 	requests              requestLists
+	occasions             *occasions
 	owners                int
 }
 
@@ -103,8 +108,9 @@ type effectKey struct {
 	services string
 }
 
-func newCatalogue() *catalogue {
+func newCatalogue(o *occasions) *catalogue {
 	return &catalogue{
+		occasions:    o,
 		names:        marks[outline.Pattern]{},
 		destinations: prefixSets{listed: marks[netip.Prefix]{}},
 		sources:      prefixSets{listed: marks[netip.Prefix]{}},
@@ -115,10 +121,10 @@ func (c *catalogue) add(side int, r *outline.Rule) {
 	admits := outline.Grants(r.Verdict)
 	e := &effect{
 		trait: trait{
-			verdict: r.Verdict, directDNS: r.DirectDNS, inspect: r.Inspect, git: r.Git,
+			verdict: r.Verdict, directDNS: r.DirectDNS, inspect: r.Inspect, git: r.Git, condition: c.occasions.condition(side, r),
 			resolvesTo: c.destinations.number(r.ResolvesTo, true), requests: c.requests.number(r.Requests),
 		},
-		named: r.Domains != nil, sources: c.sources.number(r.Sources, false), services: servicesOf(r, admits),
+		named: r.Domains != nil, sources: c.sources.number(r.Sources, false), audience: c.occasions.audience(side, r), services: servicesOf(r, admits),
 	}
 	var ends []int
 	for _, i := range e.services {

@@ -45,14 +45,15 @@ func attributeOf(shape, name string) attribute {
 		shape = "rule"
 	}
 	switch shape + "." + name {
-	case ".version", ".include", "rule.quiet", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.resolves_to",
+	case ".version", ".include", "rule.quiet", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.client", "test.at", "rule.description", "inbound.description", "client.description", "test.resolves_to",
 		"test.call.arguments", "test.call.outcome", "test.call.reason", "test.call.command": // which enforce nothing
 		return attribute{}
 	case "rule.domains", "rule.cidrs", "rule.except", "rule.ports", "rule.protocols", "rule.sources", "rule.resolves_to", "rule.direct_dns",
-		"rule.methods", "rule.paths", "rule.git", "rule.inspect", "rule.timeout_s", "inbound.from", "inbound.to", "inbound.ports", "inbound.protocols":
+		"rule.methods", "rule.paths", "rule.git", "rule.inspect", "rule.timeout_s", "inbound.from", "inbound.to", "inbound.ports", "inbound.protocols",
+		"rule.clients", "rule.expires", "rule.domains_file", "rule.cidrs_file", "inbound.expires":
 		return attribute{} // never among the settings: outline.Rule must carry each, and the spaces divide flows by it
 	case "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress", "kill_switch.on_refused_tool_call",
-		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources",
+		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources", "kill_switch.clients", "client.groups", "client.monitor",
 		"tool.rules", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
 		return attribute{}
 	case "tool.description", "tool.param.description", "knowledge.description":
@@ -67,7 +68,9 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: ceiling, spell: canonicalSize}
 	case "tool.cost", "tool.param.min":
 		return attribute{judge: limiting(opposite(numeric))}
-	case "tool.param.enum":
+	case "limits.clients":
+		return attribute{judge: opposite(limiting(subset))}
+	case "tool.param.enum", "secret.clients":
 		return attribute{judge: limiting(subset)}
 	case "tool.param.pattern", "agent.model_digest":
 		return attribute{judge: limiting(always(Unproven))}
@@ -85,13 +88,13 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: subset, spell: canonicalPath}
 	case "filesystem.read", "tool.read":
 		return attribute{judge: readable(shape == "filesystem"), spell: canonicalPath}
-	case "tool.seccomp_profile", "knowledge.snapshot", "secret.file":
+	case "tool.seccomp_profile", "knowledge.snapshot", "secret.file", "alert.webhook_file", "alert.header_file":
 		return attribute{judge: always(Unproven), spell: canonicalPath}
 	case "filesystem.repository":
 		return attribute{judge: switchedOn}
 	case "environment.pass":
 		return attribute{judge: granting(coversVariable), spell: trim}
-	case "tool.executables", "knowledge.public_keys", "secret.headers", "secret.query", "kill_switch." + dryRun, "tool." + dryRun:
+	case "tool.executables", "knowledge.public_keys", "secret.headers", "secret.query", "client." + watched, "kill_switch." + dryRun, "tool." + dryRun:
 		return attribute{judge: subset, spell: trim}
 	case "secret.domains":
 		return attribute{judge: granting(coversName), spell: canonicalPattern}
@@ -112,7 +115,7 @@ func attributeOf(shape, name string) attribute {
 	case "agent.model", "agent.instructions", "secret.env":
 		return attribute{judge: always(Unproven), spell: trim}
 	case "tool.command", "tool.param.type", "tool.param.default", "tool.http.method", "tool.http.url", "tool.http.body", "knowledge.tool",
-		"secret.placeholder", "secret.optional", "alert.on", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject,
+		"secret.placeholder", "secret.optional", "alert.on", "alert.format", "alert.syslog", "limits.flows_per_minute", "limits.open_flows", "limits." + subject, "kill_switch." + dryRunClients,
 		"dns.tunnelling.max_bytes", "dns.tunnelling.window", "dns.tunnelling.action":
 		return attribute{judge: always(Unproven)}
 	}

@@ -15,6 +15,8 @@ const (
 	byAddress
 	byService
 	bySource
+	byClient
+	byTime
 	dimensions
 )
 
@@ -24,6 +26,7 @@ type piece struct {
 	requests    []Requests
 	requestsKey string
 	example     rules.Flow
+	occasion    occasion
 	answers     step
 	// lead is the dimension in which the rules behind it may vary, or dimensions.
 	lead dimension
@@ -35,7 +38,7 @@ type piece struct {
 // each rule's ports come together again.
 func (s slice) record(h hit, name member, requests []Requests) {
 	f, place := h.flow, h.place
-	p := piece{where: s.where, requests: requests, example: f, answers: h.answers, lead: dimensions}
+	p := piece{where: s.where, requests: requests, example: f, occasion: s.occasion, answers: h.answers, lead: dimensions}
 	if requests != nil {
 		p.requestsKey = fmt.Sprintf("%q", requests)
 	}
@@ -64,7 +67,7 @@ func (s *space) keep(p piece) {
 	}
 	f := p.example
 	p.awkward = 0
-	for _, flaw := range []bool{!s.explains(f, p.answers), f.Protocol == 0, f.Protocol != rules.TCP, f.Address.Is6(), f.Source.IsValid(), f.Port != 443, f.Port != 22} {
+	for _, flaw := range []bool{!s.explains(f, p.answers), p.occasion.machine > 0, p.occasion.time > 0, f.Protocol == 0, f.Protocol != rules.TCP, f.Address.Is6(), f.Source.IsValid(), f.Port != 443, f.Port != 22} {
 		p.awkward *= 2
 		if flaw {
 			p.awkward++
@@ -119,7 +122,7 @@ func (s *space) changes() []*piece {
 	for _, p := range joined {
 		s.splitByRule(p)
 	}
-	s.join(byAddress, byName, byService, bySource, byAddress, byName)
+	s.join(byAddress, byName, byService, bySource, byAddress, byName, byTime, byClient)
 	slices.SortStableFunc(s.pieces, func(a, b *piece) int {
 		x, y := a.answers.grounds(), b.answers.grounds()
 		return cmp.Or(cmp.Compare(x[1], y[1]), cmp.Compare(x[0], y[0]), a.awkward-b.awkward)
@@ -137,6 +140,7 @@ func (s *space) splitByRule(p *piece) {
 		s.pieces = append(s.pieces, p)
 		return
 	}
+	s.enter(p.occasion)
 	grounds := func(atom int) [2]string { return s.ask(s.moved(p.example, p.lead, atom)).grounds() }
 	for _, atoms := range groupBy(atoms, grounds) {
 		part := *p
@@ -174,7 +178,7 @@ func (s *space) join(order ...dimension) {
 			}
 			first.where[d] = span{first.where[d].sum + p.where[d].sum, append(first.where[d].parts, p.where[d].parts...)}
 			if p.awkward < first.awkward {
-				first.example, first.answers, first.awkward = p.example, p.answers, p.awkward
+				first.example, first.occasion, first.answers, first.awkward = p.example, p.occasion, p.answers, p.awkward
 			}
 		}
 		s.pieces = joined

@@ -30,8 +30,11 @@ type side struct {
 // space is every question that two policies can be asked in one direction,
 // divided so that each gives one answer throughout each part.
 type space struct {
-	policies [2]*rules.Policy
-	inbound  bool
+	// policies is whole as it holds on the occasion that is being looked at.
+	whole, policies [2]*rules.Policy
+	occasions       *occasions
+	occasion        occasion
+	inbound         bool
 	// sourceless leaves a gateway's clients out.
 	sourceless bool
 	// alike says that only a rule can make the two answer differently.
@@ -52,8 +55,8 @@ type space struct {
 }
 
 func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
-	s := &space{policies: [2]*rules.Policy{sides[0].Policy, sides[1].Policy}, budget: b}
-	c := newCatalogue()
+	s := &space{whole: policiesOf(sides), budget: b}
+	c := newCatalogue(newOccasions(sides, func(p *outline.Policy) []outline.Rule { return p.Rules }))
 	var zones []string
 	var context [2][]string
 	for i, side := range sides {
@@ -65,6 +68,8 @@ func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
 			switch {
 			case setting.Block[0] == "kill_switch" && setting.Attribute == "sources":
 				c.sources.number(prefixesOf(setting.Values), false)
+			case setting.Block[0] == "kill_switch" && setting.Attribute == "clients":
+				setting.Values = side.identities(side.members(setting.Values))
 			case setting.Block[0] == "dns" && len(setting.Block) == 3 && setting.Attribute == "":
 				zones = append(zones, canonicalName(setting.Block[2]))
 			case !slices.Contains(setting.Block, "kill_switch"):
@@ -75,14 +80,14 @@ func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
 	}
 	// Under a scope, one rule can decide whether another's names lead anywhere.
 	s.alike = slices.Equal(context[0], context[1]) && slices.Max(s.scopes) == 0
-	s.names = newNameSpace(c.names, s.policies, zones, b)
+	s.names = newNameSpace(c.names, s.whole, zones, b)
 	s.addresses = newDestinationSpace(c.destinations.listed, own, b)
 	return s.finish(c)
 }
 
 func inboundSpace(sides [2]side, b *budget) *space {
-	s := &space{policies: [2]*rules.Policy{sides[0].Policy, sides[1].Policy}, budget: b, inbound: true, alike: true, names: new(nameSpace)}
-	c := newCatalogue()
+	s := &space{whole: policiesOf(sides), budget: b, inbound: true, alike: true, names: new(nameSpace)}
+	c := newCatalogue(newOccasions(sides, func(p *outline.Policy) []outline.Rule { return p.Inbound }))
 	for i, side := range sides {
 		for r := range side.outline.Inbound {
 			c.add(i, &side.outline.Inbound[r])
@@ -94,6 +99,8 @@ func inboundSpace(sides [2]side, b *budget) *space {
 
 func (s *space) finish(c *catalogue) *space {
 	s.effects, s.requests, s.sources = c.effects, &c.requests, newPlainSpace(c.sources.listed, s.budget)
+	s.occasions = c.occasions
+	s.enter(occasion{})
 	// The last atom is a wrapped command, which has no source.
 	s.sources.put(addressAtom{inner: -1}, 0, nil)
 	for _, e := range s.effects {

@@ -33,6 +33,8 @@ func spanOf(intervals ...interval) span {
 	return s
 }
 
+func only(atom int) span { return spanOf(interval{atom, atom}) }
+
 func (c *class) span() span {
 	return span{c.sum, []part{func(into []interval) []interval { return appendAtoms(into, c.atoms) }}}
 }

@@ -34,16 +34,28 @@ func differs(e *effect) bool { return e.differs }
 
 // walk finds every change, as pieces.
 func (s *space) walk() {
+	names, addresses := s.names.byNature(), s.addresses.byNature()
+	addresses = addresses.refine(s.inSets(s.scopes)).untagged()
+	for at := range s.occasions.all {
+		if s.sourceless && at.machine > 0 || !s.budget.spend(len(s.effects)+len(s.sources.classes)) {
+			return
+		}
+		s.enter(at)
+		s.walkSources(names, addresses)
+	}
+}
+
+func (s *space) walkSources(names, addresses *view) {
 	bySources := map[int][]*effect{}
 	for _, e := range s.effects {
-		bySources[e.sources] = append(bySources[e.sources], e)
+		if _, listed := slices.BinarySearch(e.audience, s.occasion.machine); listed || e.audience == nil {
+			bySources[e.sources] = append(bySources[e.sources], e)
+		}
 	}
 	changed := map[int]bool{}
 	for set, effects := range bySources {
 		changed[set] = !s.alike || slices.ContainsFunc(effects, differs)
 	}
-	names, addresses := s.names.byNature(), s.addresses.byNature()
-	addresses = addresses.refine(s.inSets(s.scopes)).untagged()
 	for c := range s.sources.classes {
 		sources, sets := &s.sources.classes[c], []int{0}
 		for _, f := range sources.facts {
@@ -60,7 +72,7 @@ func (s *space) walk() {
 			return
 		}
 		from := slice{space: s, opened: tagging{}}
-		from.where[bySource] = sources.span()
+		from.where[bySource], from.where[byClient], from.where[byTime] = sources.span(), only(s.occasion.machine), only(s.occasion.time)
 		if len(sets) > 1 {
 			from.flow.Source = s.sources.atoms[sources.atoms[0]].sample
 		}
@@ -73,7 +85,7 @@ func (s slice) walkServices(live []*effect, names, addresses *view) {
 	lookups := tagging{}
 	for _, e := range live {
 		if e.named && e.bearsOnLookups() {
-			s.tag(lookups, e, trait{verdict: e.verdict})
+			s.tag(lookups, e, trait{verdict: e.verdict, condition: e.condition})
 		}
 	}
 	names = names.refine(lookups).untagged()

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/internal/plain"
 	"postern/internal/reason"
@@ -18,7 +20,41 @@ import (
 const maxShown = 20
 
 // Question is a target and what is supposed about it, as the user wrote them.
-type Question struct{ Target, Source, ResolvesTo string }
+type Question struct{ Target, Source, ResolvesTo, Client, At string }
+
+// Asker is a policy as it holds for one client at one time, and what else is known of that client.
+type Asker struct {
+	judge.Judge
+	Monitored bool
+}
+
+// Suppose gives a policy as it holds for a client and at a time, either of which may be zero. A
+// client with no source is taken to use its first address.
+func Suppose(policy *rules.Policy, f *rules.Flow, client outline.Client, at time.Time) *rules.Policy {
+	if client.Name != "" {
+		policy = policy.For(client)
+	}
+	if !f.Source.IsValid() && client.Addresses != nil {
+		f.Source = client.Addresses[0]
+	}
+	if !at.IsZero() {
+		policy = policy.At(at)
+	}
+	return policy
+}
+
+func (q Question) suppose(policy *rules.Policy, f *rules.Flow) (_ *rules.Policy, err error) {
+	client, at := policy.Client(strings.TrimSpace(q.Client)), time.Time{}
+	if q.Client != "" && client.Name == "" {
+		return nil, fmt.Errorf("--client %q is not in the policy: name one of its client blocks, and not a group", q.Client)
+	}
+	if q.At != "" {
+		if at, err = outline.ParseTime(q.At); err != nil {
+			return nil, fmt.Errorf("--at: %w", err)
+		}
+	}
+	return Suppose(policy, f, client, at), nil
+}
 
 // Answer uses the audit log's names for what they share.
 type Answer struct {
@@ -43,8 +79,8 @@ type Answer struct {
 	NearMisses []Rule `json:"near_misses,omitempty"`
 }
 
-// Ask answers a question.
-func Ask(policy *rules.Policy, q Question) (Answer, error) {
+// Explain answers a question.
+func (k Asker) Explain(q Question) (Answer, error) {
 	f, err := rules.ParseTarget(q.Target)
 	if err != nil {
 		return Answer{}, err
@@ -52,6 +88,11 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	if f.Source, err = parseAddress("--source", q.Source); err != nil {
 		return Answer{}, err
 	}
+	if k.Policy, err = q.suppose(k.Policy, &f); err != nil {
+		return Answer{}, err
+	}
+	policy := k.Policy
+	k.Monitored = k.Monitored || policy.Speaker(f.Source).Monitor
 	supposed, err := parseAddress("--resolves-to", q.ResolvesTo)
 	switch {
 	case err != nil:
@@ -62,7 +103,7 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 	f = Resolve(policy, f, supposed)
 	f.Own = new(address.Own).Contains(f.Address)
 
-	e := Judge(policy, f)
+	e := k.Outcome(f)
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Position: policy.Position(e.Rule), Address: f.Address, Why: reason.Sentence(e.Reason), Method: f.Method, Path: f.Path,
@@ -75,16 +116,16 @@ func Ask(policy *rules.Policy, q Question) (Answer, error) {
 
 	connection := f
 	connection.Method, connection.Path, connection.Push = "", "", false
-	opened := Judge(policy, connection)
+	opened := k.Outcome(connection)
 	if f.Protocol == rules.TCP && opened.Passes() {
 		a.Inspected = new(opened.Inspect != rules.InspectNone)
 	}
 	for _, secret := range policy.Secrets() {
-		if opened.Inspect != rules.InspectNone && e.Passes() && secret.Serves(f) {
+		if opened.Inspect != rules.InspectNone && e.Passes() && policy.Gives(secret, f) {
 			a.Secrets = append(a.Secrets, secret.Name)
 		}
 	}
-	a.Note = strings.Join(notes(policy, f, e), "; ")
+	a.Note = strings.Join(k.notes(f, e), "; ")
 	return a, nil
 }
 
@@ -108,23 +149,23 @@ func Resolve(policy *rules.Policy, f rules.Flow, supposed netip.Addr) rules.Flow
 	return f
 }
 
-// Judge gives the outcome for a client that looks the name up and then connects. If it
+// Outcome gives the outcome for a client that looks the name up and then connects. If it
 // cannot look it up, only the explicit proxy would learn the port, so that decides.
-func Judge(policy *rules.Policy, f rules.Flow) judge.Plan {
-	steps := follow(policy, f, judge.Direct)
+func (k Asker) Outcome(f rules.Flow) judge.Plan {
+	steps := k.follow(f, judge.Direct)
 	if first := steps[0]; f.Protocol != 0 && first.Question.Way == judge.Lookup && !first.Passes() {
-		steps = follow(policy, f, judge.Proxied)
+		steps = k.follow(f, judge.Proxied)
 	}
 	return judge.Outcome(steps)
 }
 
 // follow supposes that the client states its name, as TLS and HTTP do.
-func follow(policy *rules.Policy, f rules.Flow, way judge.Way) []judge.Plan {
-	v := judge.Visit{Flow: f, Way: way, Opening: judge.TLS}
+func (k Asker) follow(f rules.Flow, way judge.Way) []judge.Plan {
+	v := judge.Visit{Flow: f, Way: way, Opening: judge.TLS, Monitored: k.Monitored}
 	if f.Method != "" {
 		v.Opening = judge.HTTP
 	}
-	return judge.Judge{Policy: policy}.Follow(v)
+	return k.Follow(v)
 }
 
 // whole is the flow that advice must let through: all of the target, and not only the step that was refused.
@@ -181,3 +222,6 @@ func (a Answer) String() string {
 	line("note", a.Note)
 	return text
 }
+
+// For asks a policy about a client of which nothing more is known.
+func For(policy *rules.Policy) Asker { return Asker{Judge: judge.Judge{Policy: policy}} }

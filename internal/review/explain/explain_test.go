@@ -47,7 +47,7 @@ func load(t *testing.T, text string) *rules.Policy {
 
 func ask(t *testing.T, policy *rules.Policy, q Question) Answer {
 	t.Helper()
-	a, err := Ask(policy, q)
+	a, err := For(policy).Explain(q)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +134,7 @@ func TestBadQuestionSaysWhatIsWrong(t *testing.T) {
 		{Target: "docs.test:443", ResolvesTo: "other.test"}:    `--resolves-to "other.test" is not an address`,
 		{Target: "203.0.113.1:443", ResolvesTo: "203.0.113.2"}: "--resolves-to is for a name",
 	} {
-		if _, err := Ask(policy, q); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := For(policy).Explain(q); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %s", q, err, want)
 		}
 	}

@@ -10,11 +10,11 @@ import (
 )
 
 // notes says what an outcome leaves open, and what the log would show of the steps before it, or of another way to connect.
-func notes(policy *rules.Policy, f rules.Flow, outcome judge.Plan) (list []string) {
+func (k Asker) notes(f rules.Flow, outcome judge.Plan) (list []string) {
 	if f.Protocol == 0 {
 		return nil
 	}
-	direct := follow(policy, f, judge.Direct)
+	direct := k.follow(f, judge.Direct)
 	lookup := direct[0]
 	switch named := f.Name.IsValid(); {
 	case outcome.Inspect == rules.InspectAll && f.Method == "":
@@ -34,7 +34,7 @@ func notes(policy *rules.Policy, f rules.Flow, outcome judge.Plan) (list []strin
 		return list
 	}
 
-	if proxied := judge.Outcome(follow(policy, f, judge.Proxied)); brief(proxied.Decision) != brief(outcome.Decision) {
+	if proxied := judge.Outcome(k.follow(f, judge.Proxied)); brief(proxied.Decision) != brief(outcome.Decision) {
 		way := "through the explicit proxy, which is told the name: "
 		if !proxied.Address.IsValid() {
 			way = "the explicit proxy refuses the name without looking it up: "

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"postern/internal/lang/outline"
 	"postern/internal/plain"
@@ -37,12 +38,11 @@ func weigh(policy *rules.Policy, f rules.Flow, e rules.Decision) (matches, misse
 	traced := policy.Trace(f)
 	rank := func(m outline.Match) int { return slices.Index([]string{"kill", "deny", "allow", "ask"}, m.Verdict) }
 	slices.SortFunc(traced, func(a, b outline.Match) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Rule, b.Rule)) })
-	written := policy.Outline().Rules
+
 	for _, m := range traced {
 		r := Rule{Rule: m.Rule, Verdict: m.Verdict, Position: policy.Position(m.Rule), Entry: m.Entry, Miss: m.Miss}
 		if m.Miss != "" {
-			i, _ := slices.BinarySearchFunc(written, m.Rule, func(r outline.Rule, name string) int { return strings.Compare(r.Name, name) })
-			r.Why = plain.Text(whyNot(m, written[i], f))
+			r.Why = plain.Text(whyNot(m, policy.Rule(m.Rule), f))
 			misses = append(misses, r)
 			continue
 		}
@@ -74,6 +74,10 @@ func whyNot(m outline.Match, r outline.Rule, f rules.Flow) string {
 		return "except takes it out"
 	case outline.MissSource:
 		return "only for the sources " + few(r.Sources, netip.Prefix.String) + " (--source asks as a client)"
+	case outline.MissClient:
+		return "only for the clients " + few(r.Clients.Written, plain.Text) + " (--client asks as one)"
+	case outline.Miss(rules.ReasonExpired):
+		return "it expired at " + r.Expires.Format(time.RFC3339)
 	case outline.MissLookup:
 		return "a rule limited to ports, protocols or requests does not stop a lookup"
 	case outline.MissProtocol:

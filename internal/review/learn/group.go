@@ -31,6 +31,7 @@ type proposal struct {
 	purpose        purpose
 	hosts          []host
 	sources        []netip.Addr
+	clients        []string
 	protocols      []rules.Protocol
 	ports          []uint16
 	resolvesTo     []netip.Addr
@@ -38,7 +39,7 @@ type proposal struct {
 }
 
 func (p proposal) key() string {
-	return fmt.Sprintf("%v %d %v %v %v %v %v %v", p.purpose, p.protocols, p.ports, p.resolvesTo, p.sources, p.hosts, p.methods, p.paths)
+	return fmt.Sprintf("%v %d %v %v %v %v %v %v %v", p.purpose, p.protocols, p.ports, p.resolvesTo, p.sources, p.clients, p.hosts, p.methods, p.paths)
 }
 
 // settleDialed learns by address the web flows that never stated a name. One that failed
@@ -70,13 +71,13 @@ func (l *Learner) attempts() []attempt {
 		case a.method == "" && l.isLimited(a.name):
 			l.refuse(a.name.String(), "its requests are limited, and a rule for the whole name would lift that")
 		default:
-			lookup.source = a.source
+			lookup.sender = a.sender
 			list, used[lookup] = append(list, a), used[lookup] || a.protocol != 0
 		}
 	}
 	list = slices.DeleteFunc(list, func(a attempt) bool { return used[a] })
 	slices.SortFunc(list, func(a, b attempt) int {
-		return cmp.Or(strings.Compare(a.name.String(), b.name.String()), a.address.Compare(b.address), a.source.Compare(b.source),
+		return cmp.Or(strings.Compare(a.name.String(), b.name.String()), a.address.Compare(b.address), a.source.Compare(b.source), strings.Compare(a.client, b.client),
 			cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.port, b.port), strings.Compare(a.path, b.path), strings.Compare(a.method, b.method))
 	})
 	return list
@@ -106,6 +107,9 @@ func (l *Learner) proposals() []proposal {
 		if a.source.IsValid() {
 			p.sources = []netip.Addr{a.source}
 		}
+		if a.client != "" {
+			p.clients = []string{a.client}
+		}
 		list = append(list, p)
 	}
 	list = join(list, func(p *proposal) *[]uint16 { return &p.ports })
@@ -114,6 +118,7 @@ func (l *Learner) proposals() []proposal {
 	list = join(list, func(p *proposal) *[]rules.Protocol { return &p.protocols })
 	list = join(list, func(p *proposal) *[]netip.Addr { return &p.resolvesTo })
 	list = join(list, func(p *proposal) *[]netip.Addr { return &p.sources })
+	list = join(list, func(p *proposal) *[]string { return &p.clients })
 	list = join(list, func(p *proposal) *[]host { return &p.hosts })
 	byKey := map[string]proposal{}
 	for _, p := range list {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 
@@ -41,7 +42,7 @@ func (h host) String() string {
 // attempt is something that a client did. A lookup has no protocol.
 type attempt struct {
 	host
-	source   netip.Addr
+	sender
 	protocol rules.Protocol
 	port     uint16
 	// method and path are set only for a request that a rule's limits refused.
@@ -53,12 +54,14 @@ func (a attempt) flow() rules.Flow {
 }
 
 func (a attempt) putTo(policy *rules.Policy) judge.Plan {
-	return judge.Judge{Policy: policy}.Ask(judge.About(a.flow()))
+	f := a.flow()
+	policy, f.Source = a.view(policy)
+	return judge.Judge{Policy: policy}.Ask(judge.About(f))
 }
 
 // destination is what a stop applies to, whoever asked and wherever the name led.
 func (a attempt) destination() attempt {
-	a.source = (netip.Addr{})
+	a.sender = sender{}
 	if a.name.IsValid() {
 		a.address = netip.Addr{}
 	}
@@ -101,6 +104,9 @@ type Learner struct {
 	dialed, connected, named map[attempt]bool
 	// limited holds the domains, as rules spell them, that have limits on their requests.
 	limited map[string]bool
+	// machines holds those that have been given a name here, and entrances the ports of each way in.
+	machines  map[string]net.HardwareAddr
+	entrances map[entrance][]uint16
 	// missed counts the decisions that did not fit, or that a log only counted.
 	missed int
 }
@@ -110,6 +116,7 @@ func New(base *rules.Policy) *Learner {
 	return &Learner{
 		base: base, wanted: map[attempt]bool{}, hosts: map[host]bool{}, stopped: map[attempt]bool{}, refused: map[string]bool{},
 		dialed: map[attempt]bool{}, connected: map[attempt]bool{}, named: map[attempt]bool{}, limited: limitedDomains(base),
+		machines: map[string]net.HardwareAddr{}, entrances: map[entrance][]uint16{},
 	}
 }
 
@@ -133,24 +140,27 @@ func (l *Learner) Observe(e audit.Entry) {
 	why := rules.Reason(e.Reason)
 	switch why {
 	case reason.Closed:
-		if a, _ := attemptOf(e.Decision); l.dialed[a] {
+		if a, _ := l.attemptOf(e.Decision); l.dialed[a] {
 			l.connected[a] = true
 		}
 		return
 	case rules.ReasonHostPort, reason.Publish, reason.Stray, rules.ReasonLocal, rules.ReasonLinkLocal, rules.ReasonServiceLookup:
 		return
 	}
+	if e.Rule == judge.MonitoredInbound {
+		l.wantEntrance(e.Decision)
+	}
 	if e.Inbound || e.Kind != audit.DNS && e.Kind != audit.Flow && e.Kind != audit.HTTP {
 		return
 	}
-	a, ok := attemptOf(e.Decision)
+	a, ok := l.attemptOf(e.Decision)
 	allowed := e.Verdict == rules.Allow.String()
 	if ok && e.Rule == rules.LearnedByAddress && e.Name == "" && e.Kind == audit.Flow && judge.StatesName(a.flow()) {
 		l.mark(l.dialed, a)
 		return
 	}
 	if ok && e.Name != "" && judge.StatesName(a.flow()) {
-		l.mark(l.named, attempt{host: host{address: e.Address}, source: a.source, protocol: a.protocol, port: a.port})
+		l.mark(l.named, attempt{host: host{address: e.Address}, sender: a.sender, protocol: a.protocol, port: a.port})
 	}
 	switch {
 	case !ok && e.Name == "" && !e.Address.IsValid():
@@ -188,9 +198,12 @@ func (a attempt) described() string {
 }
 
 // attemptOf reports false for what no rule could be about.
-func attemptOf(d audit.Decision) (a attempt, ok bool) {
-	a = attempt{host: host{address: address.Canonical(d.Address)}, source: address.Canonical(d.Source), port: d.Port}
-	if d.Name != "" && d.Rule != rules.LearnedByAddress && d.Reason != string(reason.NameRequired) {
+func (l *Learner) attemptOf(d audit.Decision) (a attempt, ok bool) {
+	a = attempt{host: host{address: address.Canonical(d.Address)}, port: d.Port}
+	if !d.Inbound {
+		a.sender = l.senderOf(d)
+	}
+	if d.Name != "" && d.Rule != rules.LearnedByAddress && d.Rule != judge.MonitoredAddress && d.Reason != string(reason.NameRequired) {
 		var err error
 		if a.name, err = rules.ParseName(d.Name); err != nil {
 			return a, false
@@ -217,7 +230,7 @@ func (l *Learner) want(a attempt, allowed bool) {
 	case d.Forbidden():
 		l.refuse(a.target(), "stopped by "+d.Rule)
 		return
-	case d.Reason == rules.ReasonOutsideResolvesTo:
+	case d.Reason == rules.ReasonOutsideResolvesTo, d.Reason == rules.ReasonExpired:
 		l.refuse(a.described(), string(d.Reason))
 		return
 	}

@@ -42,12 +42,12 @@ func (r Result) Warning() string {
 // Result writes the rules, a test for each, and what was left out as comments.
 func (l *Learner) Result() (Result, error) {
 	proposals := l.proposals()
-	result := Result{Rules: len(proposals), Missed: l.missed}
-	if len(proposals) == 0 && len(l.refused) == 0 {
+	result := Result{Rules: len(proposals) + len(l.entrances), Missed: l.missed}
+	if result.Rules == 0 && len(l.refused) == 0 {
 		return result, nil
 	}
 	var f compose.File
-	for _, r := range l.base.Outline().Rules {
+	for _, r := range slices.AppendSeq(l.base.Outline().Inbound, l.base.Rules()) {
 		f.Reserve(r.Name)
 	}
 	for _, test := range l.base.Review().Tests {
@@ -57,11 +57,14 @@ func (l *Learner) Result() (Result, error) {
 	if warning := result.Warning(); warning != "" {
 		f.Comment("Warning: %s.", warning)
 	}
+	l.writeClients(&f)
 	labels := make([]string, len(proposals))
 	for i, p := range proposals {
+		p.clients = l.byGroup(p.clients)
 		labels[i] = f.Label(p.label())
 		p.write(&f, labels[i])
 	}
+	l.writeEntrances(&f)
 	_, learned, err := f.Load("the learned policy")
 	if err != nil {
 		return result, err
@@ -76,6 +79,9 @@ func (l *Learner) Result() (Result, error) {
 
 func (p proposal) label() string {
 	words := []string{"learned", [...]string{"names", "request", "addresses", "lookups", "refused-lookups"}[p.purpose]}
+	if len(p.clients) == 1 {
+		words = slices.Insert(words, 1, p.clients[0])
+	}
 	if p.purpose != forNames && p.purpose != forAddresses {
 		return strings.Join(words, "-")
 	}
@@ -129,6 +135,7 @@ func (p proposal) write(f *compose.File, label string) {
 		f.Strings("methods", p.methods)
 		f.Strings("paths", p.paths)
 		f.Strings("sources", spell(p.sources))
+		f.Strings("clients", p.clients)
 	})
 }
 
@@ -156,6 +163,9 @@ func (l *Learner) writeTest(f *compose.File, label string, p proposal, learned *
 	if p.sources != nil {
 		a.source = p.sources[0]
 	}
+	if p.clients != nil {
+		a.client = p.clients[0]
+	}
 	for _, a.host = range p.hosts {
 		for _, protocol := range p.protocols {
 			if p.purpose < forLookups {
@@ -178,6 +188,9 @@ func (l *Learner) writeTest(f *compose.File, label string, p proposal, learned *
 		if p.sources != nil {
 			f.Set("source", compose.Quote(a.source.String()))
 		}
+		if p.clients != nil {
+			f.Set("client", compose.Quote(a.client))
+		}
 		if p.resolvesTo != nil {
 			f.Set("resolves_to", compose.Quote(p.resolvesTo[0].String()))
 		}
@@ -188,7 +201,7 @@ func (l *Learner) writeTest(f *compose.File, label string, p proposal, learned *
 }
 
 func (a attempt) nearMisses() []attempt {
-	misses := []attempt{{host: a.host, source: a.source, protocol: rules.TCP, port: discardPort}}
+	misses := []attempt{{host: a.host, sender: a.sender, protocol: rules.TCP, port: discardPort}}
 	if below, err := rules.ParseName("unlisted." + a.name.String()); err == nil && a.name.IsValid() && a.protocol != 0 && a.method == "" {
 		a.name = below
 		misses = append(misses, a)

@@ -61,6 +61,7 @@ func Check(paths []string, notify func(string)) (*Report, error) {
 type linter struct {
 	policy   *rules.Policy
 	settings []outline.Setting
+	inbound  []outline.Rule
 	rules    []*rule // in the order written
 	// listed holds the entries for each destination, at most maxCompared of them.
 	listed   index[[]*entry]
@@ -75,9 +76,13 @@ func review(policy *rules.Policy) *Report {
 	l.checkUndercuts()
 	l.checkSecrets()
 	l.checkTools()
+	l.checkClients(l.inbound)
+	l.checkLimits()
+	l.checkHostPorts()
+	l.checkAlerts()
 	l.silence()
 	slices.SortStableFunc(l.findings, func(a, b Finding) int { return comparePlaces(a.Place, b.Place) })
-	return &Report{Findings: l.findings, rules: policy.Len(), files: len(policy.Parts().All)}
+	return &Report{Findings: l.findings, rules: policy.Len(), files: len(policy.Parts().All) + len(policy.Parts().Lists)}
 }
 
 func comparePlaces(a, b outline.Place) int {

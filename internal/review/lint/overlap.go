@@ -35,7 +35,9 @@ func (l *linter) checkOverlaps() {
 			continue
 		}
 		for i := range r.entries {
-			if e := &r.entries[i]; e.by != nil {
+			if e := &r.entries[i]; e.place == r.File && e.flaw != pointlessLimit { // a list is kept by others, or for several rules
+				continue
+			} else if e.by != nil {
 				predicate, fix := e.describe(e.by.cite(), removal(e.place, r))
 				l.reportEntry(e.flaw, e, predicate, fix)
 			} else if e.flaw != "" {
@@ -103,7 +105,7 @@ func (r *rule) effectOn(other *rule) ID {
 		return pointlessLimit
 	case !spans, r.Git != other.Git, r.Timeout != other.Timeout:
 		return ""
-	case r.strength == allow && (other.Inspect && !r.Inspect || r.sources.empty() && !other.sources.empty()):
+	case r.strength == allow && (other.Inspect && !r.Inspect || r.sources.empty() && r.Clients == nil && (!other.sources.empty() || other.Clients != nil)):
 		// Naming a client in an allow rule is also what lets it use a gateway's listeners.
 		return ""
 	}

@@ -33,6 +33,9 @@ func (r *Report) WriteText(w io.Writer, passed bool) error {
 	if n := r.Count(Warning); n > 0 {
 		fmt.Fprintf(out, ", %s", plain.Count(n, "warning"))
 	}
+	if n := r.Count(Note); n > 0 {
+		fmt.Fprintf(out, ", %s", plain.Count(n, "note"))
+	}
 	if silenced > 0 {
 		fmt.Fprintf(out, ", %d silenced", silenced)
 	}

@@ -46,8 +46,9 @@ func (l *linter) checkResolvers() {
 				{Protocol: rules.TCP, Port: httpsPort}, {Protocol: rules.UDP, Port: httpsPort},
 				{Protocol: rules.TCP, Port: dotPort}, {Protocol: rules.UDP, Port: dotPort},
 			} {
-				f.Name, f.Address, f.Source = name, a, r.client()
-				if d := l.policy.Decide(f); d.Verdict == rules.Allow && d.Rule == r.Name && !reported[r] {
+				policy, source := r.holder(l.policy)
+				f.Name, f.Address, f.Source = name, a, source
+				if d := policy.Decide(f); d.Verdict == rules.Allow && d.Rule == r.Name && !reported[r] {
 					reported[r] = true
 					l.reportEntry(encryptedDNS, e, fmt.Sprintf("reaches the public resolver %s on %s port %d, where lookups cannot be judged", host, f.Protocol, f.Port),
 						"narrow the rule, or add a deny rule for public resolvers")

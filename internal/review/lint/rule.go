@@ -3,6 +3,7 @@ package lint
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -45,7 +46,7 @@ type entry struct {
 
 func newLinter(policy *rules.Policy) *linter {
 	o := policy.Outline()
-	l := &linter{policy: policy, settings: o.Settings}
+	l := &linter{policy: policy, settings: o.Settings, inbound: o.Inbound}
 	users := map[string][]string{}
 	for _, tool := range policy.Tooling().Tools {
 		for _, name := range tool.Rules {
@@ -83,7 +84,10 @@ func newRule(o *outline.Rule, tools []string) *rule {
 	}
 	r.entries = make([]entry, len(r.destinations.members))
 	for i, d := range r.destinations.members {
-		r.entries[i] = entry{destination: d, rule: r, place: o.Entries[attribute][i]}
+		r.entries[i] = entry{destination: d, rule: r, place: o.File}
+		if i < len(o.Entries[attribute]) {
+			r.entries[i].place = o.Entries[attribute][i]
+		}
 	}
 	return r
 }
@@ -107,12 +111,15 @@ func (e *entry) cite() string { return fmt.Sprintf("%q in %s at %s", e.destinati
 
 func (r *rule) grants() bool { return r.strength <= allow }
 
-// client is a source for which the rule holds.
-func (r *rule) client() netip.Addr {
-	if r.Sources == nil {
-		return netip.Addr{}
+// holder gives a source, and the policy as it is for a client, for which the rule holds.
+func (r *rule) holder(policy *rules.Policy) (_ *rules.Policy, source netip.Addr) {
+	if r.Clients != nil {
+		policy = policy.For(policy.Client(slices.Min(slices.Collect(maps.Keys(r.Clients.Members)))))
 	}
-	return r.Sources[0].Addr()
+	if r.Sources != nil {
+		source = r.Sources[0].Addr()
+	}
+	return policy, source
 }
 
 func (r *rule) hasPorts(wanted outline.PortRange) bool {
@@ -140,11 +147,30 @@ func (r *rule) sharesService(other *rule) bool {
 	})
 }
 
+// spansSources reports whether r holds for whomever, and for as long as, other does.
 func (r *rule) spansSources(other *rule) bool {
+	if !r.Expires.IsZero() && (other.Expires.IsZero() || other.Expires.After(r.Expires)) {
+		return false
+	}
+	if r.Clients != nil && (other.Clients == nil || other.sharedClients(r) < len(other.Clients.Members)) {
+		return false
+	}
 	return r.sources.empty() || !other.sources.empty() && all(other.sources.members, r.sources.holds)
 }
 
+func (r *rule) sharedClients(other *rule) (n int) {
+	for name := range r.Clients.Members {
+		if other.Clients.Members[name] {
+			n++
+		}
+	}
+	return n
+}
+
 func (r *rule) sharesSource(other *rule) bool {
+	if r.Clients != nil && other.Clients != nil && r.sharedClients(other) == 0 {
+		return false
+	}
 	return r.sources.empty() || other.sources.empty() || slices.ContainsFunc(other.sources.members, r.sources.overlaps)
 }
 

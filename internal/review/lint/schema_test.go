@@ -15,29 +15,29 @@ var coverage = map[string]struct{ checked, ignored, because string }{
 	"top level": {ignored: "version include", because: "loading checks them"},
 	"locals":    {because: "a value is checked where it is used"},
 	"rule": {
-		checked: "domains cidrs except ports protocols sources resolves_to direct_dns methods paths git inspect",
-		ignored: "timeout_s quiet", because: "neither lets anything through",
+		checked: "domains cidrs except ports protocols sources resolves_to direct_dns methods paths git inspect clients expires domains_file cidrs_file",
+		ignored: "timeout_s quiet description", because: "none lets anything through",
 	},
-	"rule.limits": {ignored: limitWords, because: "a limit only narrows, and loading refuses one that would do nothing"},
-	"limits":      {ignored: limitWords + " cost", because: "a limit only narrows, and loading refuses one that would do nothing"},
+	"rule.limits": {checked: limitWords, ignored: "on_exceeded", because: "a limit that is never reached does neither"},
+	"limits":      {checked: limitWords, ignored: "on_exceeded cost", because: "loading refuses a cost that would do nothing"},
 
-	"kill_switch":      {ignored: switchWords + " sources", because: "it acts only on what is refused already"},
+	"kill_switch":      {ignored: switchWords + " sources clients", because: "it acts only on what is refused already"},
 	"tool.kill_switch": {ignored: switchWords, because: "it acts only on what is refused already"},
 
 	"dns":            {ignored: "upstreams", because: "each lookup is judged before it goes there"},
 	"dns.zone":       {checked: "records", ignored: "upstreams", because: "where their answers lead is not known"},
 	"dns.tunnelling": {ignored: "max_bytes window action", because: "the right threshold depends on the workload"},
 	"upstream":       {ignored: "proxy except ca_file", because: "it changes no verdict"},
-	"secret":         {checked: "domains", ignored: "env file placeholder headers query optional sources", because: "no secret is read, and domains bounds who gets it"},
+	"secret":         {checked: "domains sources clients", ignored: "env file placeholder headers query optional", because: "no secret is read, and domains bounds who gets it"},
 	"signature":      {ignored: "pattern action", because: "loading refuses a pattern that matches any text"},
-	"alert":          {ignored: "on webhook command syslog", because: "it changes no verdict"},
+	"alert":          {checked: "on webhook syslog", ignored: "command webhook_file header_file format", because: "no such file is read"},
 
-	"client":      {ignored: "mac addresses", because: "loading refuses a claim that is made twice"},
-	"inbound":     {ignored: "from to ports protocols", because: "the findings are about what can leave"},
+	"client":      {checked: "addresses groups monitor", ignored: "mac description", because: "loading refuses a claim that is made twice"},
+	"inbound":     {checked: "expires", ignored: "from to ports protocols description", because: "the findings are about what can leave"},
 	"filesystem":  {ignored: "home read write hide protect sockets repository", because: "what a path exposes depends on the machine"},
 	"file":        {ignored: "content", because: "the command alone reads it"},
 	"environment": {ignored: "pass set", because: "what a variable holds depends on the machine"},
-	"host_port":   {ignored: "port methods paths", because: "loading refuses a limit that another block defeats"},
+	"host_port":   {checked: "port methods paths"},
 
 	"agent":     {ignored: "model model_digest max_steps context_tokens instructions", because: "it grants nothing"},
 	"knowledge": {ignored: "snapshot public_keys tool description max_results max_calls", because: "no file but the policy is read"},
@@ -49,12 +49,12 @@ var coverage = map[string]struct{ checked, ignored, because string }{
 	"tool.param": {checked: "type enum", ignored: "description min max pattern max_length default deny rewrite", because: "none is taken to keep code out of a script"},
 	"tool.http":  {ignored: "method url headers body", because: "loading refuses a parameter that could choose the host"},
 
-	"test":      {ignored: "allow ask deny kill source resolves_to", because: "policy test runs it"},
+	"test":      {ignored: "allow ask deny kill source client at resolves_to", because: "policy test runs it"},
 	"test.call": {ignored: "arguments outcome reason command", because: "policy test runs it"},
 }
 
 const (
-	limitWords  = "bytes_out requests_per_minute flows_per_minute open_flows distinct_names sources window on_exceeded"
+	limitWords  = "bytes_out requests_per_minute flows_per_minute open_flows distinct_names sources clients window"
 	switchWords = "on_outbound_dns on_unexpected_egress on_refused_tool_call on_token_budget_exceeded dry_run"
 )
 

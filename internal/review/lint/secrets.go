@@ -2,6 +2,7 @@ package lint
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 
 	"postern/internal/lang/outline"
@@ -37,14 +38,14 @@ func (l *linter) checkSecrets() {
 
 // resolves reports whether some client may look the name up.
 func (l *linter) resolves(name rules.Name, d destination) bool {
-	passes := func(f rules.Flow) bool {
-		verdict := l.policy.DecideLookup(f).Verdict
+	passes := func(policy *rules.Policy, source netip.Addr) bool {
+		verdict := policy.DecideLookup(rules.Flow{Name: name, Source: source}).Verdict
 		return verdict == rules.Allow || verdict == rules.Ask
 	}
 	for e := range l.holding(d) {
-		if passes(rules.Flow{Name: name, Source: e.rule.client()}) {
+		if passes(e.rule.holder(l.policy)) {
 			return true
 		}
 	}
-	return passes(rules.Flow{Name: name})
+	return passes(l.policy, netip.Addr{})
 }

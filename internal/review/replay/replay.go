@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/lang/urlpath"
 	"postern/internal/net/address"
 	"postern/internal/reason"
@@ -50,6 +52,10 @@ type question struct {
 	tool    string
 	way     judge.Way
 	flagged bool
+	// clients is the sender's name in each policy.
+	clients [2]string
+	// monitored says that it passed only because its client was watched, and toClient that it went to another.
+	monitored, toClient bool
 }
 
 type replayer struct {
@@ -100,7 +106,11 @@ func (r *replayer) replay(record audit.Record) {
 	q.Own = slices.Contains(r.own, q.Address) || slices.Contains(r.own, inner)
 	r.Replayed += count
 	policies := r.forTool(q.tool)
-	before, after := q.putTo(policies[0]), q.putTo(policies[1])
+	for i, policy := range policies {
+		q.clients[i] = ClientOf(policy, record.Decision).Name
+	}
+	// What was only watched is put to the new policy as that would be enforced.
+	before, after := q.putTo(policies[0], q.clients[0], q.monitored), q.putTo(policies[1], q.clients[1], false)
 	kind := diff.KindOf(diff.OutcomeOf(before), diff.OutcomeOf(after))
 	if kind == 0 {
 		return
@@ -121,6 +131,7 @@ func (r *replayer) replay(record audit.Record) {
 func (r *replayer) note(key, q question, kind diff.Kind, count int, before, after diff.Answer) {
 	if r.changed[key] == nil && len(r.changed) < maxDistinct {
 		r.changed[key] = &Flow{Kind: kind, Inbound: q.way == judge.Inbound, Tool: q.tool, Example: diff.ExampleOf(q.Flow), Before: before, After: after, order: len(r.changed)}
+		r.changed[key].Example.Client = cmp.Or(q.clients[1], q.clients[0])
 	}
 	if f := r.changed[key]; f != nil {
 		f.Count += count
@@ -138,8 +149,20 @@ func (r *replayer) forTool(name string) [2]*rules.Policy {
 	return r.policies[name]
 }
 
+// ClientOf finds the block of the machine that a record came from, or the zero one.
+func ClientOf(policy *rules.Policy, d audit.Decision) outline.Client {
+	if !d.Source.IsValid() || d.Inbound {
+		return outline.Client{}
+	}
+	if mac, _ := net.ParseMAC(d.Session); len(mac) == 6 {
+		return policy.Client(policy.ClientName([6]byte(mac)))
+	}
+	return policy.Client(cmp.Or(policy.Client(d.Session).Name, policy.Owner(d.Source).Name))
+}
+
 func questionOf(record audit.Record) (q question, ok bool) {
 	q = question{tool: record.Tool, flagged: strings.HasPrefix(record.Rule, "--host-port")}
+	q.monitored, q.toClient = rules.Reason(record.Reason) == reason.Monitor, record.Rule == judge.MonitoredInbound
 	switch {
 	case record.Kind == audit.DNS:
 		q.way = judge.Lookup
@@ -159,7 +182,7 @@ func questionOf(record audit.Record) (q question, ok bool) {
 		return q, q.Name.IsValid()
 	}
 	q.Port, q.Method, q.Path = record.Port, record.Method, record.Path
-	q.Unpinned = rules.Reason(record.Reason) == rules.ReasonNameMismatch
+	q.Unpinned = rules.Reason(record.Reason) == rules.ReasonNameMismatch || record.Rule == judge.MonitoredAddress && q.Name.IsValid()
 	if q.Method != "" {
 		if q.Path, err = urlpath.Normalize(q.Path); err != nil {
 			return q, false
@@ -177,9 +200,13 @@ func questionOf(record audit.Record) (q question, ok bool) {
 	return q, q.Protocol != 0 && (q.Name.IsValid() || q.Address.IsValid()) && rules.Reason(record.Reason) != reason.Publish
 }
 
-func (q question) putTo(policy *rules.Policy) rules.Decision {
+func (q question) putTo(policy *rules.Policy, client string, monitored bool) rules.Decision {
+	if policy.Clients() != nil {
+		policy = policy.For(policy.Client(client))
+	}
 	asked := judge.About(q.Flow)
 	asked.Way, asked.Flagged = q.way, q.flagged
+	asked.Monitored, asked.ToMonitored, asked.ToClient = monitored, monitored, q.toClient
 	d := judge.Judge{Policy: policy}.Ask(asked).Decision
 	if q.Method != "" {
 		d.Inspect = rules.InspectNone

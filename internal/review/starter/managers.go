@@ -76,7 +76,7 @@ func askPip(n *needs, program string) error {
 	for _, scope := range []string{":env:", "install", "global"} {
 		own = append(own, matches(`(?m)^`+scope+`\.index-url='(.*)'`, settings)...)
 	}
-	indexes := append(own, matches(`(?s)--index-url.*?\(default\s+(\S+?)\)`, help)...)
+	indexes := slices.Concat(own, matches(`(?s)--index-url.*?\(default\s+(\S+?)\)`, help))
 	indexes = indexes[:min(1, len(indexes))]
 	for _, list := range matches(`(?m)\.extra-index-url='(.*)'`, settings) {
 		indexes = append(indexes, strings.Fields(strings.ReplaceAll(list, `\n`, " "))...)

@@ -3,13 +3,16 @@ package gateway
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"postern/firewall"
+	"postern/internal/audit"
 	"postern/internal/net/packet"
+	"postern/internal/operator/control"
 )
 
 const repairInterval = time.Second
@@ -52,8 +55,10 @@ func (s *server) attend(ctx context.Context) {
 		}
 		s.report("writing the audit log", s.LogError())
 		s.isolate()
+		s.noteDegraded()
 	})
 	every(time.Minute, func() {
+		s.sharing.tend()
 		s.roster.forget(false)
 		s.report("saving budgets", s.handOver(false))
 	})
@@ -63,6 +68,9 @@ func (s *server) attend(ctx context.Context) {
 			case <-ctx.Done():
 			case <-s.state.wake:
 			case <-retries:
+			case <-s.killedElsewhere:
+				s.near.owner(netip.Addr{}, 0)
+				s.isolate()
 			}
 			if s.state.stale.Load() {
 				s.report("saving state", s.state.save(s.Members))
@@ -84,6 +92,21 @@ func (s *server) attend(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// noteDegraded logs and records each time that etcd is lost or found again.
+func (s *server) noteDegraded() {
+	var status control.Status
+	s.Describe(&status)
+	switch was := s.degraded; {
+	case status.Degraded != "" && !was:
+		s.config.Logger.Error("degraded: this node enforces only what it knows", "error", status.Degraded)
+		s.Session.Note(audit.Policy, "degraded", status.Degraded)
+	case status.Degraded == "" && was:
+		s.config.Logger.Info("synced again")
+		s.Session.Note(audit.Policy, "synced", "")
+	}
+	s.degraded = status.Degraded != ""
 }
 
 // report notes how a chore went, and logs a failure when it is new.

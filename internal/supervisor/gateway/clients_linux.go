@@ -10,6 +10,11 @@ import (
 )
 
 func (s *server) noteUnused(policy *rules.Policy) {
+	if s.config.Monitor {
+		s.config.Logger.Warn("MONITORING: whatever lacks only a rule is let through, for every client")
+	} else if names := supervisor.Monitored(policy); names != nil {
+		s.config.Logger.Warn("MONITORING: whatever lacks only a rule is let through, for some clients", "clients", names)
+	}
 	if names := policy.ForAgentOnly(); len(names) > 0 {
 		s.config.Logger.Warn("only postern-agent sees a model and its calls, so these trip nothing here", "settings", names)
 	}

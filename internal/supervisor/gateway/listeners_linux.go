@@ -31,17 +31,27 @@ func listenAddress(flag, text string) (netip.AddrPort, error) {
 	return address.CanonicalPort(at), nil
 }
 
-// planListeners works out where to listen and whom to serve, and refuses to serve whoever comes.
-func (s *server) planListeners() error {
-	for _, text := range s.config.Clients {
+func parseCIDRs(flag string, texts []string) (list []netip.Prefix, err error) {
+	for _, text := range texts {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if _, a, _ := rules.ParseHost(text); a.IsValid() {
 			prefix, err = netip.PrefixFrom(a, a.BitLen()), nil
 		}
 		if err != nil || prefix != prefix.Masked() {
-			return fmt.Errorf("--clients %q is not a CIDR: write one such as 10.77.0.0/24", text)
+			return nil, fmt.Errorf("%s %q is not a CIDR: write one such as 10.77.0.0/24", flag, text)
 		}
-		s.served = append(s.served, prefix)
+		list = append(list, prefix)
+	}
+	return list, nil
+}
+
+// planListeners works out where to listen and whom to serve, and refuses to serve whoever comes.
+func (s *server) planListeners() (err error) {
+	if s.served, err = parseCIDRs("--clients", s.config.Clients); err != nil {
+		return err
+	}
+	if s.near.routed, err = parseCIDRs("--routed", s.config.Routed); err != nil {
+		return err
 	}
 	for _, l := range []struct {
 		flag, text string
@@ -114,7 +124,7 @@ func (s *server) sessionAt(a netip.Addr) *session.Session {
 		if known := s.roster.at(a); known != nil {
 			return known
 		}
-	} else if a.IsLoopback() || s.Session.Policy().ListsSource(a) || slices.ContainsFunc(s.served, func(p netip.Prefix) bool { return p.Contains(a) }) {
+	} else if a.IsLoopback() || s.Session.Policy().ListsSource(a) || anyContains(s.served, a) {
 		found, _, err := s.roster.identify(nil, a, true, func() bool { return true })
 		if err == nil {
 			return found
@@ -127,7 +137,7 @@ func (s *server) sessionAt(a netip.Addr) *session.Session {
 
 // listsSources reports whether the policy itself says whom a listener is for.
 func listsSources(policy *rules.Policy) bool {
-	return slices.ContainsFunc(policy.Outline().Rules, func(r outline.Rule) bool {
-		return r.Sources != nil && (r.Verdict == rules.Allow.String() || r.Verdict == rules.Ask.String())
+	return slices.ContainsFunc(slices.Collect(policy.Rules()), func(r outline.Rule) bool {
+		return (r.Sources != nil || r.Clients != nil) && outline.Grants(r.Verdict)
 	})
 }

@@ -27,11 +27,17 @@ const (
 // neighbourhood knows the segment's interfaces. It is safe for concurrent use.
 type neighbourhood struct {
 	interfaces []string
+	// routed holds the CIDRs of clients behind a further router.
+	routed []netip.Prefix
 
 	mu sync.Mutex
 	// subnets holds the gateway's addresses with their lengths, and links their interfaces' indexes.
 	subnets []netip.Prefix
 	links   []int
+	// tunnelled and tunnels are the same for the interfaces that have no hardware addresses.
+	tunnelled []netip.Prefix
+	tunnels   []int
+	hops      *simplelru.LRU[netip.Addr, hop]
 	// neighbours holds the hardware address that the kernel last had for an address.
 	neighbours                  *simplelru.LRU[netip.Addr, net.HardwareAddr]
 	subnetsRead, neighboursRead time.Time
@@ -47,7 +53,7 @@ func subnetsOf(addresses []net.Addr, err error) (subnets []netip.Prefix) {
 	return subnets
 }
 
-// contains reports whether an address lies in one of the segment's subnets.
+// contains reports whether an address lies in one of the segment's subnets, or is routed into it.
 func (n *neighbourhood) contains(a netip.Addr) bool {
 	if n.interfaces == nil {
 		return false
@@ -55,7 +61,7 @@ func (n *neighbourhood) contains(a netip.Addr) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.readSubnets(subnetsMaxAge)
-	return slices.ContainsFunc(n.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(a) })
+	return anyContains(n.subnets, a) || anyContains(n.tunnelled, a) || anyContains(n.routed, a)
 }
 
 // readSubnets keeps the old ones through a shortage. With none, every client would
@@ -64,8 +70,8 @@ func (n *neighbourhood) readSubnets(maxAge time.Duration) {
 	if time.Since(n.subnetsRead) <= maxAge {
 		return
 	}
-	var subnets []netip.Prefix
-	var links []int
+	var subnets, tunnelled []netip.Prefix
+	var links, tunnels []int
 	for _, name := range n.interfaces {
 		var addresses []net.Addr
 		link, err := net.InterfaceByName(name)
@@ -75,6 +81,11 @@ func (n *neighbourhood) readSubnets(maxAge time.Duration) {
 		if socket.IsShortage(err) {
 			return
 		}
+		if err == nil && len(link.HardwareAddr) != 6 {
+			tunnels = append(tunnels, link.Index)
+			tunnelled = append(tunnelled, slices.DeleteFunc(subnetsOf(addresses, nil), func(own netip.Prefix) bool { return own.Addr().IsLinkLocalUnicast() })...)
+			continue
+		}
 		for _, subnet := range subnetsOf(addresses, err) {
 			subnets, links = append(subnets, subnet), append(links, link.Index)
 		}
@@ -83,7 +94,7 @@ func (n *neighbourhood) readSubnets(maxAge time.Duration) {
 	if !n.subnetsRead.IsZero() && slices.ContainsFunc(subnets, func(own netip.Prefix) bool { return !slices.Contains(n.subnets, own) }) {
 		n.lostUntil = time.Now().Add(session.PinLifetime)
 	}
-	n.subnets, n.links, n.subnetsRead = subnets, links, time.Now()
+	n.subnets, n.links, n.tunnelled, n.tunnels, n.subnetsRead = subnets, links, tunnelled, tunnels, time.Now()
 }
 
 func (n *neighbourhood) losePins(until time.Time) {

@@ -15,7 +15,8 @@ import (
 func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
 	// A packet that the kernel split off a larger one, as QUIC sends them, has lost its hardware address. It can
 	// go on with a flow, but cannot open one. Nor has the copy that the gateway gets of its own multicast.
-	if p.MAC == [6]byte{} {
+	tunnelled := p.MAC == [6]byte{} && g.near.isTunnel(p.Link)
+	if p.MAC == [6]byte{} && !tunnelled {
 		if g.own.Contains(p.Source.Addr()) {
 			answer(packet.Drop)
 		} else if !g.path.Proxy.Continue(p, answer) {
@@ -27,7 +28,16 @@ func (g *segment) handleOutbound(p packet.Packet, answer func(packet.Fate)) {
 
 	mac, source := net.HardwareAddr(p.MAC[:]), p.Source.Addr()
 	plausible := g.near.contains(source) && !g.own.Contains(source) && g.Session.Policy().MayUse(p.MAC, source)
-	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return slices.Equal(g.near.owner(source, neighboursMaxAge), mac) })
+	if tunnelled || g.near.isRouted(source) {
+		plausible = g.near.isRouted(source) && !g.own.Contains(source) && g.near.cameTheRightWay(p)
+		if plausible {
+			mac = nil
+		} else if tunnelled { // there is no telling who sent it
+			g.path.Proxy.HandlePacket(g.Session, p, true, answer)
+			return
+		}
+	}
+	s, genuine, err := g.roster.identify(mac, source, plausible, func() bool { return mac == nil || slices.Equal(g.near.owner(source, neighboursMaxAge), mac) })
 	if genuine && p.Kind == packet.Error {
 		if fate, known := g.table.Report(s, p); known {
 			answer(fate)

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"net"
 	"net/netip"
 	"slices"
 
@@ -9,25 +8,29 @@ import (
 	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/internal/supervisor"
+	"postern/rules"
 )
 
 // receivers lists the sessions of the machines that a packet to an address of the segment could
 // reach: its last user, the one that it is reserved for, and the one that answers for it.
 func (s *server) receivers(a netip.Addr) (list []*session.Session, known bool) {
-
 	neighbour := s.near.owner(a, neighboursMaxAge)
 	user := s.roster.at(a)
-	list = []*session.Session{user, s.roster.of(s.Session.Policy().Owner(a).MAC), s.roster.of(neighbour)}
-	return slices.DeleteFunc(list, func(s *session.Session) bool { return s == nil }), user != nil || neighbour != nil
+	list = []*session.Session{user, s.roster.of(s.Session.Policy().Owner(a).MAC.String()), s.roster.of(neighbour.String())}
+	return slices.DeleteFunc(list, func(s *session.Session) bool { return s == nil }), user != nil || neighbour != nil || s.near.isRouted(a)
 }
 
-// clientAt reports whether an address is in the segment, and if so whether its client is quarantined.
-func (s *server) clientAt(a netip.Addr) (inSegment, quarantined bool) {
+func (s *server) peerAt(a netip.Addr) session.Peer {
 	if !s.near.contains(a) {
-		return false, false
+		return session.Peer{}
 	}
 	to, _ := s.receivers(a)
-	return true, slices.ContainsFunc(to, func(to *session.Session) bool { return to.Killed() != nil })
+	owner := s.Session.Policy().Owner(a)
+	watched := owner.Monitor || owner.Name == "" && len(to) > 0 && !slices.ContainsFunc(to, func(to *session.Session) bool { return !to.Monitored(a) })
+	return session.Peer{
+		InSegment: true, Monitored: s.config.Monitor || watched,
+		Quarantined: slices.ContainsFunc(to, func(to *session.Session) bool { return to.Killed() != nil }),
+	}
 }
 
 // admit leaves a flow to the kernel. While any client is quarantined, one to a stranger's
@@ -51,16 +54,15 @@ func (s *server) isolate() {
 		return
 	}
 	for _, f := range s.Live() {
-		if f.Question.ToClient && !f.Own {
-			if _, quarantined := s.clientAt(f.Address); quarantined {
-				f.Cut()
-			}
+		if f.Question.ToClient && !f.Own && s.peerAt(f.Address).Quarantined {
+			f.Cut()
 		}
 	}
 }
 
 func (s *server) afterKill(killed *session.Session, e session.Event) {
 	s.config.Logger.Warn("quarantined", "session", killed.ID(), "rule", e.Rule, "reason", e.Reason)
+	s.sharing.kill(killed, e.Decision)
 	s.near.owner(netip.Addr{}, 0)
 	s.isolate()
 	if e.Reason == reason.Operator { // who can wait for the disk, as the packet queue cannot
@@ -70,19 +72,36 @@ func (s *server) afterKill(killed *session.Session, e session.Event) {
 	}
 }
 
-// Release ends a quarantine, also for the next supervisor.
+// wakeIsolation has isolate run soon, and once for many kills.
+func (s *server) wakeIsolation() {
+	select {
+	case s.killedElsewhere <- struct{}{}:
+	default:
+	}
+}
+
+// KillAgain outweighs a release that another node may be making at this moment.
+func (s *server) KillAgain(m supervisor.Member, d rules.Decision) {
+	s.sharing.kill(m.Session, d)
+	s.report("saving state", s.state.save(s.Members))
+}
+
+// Release ends a quarantine, also for the next supervisor and the other nodes.
 func (s *server) Release(m supervisor.Member) error {
-	m.Session.Release()
+	if s.sharing.store == nil {
+		m.Session.Release()
+	}
+	s.sharing.end(s.sharing.killsOf(m.Session)...)
 	s.config.Logger.Info("released", "session", m.Session.ID())
 	err := s.state.save(s.Members)
 	s.report("saving state", err)
 	return err
 }
 
-func (r *roster) of(mac net.HardwareAddr) *session.Session {
+func (r *roster) of(key string) *session.Session {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c := r.byKey[mac.String()]; c != nil {
+	if c := r.byKey[key]; c != nil {
 		return c.Session
 	}
 	return nil

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
+	"postern/internal/lang/outline"
 	"postern/internal/session"
 	"postern/internal/supervisor"
 	"postern/rules"
@@ -24,7 +26,7 @@ const (
 	idleClient = 2 * time.Hour
 )
 
-// client is a machine of the segment, known by its hardware address, or a user of a listener, known by its address.
+// client is a machine of the segment, known by its hardware address, or a routed one or a user of a listener, known by its addresses.
 type client struct {
 	supervisor.Member
 	seen time.Time
@@ -32,12 +34,13 @@ type client struct {
 
 // roster holds the clients of serve. It is safe for concurrent use.
 type roster struct {
-	start  func(id string, policy *rules.Policy) (*session.Session, error)
+	start  func(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client) (*session.Session, error)
 	policy atomic.Pointer[rules.Policy]
 
 	mu        sync.Mutex
 	byKey     map[string]*client
 	byAddress map[netip.Addr]*client
+	bySession map[*session.Session]*client
 	closed    bool
 }
 
@@ -50,27 +53,46 @@ func keyOf(mac net.HardwareAddr, a netip.Addr) string {
 	return a.String()
 }
 
-// enrol finds or makes a client. The caller holds the lock.
-func (r *roster) enrol(mac net.HardwareAddr, a netip.Addr) (*client, error) {
-	key := keyOf(mac, a)
+// enrol finds or makes a client, unless there are so many already. The caller holds the lock.
+func (r *roster) enrol(mac net.HardwareAddr, a netip.Addr, most int) (*client, error) {
+	key, policy := keyOf(mac, a), r.policy.Load()
 	c := r.byKey[key]
+	var declared outline.Client
+	if mac == nil { // one machine has one session, at all the addresses that its block lists
+		if owner := policy.Owner(a); owner.MAC == nil {
+			declared = owner
+		}
+		for _, other := range append(slices.Clip(declared.Addresses), a) {
+			if holder := r.byAddress[other]; holder != nil && (holder.MAC == nil || holder.Session.Killed() != nil) && (c == nil || c.Session.Killed() == nil) {
+				c = holder
+			}
+		}
+	}
 	if c == nil {
-		if r.closed || len(r.byKey) >= maxClients {
+		if r.closed || len(r.byKey) >= most {
 			return nil, errFull
 		}
-		id, policy := key, r.policy.Load()
+		var block func(*rules.Policy) outline.Client
 		if mac != nil {
-			id = cmp.Or(policy.ClientName([6]byte(mac)), key)
+			hardware := [6]byte(mac)
+			block = func(p *rules.Policy) outline.Client { return p.Client(p.ClientName(hardware)) }
+			declared.Name = block(policy).Name
 		}
-		s, _ := r.start(id, policy) // with a failed log, the session refuses everything
+		s, _ := r.start(cmp.Or(declared.Name, key), policy, block) // with a failed log, the session refuses everything
 		c = &client{Member: supervisor.Member{Session: s, MAC: slices.Clone(mac)}}
-		r.byKey[key] = c
+		r.byKey[key], r.bySession[s] = c, c
+	}
+	for _, other := range declared.Addresses {
+		if r.byAddress[other] == nil {
+			r.bind(c, other)
+		}
 	}
 	c.seen = time.Now()
 	return c, nil
 }
 
 // recall finds or makes a client from what is written of it. It takes no address from another.
+// It finds room whatever the number of clients, or a flood of new ones could push a quarantine out.
 func (r *roster) recall(hardware string, addresses []netip.Addr) (*session.Session, error) {
 	mac, _ := net.ParseMAC(hardware)
 	if len(mac) != 6 && (hardware != "" || len(addresses) == 0) {
@@ -78,7 +100,7 @@ func (r *roster) recall(hardware string, addresses []netip.Addr) (*session.Sessi
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c, err := r.enrol(mac, append(slices.Clip(addresses), netip.Addr{})[0])
+	c, err := r.enrol(mac, append(slices.Clip(addresses), netip.Addr{})[0], math.MaxInt)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +146,7 @@ func (r *roster) identify(mac net.HardwareAddr, a netip.Addr, plausible bool, ow
 func (r *roster) claim(mac net.HardwareAddr, a netip.Addr, plausible bool, owns func() bool) (c, former *client, genuine bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c, err = r.enrol(mac, a)
+	c, err = r.enrol(mac, a, maxClients)
 	if holder := r.byAddress[a]; err == nil && plausible && (holder == nil || holder == c || owns()) {
 		return c, r.bind(c, a), true, nil
 	}
@@ -139,6 +161,15 @@ func (r *roster) at(a netip.Addr) *session.Session {
 		return c.Session
 	}
 	return nil
+}
+
+func (r *roster) member(s *session.Session) (m supervisor.Member, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.bySession[s]; c != nil {
+		return supervisor.Member{Session: s, MAC: c.MAC, Addresses: slices.Clone(c.Addresses)}, true
+	}
+	return m, false
 }
 
 func (r *roster) members() []supervisor.Member {
@@ -160,6 +191,7 @@ func (r *roster) forget(all bool) {
 		if all || time.Since(c.seen) > idleClient && c.Session.Killed() == nil && c.Session.Idle() {
 			ended = append(ended, c.Session)
 			delete(r.byKey, key)
+			delete(r.bySession, c.Session)
 			for _, a := range c.Addresses {
 				delete(r.byAddress, a)
 			}

@@ -10,6 +10,7 @@ import (
 
 	"postern/firewall"
 	"postern/internal/audit"
+	"postern/internal/lang/outline"
 	"postern/internal/net/netns"
 	"postern/internal/net/packet"
 	"postern/internal/net/socket"
@@ -117,9 +118,17 @@ func (g *segment) each(do func(*firewall.Gateway) error) (err error) {
 	return err
 }
 
+// forwardable lists the CIDRs to which the kernel may forward. A client that is only watched may go anywhere.
+func (g *segment) forwardable(policy *rules.Policy) []netip.Prefix {
+	if g.config.Monitor || slices.ContainsFunc(policy.Clients(), func(c outline.Client) bool { return c.Monitor }) {
+		return []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+	}
+	return policy.AllowedCIDRs()
+}
+
 // allow puts a policy's CIDRs in force, or none of them.
 func (g *segment) allow(policy *rules.Policy) error {
-	if err := g.each(func(family *firewall.Gateway) error { return family.Stage(policy.AllowedCIDRs()) }); err != nil {
+	if err := g.each(func(family *firewall.Gateway) error { return family.Stage(g.forwardable(policy)) }); err != nil {
 		return err
 	}
 	return g.each((*firewall.Gateway).Commit)
@@ -171,7 +180,7 @@ func (g *segment) turnOn(family *firewall.Gateway) (off []string, err error) {
 func (g *segment) repair(ctx context.Context) error {
 	return g.each(func(family *firewall.Gateway) error {
 		policy := g.Session.Policy()
-		found, err := family.Inspect(ctx, policy.AllowedCIDRs())
+		found, err := family.Inspect(ctx, g.forwardable(policy))
 		g.path.Overflow(audit.Flow, found.Flooded)
 		off, unset := g.turnOn(family)
 		err = errors.Join(err, unset)

@@ -25,6 +25,7 @@ import (
 	"postern/internal/sandbox"
 	"postern/internal/session"
 	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway/shared"
 	"postern/proxy"
 	"postern/rules"
 )
@@ -38,7 +39,12 @@ type Serve struct {
 	Marks                           packet.Marks
 	ListenProxy, ListenDNS, Metrics string
 	// Clients holds the CIDRs that the listeners serve.
-	Clients        []string
+	Clients []string
+	// Routed holds those of clients behind a further router.
+	Routed []string
+	// Monitor lets through, and records, what lacks only a rule.
+	Monitor        bool
+	Etcd           shared.Config
 	Control, State string
 	Log            supervisor.Log
 	Logger         *slog.Logger
@@ -56,11 +62,17 @@ type server struct {
 	state     state
 	path      *supervisor.DataPath
 	segment   segment
+	sharing   sharing
 	authority func() (*inspect.Authority, error)
+	// killedElsewhere wakes the chore that cuts flows to quarantined clients.
+	killedElsewhere chan struct{}
 
 	served              []netip.Prefix
 	proxyAt, resolverAt netip.AddrPort
 	adopting            sync.Mutex
+
+	// degraded is what was last said of etcd.
+	degraded bool
 
 	problemsMu sync.Mutex
 	problems   map[string]error
@@ -72,6 +84,11 @@ func (c Serve) Do(ctx context.Context) (err error) {
 	s := newServer(c)
 	if err := s.planListeners(); err != nil {
 		return err
+	}
+	if c.Etcd.URLs != nil {
+		if s.sharing.store, err = shared.New(c.Etcd); err != nil {
+			return err
+		}
 	}
 
 	// Everything is undone in the opposite order, and without waiting for clients.
@@ -102,7 +119,14 @@ func (c Serve) Do(ctx context.Context) (err error) {
 		}
 		err = errors.Join(err, s.Close(status))
 	}()
-	if err := s.open(); err != nil {
+	if err := s.openState(); err != nil {
+		return err
+	}
+	// A node that has never synced says so to its operator. Any other answers only once it serves.
+	waits := s.sharing.store != nil && !s.sharing.known().Synced
+	if waits {
+		s.report("syncing", errors.New("this node has never synced, so it serves nobody yet"))
+	} else if err := s.open(); err != nil {
 		return err
 	}
 	if c.Metrics != "" {
@@ -114,6 +138,15 @@ func (c Serve) Do(ctx context.Context) (err error) {
 		defer counters.Close()
 	}
 	s.Serve()
+	if waits {
+		if !s.sharing.awaitSync(ctx.Done()) {
+			return nil
+		}
+		if err := s.open(); err != nil {
+			return err
+		}
+		s.report("syncing", nil)
+	}
 	s.attend(ctx)
 	s.report("checking the rules", s.segment.repair(context.WithoutCancel(ctx))) // this counts the last second's flood
 	return nil
@@ -123,11 +156,12 @@ func newServer(c Serve) *server {
 	s := &server{config: c, problems: map[string]error{}, authority: lastingAuthority(c.State)}
 	s.near.interfaces, s.segment.server = c.Interfaces, s
 	s.near.readSubnets(0)
-	s.state.wake = make(chan struct{}, 1)
+	s.sharing.server, s.state.sharing = s, s.sharing.known
+	s.state.wake, s.killedElsewhere = make(chan struct{}, 1), make(chan struct{}, 1)
 	for _, gate := range sandbox.Gates() {
 		s.own.Extra = append(s.own.Extra, gate.Address)
 	}
-	s.roster.byKey, s.roster.byAddress = map[string]*client{}, map[netip.Addr]*client{}
+	s.roster.byKey, s.roster.byAddress, s.roster.bySession = map[string]*client{}, map[netip.Addr]*client{}, map[*session.Session]*client{}
 	s.roster.policy.Store(c.Policy)
 	return s
 }
@@ -141,11 +175,12 @@ func (s *server) begin(observe func(audit.Entry)) error {
 	}
 	c.Log.Options.Observe = observe
 	s.Supervisor, err = supervisor.Open(supervisor.Config{
-		Status: control.Status{Mode: "serve", Interfaces: c.Interfaces}, Input: c.Input, Policy: c.Policy, Inspector: inspector, Log: c.Log,
+		Status: control.Status{Mode: "serve", Interfaces: c.Interfaces, Monitor: c.Monitor}, Input: c.Input, Policy: c.Policy, Inspector: inspector, Log: c.Log,
 		// A plain proxy does without a socket that nobody asked for.
 		Control: cmp.Or(c.Control, control.DefaultSocket()), ControlOptional: c.Control == "" && c.Interfaces == nil,
 		Session: session.Config{
-			Own: &s.own, Gateway: true, ClientAt: s.clientAt, AfterKill: s.afterKill, PinsLost: func() bool { return time.Now().Before(s.near.pinsLostUntil()) },
+			Own: &s.own, Gateway: true, Monitor: c.Monitor, PeerAt: s.peerAt, AfterKill: s.afterKill,
+			PinsLost: func() bool { return time.Now().Before(s.near.pinsLostUntil()) },
 		},
 		Adopt: s.adopt, Clients: s, Notify: func(notice string) { c.Logger.Warn(notice) },
 	})
@@ -161,7 +196,7 @@ func (s *server) begin(observe func(audit.Entry)) error {
 	return nil
 }
 
-func (s *server) open() error {
+func (s *server) openState() error {
 	folder := s.config.State
 	if s.config.Interfaces != nil {
 		folder = cmp.Or(folder, supervisor.DefaultState)
@@ -175,6 +210,13 @@ func (s *server) open() error {
 		}
 		s.state.opened = true
 	}
+	s.sharing.start(s.state.known)
+	return nil
+}
+
+func (s *server) open() error {
+	s.adopting.Lock()
+	defer s.adopting.Unlock()
 	if err := s.openListeners(); err != nil || s.config.Interfaces == nil {
 		return err
 	}
@@ -189,6 +231,9 @@ func (s *server) stop(hurried context.Context) {
 		}
 		s.state.close()
 		s.roster.forget(true)
+		if s.sharing.store != nil {
+			s.sharing.store.Close()
+		}
 		s.Session.End()
 	})
 	if s.segment.table != nil {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/internal/supervisor"
+	"postern/internal/supervisor/gateway/shared"
 	"postern/rules"
 )
 
@@ -28,6 +29,8 @@ const (
 type storedState struct {
 	Version     int            `json:"version"`
 	Quarantined []storedClient `json:"quarantined"`
+	// Shared is there with --etcd.
+	Shared *shared.Known `json:"shared,omitempty"`
 }
 
 type storedClient struct {
@@ -43,6 +46,9 @@ type state struct {
 	folder *os.File
 	// opened says that all that was stored has been read, and so may be replaced.
 	opened bool
+	// known is what was read of the shared state, and sharing gives what is to be written.
+	known   *shared.Known
+	sharing func() *shared.Known
 	// stale says that the file is behind, and wake that it has just become so.
 	stale atomic.Bool
 	wake  chan struct{}
@@ -85,7 +91,7 @@ func (s *state) open(path string, r *roster) (err error) {
 		return nil
 	}
 	if err == nil {
-		err = r.restore(content)
+		s.known, err = r.restore(content)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot read %s: %w: mend it, or remove it to release every client", file, err)
@@ -93,22 +99,22 @@ func (s *state) open(path string, r *roster) (err error) {
 	return nil
 }
 
-func (r *roster) restore(content []byte) error {
+func (r *roster) restore(content []byte) (*shared.Known, error) {
 	var stored storedState
 	if err := json.Unmarshal(content, &stored); err != nil {
-		return err
+		return nil, err
 	}
 	if stored.Version != stateVersion {
-		return fmt.Errorf("this release does not know state version %d", stored.Version)
+		return nil, fmt.Errorf("this release does not know state version %d", stored.Version)
 	}
 	for _, q := range stored.Quarantined {
 		client, err := r.recall(q.MAC, q.Addresses)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		client.Quarantine(rules.Decision{Verdict: rules.Kill, Rule: q.Rule, Reason: q.Reason})
 	}
-	return nil
+	return stored.Shared, nil
 }
 
 // save replaces the file in one step, and returns when it is on the disk.
@@ -119,13 +125,16 @@ func (s *state) save(members func() []supervisor.Member) error {
 		return nil
 	}
 	s.stale.Store(false)
-	stored := storedState{stateVersion, []storedClient{}}
+	stored := storedState{Version: stateVersion, Quarantined: []storedClient{}}
 	for _, m := range members() {
 		if e := m.Session.Killed(); e != nil {
 			stored.Quarantined = append(stored.Quarantined, storedClient{m.MAC.String(), m.Addresses, e.Rule, e.Reason})
 		}
 	}
 	slices.SortFunc(stored.Quarantined, func(a, b storedClient) int { return strings.Compare(a.MAC, b.MAC) })
+	if s.sharing != nil {
+		stored.Shared = s.sharing()
+	}
 	content, err := json.Marshal(stored)
 	if err == nil {
 		err = s.write(stateFile, content)

@@ -20,8 +20,8 @@ import (
 // checkInterface reports an interface on which the rules would see nothing.
 func checkInterface(name string) error {
 	link, err := netlink.LinkByName(name)
-	if err != nil || len(link.Attrs().HardwareAddr) != 6 {
-		return fmt.Errorf("--interface %s is not an Ethernet interface of this machine: ip link lists them", name)
+	if err != nil || len(link.Attrs().HardwareAddr) != 6 && link.Attrs().EncapType != "none" {
+		return fmt.Errorf("--interface %s is not an Ethernet interface of this machine, nor a tun or WireGuard one: ip link lists them", name)
 	}
 	if master, err := netlink.LinkByIndex(link.Attrs().MasterIndex); link.Attrs().MasterIndex != 0 && err == nil {
 		return fmt.Errorf("--interface %s is a port of %s, which gets its packets: name that", name, master.Attrs().Name)

@@ -172,7 +172,7 @@ func (r *Run) prepare() (*inspect.Inspector, error) {
 
 // noteLoopback speaks up about an allow rule for the host's loopback, since the command has its own.
 func (r *Run) noteLoopback() {
-	for _, rule := range r.Policy.Outline().Rules {
+	for rule := range r.Policy.Rules() {
 		byName := slices.ContainsFunc(rule.Domains, func(p outline.Pattern) bool { return p.Name == "localhost" })
 		byAddress := slices.ContainsFunc(rule.CIDRs, func(p netip.Prefix) bool { return p.Addr().IsLoopback() })
 		if rule.Verdict != rules.Allow.String() || !byName && !byAddress {

@@ -50,9 +50,17 @@ func (r *Reader) Report(at hcl.Range, cause, fix string) {
 
 // ReportError notes the Mistake in err.
 func (r *Reader) ReportError(at hcl.Range, err error) {
-	mistake := Mistake{Cause: err.Error()}
-	errors.As(err, &mistake)
+	var mistake Mistake
+	if !errors.As(err, &mistake) {
+		mistake.Cause, mistake.Fix, _ = strings.Cut(err.Error(), ": ")
+	}
 	r.Report(at, mistake.Cause, mistake.Fix)
+}
+
+// ReportLine notes the Mistake in one line of a file that is not HCL.
+func (r *Reader) ReportLine(file string, number int, err error) {
+	at := hcl.Pos{Line: number, Column: 1}
+	r.ReportError(hcl.Range{Filename: file, Start: at, End: at}, err)
 }
 
 // Err holds everything that was reported, as *outline.Mistakes, or is nil.
@@ -80,6 +88,9 @@ func Position(at hcl.Range) string { return plain.Text(Place(at).String()) }
 
 // snippet shows the line on which a range starts, and underlines the range.
 func snippet(source []byte, at hcl.Range) string {
+	if source == nil {
+		return ""
+	}
 	start := min(at.Start.Byte, len(source))
 	before := source[bytes.LastIndexByte(source[:start], '\n')+1 : start]
 	rest, _, _ := bytes.Cut(source[start:], []byte("\n"))

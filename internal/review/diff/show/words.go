@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"postern/internal/plain"
 	"postern/internal/review/diff"
@@ -130,6 +131,16 @@ func (p *Page) change(c diff.Change) item {
 	}
 	i.add("from", list(c.Sources))
 	i.add("not from", list(c.ExceptSources))
+	i.add("for", list(c.Clients))
+	i.add("not for", list(c.ExceptClients))
+	for _, period := range c.Periods {
+		if !period.From.IsZero() {
+			i.add("starting", period.From.Format(time.RFC3339))
+		}
+		if !period.Until.IsZero() {
+			i.add("until", period.Until.Format(time.RFC3339))
+		}
+	}
 	i.add("example", c.Example.String())
 	i.add("was", answer(c.Before))
 	i.add("now", answer(c.After))
