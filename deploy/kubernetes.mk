@@ -2,9 +2,13 @@ KUBERNETES_VERSION := 1.34.3
 ETCD_VERSION := 3.4.16
 KUBERNETES_TOOLS := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION)-etcd-$(ETCD_VERSION)
 
-.PHONY: test-kubernetes
+.PHONY: container-files test-kubernetes
 
-test-kubernetes: build $(KUBERNETES_TOOLS)/installed
+# An inspected server's certificate must chain to one of the roots that this machine trusts.
+container-files: build
+	cp $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt) no-root-certificates) bin/roots.pem
+
+test-kubernetes: container-files $(KUBERNETES_TOOLS)/installed
 	@deploy/setup.sh test
 	POSTERN_KUBERNETES_TOOLS=$(KUBERNETES_TOOLS)/bin go test -count=1 -v -tags kubernetes ./deploy/kubernetes
 

@@ -14,6 +14,7 @@ test  apt-get           apt                  apt
 test  chromium          chromium             chromium
 test  curl              curl                 curl
 test  dig               bind9-dnsutils       bind-utils
+test  etcd              etcd-server          etcd
 test  git               git                  git
 test  ip                iproute2             iproute
 test  ipset             ipset                ipset
@@ -88,9 +89,9 @@ elif has apt-get; then
 		echo 'create_main_cluster = false' | as_root install -D -m 644 /dev/stdin /etc/postgresql-common/createcluster.d/none.conf
 		;;
 	esac
-	for daemon in haproxy squid unbound; do
+	for daemon in etcd haproxy squid unbound; do
 		case " $missing" in *" $daemon"*) ;; *) continue ;; esac
-		# The benchmarks start these by hand, in their lab. Debian asks this script before it starts a daemon.
+		# The tests and benchmarks start these by hand, in their lab. Debian asks this script before it starts a daemon.
 		if [ ! -e /usr/sbin/policy-rc.d ]; then
 			trap 'as_root rm -f /usr/sbin/policy-rc.d' EXIT
 			trap 'exit 1' HUP INT TERM

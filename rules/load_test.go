@@ -81,7 +81,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		{`environment { pass = ["A=b"] }`, "not the name of a variable"},
 		{"# note\rdeny \"a\" { domains = [\"*\"] }\n", "p.hcl:1:7: this line ends in a carriage return"},
 		{`client "a" { mac = "52:54:00" }`, "not a hardware address"},
-		{`client "a" { addresses = ["10.0.0.1"] }`, "has no mac"},
+		{`client "a" { groups = ["g"] }`, "has no mac"},
 		{`client "a" { mac = "52:54:00:00:00:AB" }` + "\n" + `client "b" { mac = "52-54-00-00-00-ab" }`, "a second client with"},
 		{`inbound "a" { ports = [22] }`, "has no from"},
 		{`upstream { proxy = "socks5://user:hunter2@a.example" }`, "is not the URL of an HTTP proxy"},

@@ -80,6 +80,7 @@ postern stops. SIGHUP reloads the policy. The exit status is 125 on any failure.
 	flags.StringVar(&maxSize, "audit-max-size", "100MB", "set the audit log aside at this `size`; 0 never does")
 	flags.IntVar(&s.Log.Options.Keep, "audit-keep", 0, "keep this many of the logs that were set aside (default: all)")
 	flags.StringVar(&s.Control, "control", "", cli.ControlUsage+" (default: /run/postern/control.sock, or under $XDG_RUNTIME_DIR)")
+	flags.Var((*cli.Word)(&s.CA), "ca", "inspect with the CA in this `file`, a copy of a state folder's ca.key, and never make one")
 	flags.StringVar(&s.State, "state", "", "keep quarantine and the CA in this `folder` (default: quarantine in /var/lib/postern for a gateway, else in memory; the CA as for ca export)")
 	return command
 }

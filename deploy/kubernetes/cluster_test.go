@@ -10,24 +10,28 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"postern/internal/lab/testlab"
 	"postern/internal/net/netns"
+	"postern/internal/test/pki"
 )
 
 const (
-	clusterFolder = "/run/cluster"
-	kubeconfig    = "--kubeconfig=" + clusterFolder + "/kubeconfig"
-	toolPath      = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
-	nodeName      = "node"
-	nodeAddress   = "192.0.2.2"
-	podCIDR       = "10.244.0.0/16"
-	serviceCIDR   = "10.96.0.0/12"
+	clusterFolder  = "/run/cluster"
+	kubeconfig     = "--kubeconfig=" + clusterFolder + "/kubeconfig"
+	labCertificate = clusterFolder + "/lab.pem"
+	toolPath       = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
+	nodeName       = "node"
+	nodeAddress    = "192.0.2.2"
+	podCIDR        = "10.244.0.0/16"
+	serviceCIDR    = "10.96.0.0/12"
 )
 
 // cluster is a control plane and kube-proxy on the lab's host, which is its one node.
@@ -47,6 +51,10 @@ func newCluster(t *testing.T) *cluster {
 
 	c.daemon(t, "etcd", "--data-dir=etcd", "--listen-client-urls=http://127.0.0.1:2379",
 		"--advertise-client-urls=http://127.0.0.1:2379", "--listen-peer-urls=http://127.0.0.1:2380")
+	write(t, labCertificate, pki.SelfSigned(append(slices.Collect(maps.Keys(world)), "etcd.example.com", nodeAddress)...))
+	write(t, clusterFolder+"/lab.crt", pki.Certificate(read(t, labCertificate)))
+	c.daemon(t, "etcd", "--data-dir=shared", "--listen-client-urls=https://"+nodeAddress+":2379", "--advertise-client-urls=https://"+nodeAddress+":2379",
+		"--listen-peer-urls=http://127.0.0.1:2381", "--client-cert-auth", "--trusted-ca-file=lab.crt", "--cert-file=lab.pem", "--key-file=lab.pem")
 	c.daemon(t, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=.", "--token-auth-file=tokens",
 		"--bind-address=127.0.0.1", "--advertise-address="+nodeAddress, "--service-cluster-ip-range="+serviceCIDR,
 		"--service-account-issuer=https://cluster.example.com", "--service-account-key-file=key", "--service-account-signing-key-file=key")

@@ -23,6 +23,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -44,6 +45,12 @@ spec:
             - --metrics=:9090
             - --audit=/dev/stdout
             - --control=/run/postern/control.sock
+            - --state=/var/lib/postern
+            - --ca=/secrets/ca/ca.key
+            - --etcd=https://etcd.example.com:2379 # set this to your etcd, once for each member
+            - --etcd-ca=/secrets/etcd/ca.crt
+            - --etcd-cert=/secrets/etcd/tls.crt
+            - --etcd-key=/secrets/etcd/tls.key
           ports:
             - { name: proxy, protocol: TCP, containerPort: 3128 }
             - { name: dns, protocol: UDP, containerPort: 5353 }
@@ -70,11 +77,20 @@ spec:
           volumeMounts:
             - { name: policy, mountPath: /etc/postern, readOnly: true }
             - { name: control, mountPath: /run/postern }
+            - { name: state, mountPath: /var/lib/postern }
+            - { name: ca, mountPath: /secrets/ca, readOnly: true }
+            - { name: etcd, mountPath: /secrets/etcd, readOnly: true }
       volumes:
         - name: policy
           configMap: { name: policy }
         - name: control
           emptyDir: { medium: Memory, sizeLimit: 1Mi }
+        - name: state
+          emptyDir: { sizeLimit: 256Mi }
+        - name: ca # needed only by a policy that inspects
+          secret: { secretName: ca, defaultMode: 0440, optional: true }
+        - name: etcd
+          secret: { secretName: etcd, defaultMode: 0440 }
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

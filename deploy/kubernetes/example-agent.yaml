@@ -26,8 +26,8 @@ spec:
         - { name: HTTP_PROXY, value: "http://10.96.0.53:3128" }
         - { name: https_proxy, value: "http://10.96.0.53:3128" }
         - { name: HTTPS_PROXY, value: "http://10.96.0.53:3128" }
-        - { name: all_proxy, value: "socks5h://10.96.0.53:3128" }
-        - { name: ALL_PROXY, value: "socks5h://10.96.0.53:3128" }
+        - { name: all_proxy, value: "http://10.96.0.53:3128" }
+        - { name: ALL_PROXY, value: "http://10.96.0.53:3128" }
         - { name: no_proxy, value: "localhost,127.0.0.1,::1" }
         - { name: NO_PROXY, value: "localhost,127.0.0.1,::1" }
       securityContext:

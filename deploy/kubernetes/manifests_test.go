@@ -4,6 +4,7 @@ package kubernetes
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 )
@@ -19,6 +20,13 @@ func TestManifests(t *testing.T) {
 	check(t, c.apply(example))
 	t.Run("BadManifestsAreRejected", func(t *testing.T) { testRejections(t, c, manifests, example) })
 
+	authority, err := run(c.Host, exec.Command("../../bin/postern", "ca", "export", "--state", clusterFolder+"/ca"))
+	check(t, err)
+	write(t, clusterFolder+"/postern.crt", authority)
+	c.must(t, "", "--namespace=postern", "create", "secret", "generic", "ca", "--from-file="+clusterFolder+"/ca/ca.key")
+	c.must(t, "", "--namespace=postern", "create", "secret", "generic", "etcd",
+		"--from-file=ca.crt="+labCertificate, "--from-file=tls.crt="+labCertificate, "--from-file=tls.key="+labCertificate)
+	serveWorld(t, c)
 	c.rollOut(t)
 	agent := only[pod](t, c, "agents", "pods")
 	t.Run("NetworkPoliciesOpenOnlyTheService", func(t *testing.T) { testNetworkPolicies(t, c, agent) })
@@ -31,13 +39,15 @@ func TestManifests(t *testing.T) {
 		})
 	})
 
-	serveWorld(t, c)
 	t.Run("OnlyAllowedRequestsArrive", func(t *testing.T) { testRequests(t, c, c.place(t, agent)) })
 	t.Run("OnlyAllowedLookupsLeave", func(t *testing.T) { testLookups(t, c, c.place(t, agent)) })
 	t.Run("OnlyPodsAreServed", func(t *testing.T) { testStranger(t, c) })
-	t.Run("KillQuarantinesOnePodAtOneReplica", func(t *testing.T) { testKill(t, c, c.place(t, agent), c.place(t, agent)) })
+	t.Run("KillQuarantinesOnePodAtEveryReplica", func(t *testing.T) { testKill(t, c, c.place(t, agent), c.place(t, agent)) })
 	t.Run("BadPolicyLeavesTheOldReplicas", func(t *testing.T) { testBadPolicy(t, c, c.place(t, agent)) })
-	t.Run("NewPolicyReplacesTheReplicas", func(t *testing.T) { testNewPolicy(t, c, c.place(t, agent)) })
+	t.Run("NewPolicyReplacesTheReplicas", func(t *testing.T) {
+		testNewPolicy(t, c, c.place(t, agent), c.place(t, agent))
+		t.Run("EveryReplicaInspectsWithOneCA", func(t *testing.T) { testInspection(t, c, c.place(t, agent)) }) // while those replicas last
+	})
 }
 
 func testRejections(t *testing.T, c *cluster, manifests, example string) {

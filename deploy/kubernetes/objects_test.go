@@ -40,12 +40,18 @@ type probe struct {
 type volume struct {
 	Name      string
 	ConfigMap *struct{ Name string }
+	Secret    *struct{ SecretName string }
 	EmptyDir  *struct{}
 }
 
 type configMap struct {
 	Metadata metadata
 	Data     map[string]string
+}
+
+type secret struct {
+	Metadata metadata
+	Data     map[string][]byte
 }
 
 type deployment struct {

@@ -78,6 +78,8 @@ type replica struct {
 	exited  chan error
 }
 
+const roots = "/etc/ssl/certs/ca-certificates.crt"
+
 // start runs a pod in a read-only root that holds only its image and its volumes.
 func (c *cluster) start(t *testing.T, p pod) *replica {
 	r := &replica{placed: c.place(t, p), root: "/run/pods/" + p.Metadata.Name, exited: make(chan error, 1)}
@@ -86,7 +88,16 @@ func (c *cluster) start(t *testing.T, p pod) *replica {
 	}
 	check(t, unix.Mount(r.root, r.root, "", unix.MS_BIND, ""))
 	entrypoint := r.unpackImage(t)
-	r.mountVolumes(t, list[configMap](t, c, p.Metadata.Namespace, "configmaps"))
+	stored := list[configMap](t, c, p.Metadata.Namespace, "configmaps")
+	for _, s := range list[secret](t, c, p.Metadata.Namespace, "secrets") {
+		stored = append(stored, configMap{s.Metadata, map[string]string{}})
+		for key, value := range s.Data {
+			stored[len(stored)-1].Data[key] = string(value)
+		}
+	}
+	r.mountVolumes(t, stored)
+	// The lab's servers have no public certificate, so theirs joins the image's roots.
+	write(t, r.root+roots, read(t, r.root+roots)+read(t, labCertificate))
 	write(t, r.root+"/etc/resolv.conf", "search postern.svc.cluster.local\nnameserver "+testlab.ResolverAddress+"\noptions ndots:5\n")
 	check(t, os.Symlink("/proc/self/fd/1", r.root+"/dev/stdout"))
 	check(t, unix.Mount("/proc", r.root+"/proc", "", unix.MS_BIND|unix.MS_REC, ""))
@@ -140,9 +151,11 @@ func (r *replica) mountVolumes(t *testing.T, stored []configMap) {
 			check(t, unix.Mount("tmpfs", folder, "tmpfs", 0, "mode=1777"))
 			continue
 		}
-		i := slices.IndexFunc(stored, func(m configMap) bool { return v.ConfigMap != nil && m.Metadata.Name == v.ConfigMap.Name })
+		i := slices.IndexFunc(stored, func(m configMap) bool {
+			return v.ConfigMap != nil && m.Metadata.Name == v.ConfigMap.Name || v.Secret != nil && m.Metadata.Name == v.Secret.SecretName
+		})
 		if i < 0 {
-			t.Fatalf("the volume %s names no stored ConfigMap", v.Name)
+			t.Fatalf("the volume %s names no stored ConfigMap or Secret", v.Name)
 		}
 		// The kubelet shows each key through two links, so that it can swap them all at once.
 		check(t, os.Symlink("..version", folder+"/..data"))

@@ -6,7 +6,7 @@ metadata:
 spec:
   # Fixed, because a pod can name its resolver only by address.
   clusterIP: 10.96.0.53 # set this to a free address of your cluster's Service CIDR
-  # A quarantine is known to one replica, so a client has to stay with it.
+  # Budgets are each replica's own, so a client should stay with one.
   sessionAffinity: ClientIP
   selector:
     app.kubernetes.io/name: postern

@@ -3,6 +3,7 @@
 package kubernetes
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/miekg/dns"
+
 	"postern/internal/audit"
 )
 
@@ -24,17 +27,20 @@ var world = map[string]string{
 	"packages.example.com": "203.0.113.2",
 	"db.prod.example.com":  "203.0.113.3",
 	"refused.example.net":  "203.0.113.4",
+	"docs.example.com":     "203.0.113.5",
 }
 
 func serveWorld(t *testing.T, c *cluster) {
-	var records []string
+	records := []string{"etcd.example.com. 60 A " + nodeAddress}
+	pair, err := tls.LoadX509KeyPair(labCertificate, labCertificate)
+	check(t, err)
 	for name, address := range world {
 		records = append(records, name+". 60 A "+address)
 		greet := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "this is "+name) }
 		check(t, c.ServeHTTP(address+":80", greet))
 		listener, err := c.Listen(address + ":443")
 		check(t, err)
-		secure := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(greet)}}
+		secure := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(greet)}, TLS: &tls.Config{Certificates: []tls.Certificate{pair}}}
 		secure.StartTLS()
 		t.Cleanup(secure.Close)
 	}
@@ -112,6 +118,7 @@ func testRequests(t *testing.T, c *cluster, agent placed) {
 			agent.failsToFetch(t, "https://refused.example.net", "--proxy", variable.Value)
 		}
 	}
+	agent.fetches(t, "https://api.example.com", "--proxy", "socks5h://10.96.0.53:3128")
 	agent.fetches(t, "http://packages.example.com")
 	agent.fetches(t, "https://packages.example.com")
 	agent.failsToFetch(t, "http://refused.example.net")
@@ -163,15 +170,56 @@ func testKill(t *testing.T, c *cluster, agent, neighbour placed) {
 	c.unseen(t, "db.prod.example.com")
 	home, record := c.audited(t, agent, "kill", "db.prod.example.com")
 	agent.failsToFetch(t, "https://api.example.com")
+	other := c.replicas[slices.IndexFunc(c.replicas, func(r *replica) bool { return r != home })]
+	c.refusesEverywhere(t, agent)
 	for _, r := range c.replicas {
 		neighbour.fetches(t, "https://api.example.com", "--proxy", r.url(t, "proxy"))
-		if r != home { // the manual states this limit
-			agent.fetches(t, "https://api.example.com", "--proxy", r.url(t, "proxy"))
-		}
 	}
-	_, err := run(home.network, home.exec("/postern", "ctl", "--control=/run/postern/control.sock", "release", record.Session))
-	check(t, err)
+	other.ctl(t, "release", record.Session)
+	eventually(t, func() error { return home.shows(t, agent, "active") })
 	agent.fetches(t, "https://api.example.com")
+}
+
+func (r *replica) ctl(t *testing.T, args ...string) string {
+	t.Helper()
+	said, err := run(r.network, r.exec(append([]string{"/postern", "ctl", "--control=/run/postern/control.sock"}, args...)...))
+	check(t, err)
+	return said
+}
+
+func (r *replica) shows(t *testing.T, agent placed, state string) error {
+	if said := r.ctl(t, "sessions"); !strings.Contains(strings.Join(strings.Fields(said), " "), agent.address+" "+state) {
+		return fmt.Errorf("want %s %s in:\n%s", agent.address, state, said)
+	}
+	return nil
+}
+
+func (c *cluster) refusesEverywhere(t *testing.T, agent placed) {
+	allowed := func() (n int) {
+		for _, r := range c.replicas {
+			n += len(slices.DeleteFunc(r.records(t, agent), func(record audit.Record) bool { return record.Verdict != "allow" || record.Reason == "closed" }))
+		}
+		return n
+	}
+	before, lookups := allowed(), len(c.Resolver.Queries())
+	for _, r := range c.replicas {
+		eventually(t, func() error { return r.shows(t, agent, "quarantined") })
+
+		agent.failsToFetch(t, "https://api.example.com", "--proxy", r.url(t, "proxy"))
+	}
+	if allowed() != before || slices.ContainsFunc(c.Resolver.Queries()[lookups:], func(q *dns.Msg) bool { return q.Question[0].Name == "api.example.com." }) {
+		t.Error("something of a killed pod was let out")
+	}
+}
+
+func testInspection(t *testing.T, c *cluster, agent placed) {
+	c.addToPolicy(t, "allow \"read\" {\n  domains = [\"docs.example.com\"]\n  methods = [\"GET\"]\n}")
+	c.rollOut(t)
+	for _, r := range c.replicas {
+		verified := []string{"--no-insecure", "--cacert", clusterFolder + "/postern.crt", "--proxy", r.url(t, "proxy")}
+		agent.fetches(t, "https://docs.example.com", verified...)
+		agent.failsToFetch(t, "https://docs.example.com", append(verified, "--data=x")...)
+	}
 }
 
 // addToPolicy does what an operator does: it edits policy.hcl, in a copy, and applies the folder again.
@@ -206,11 +254,13 @@ func testBadPolicy(t *testing.T, c *cluster, agent placed) {
 }
 
 // testNewPolicy is also the control for the refusals before it: the same requests, allowed, arrive.
-func testNewPolicy(t *testing.T, c *cluster, agent placed) {
+func testNewPolicy(t *testing.T, c *cluster, agent, killed placed) {
+	killed.failsToFetch(t, "https://db.prod.example.com")
 	agent.failsToFetch(t, "https://refused.example.net")
 	c.unseen(t, "refused.example.net")
 	c.addToPolicy(t, `allow "more" { domains = ["refused.example.net"] }`)
 	c.rollOut(t)
+	c.refusesEverywhere(t, killed)
 	agent.fetches(t, "http://refused.example.net")
 	agent.fetches(t, "https://refused.example.net")
 	if n, err := c.Arrivals(world["refused.example.net"]); n == 0 || !slices.Contains(c.Resolver.Names(), "refused.example.net") {

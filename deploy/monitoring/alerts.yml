@@ -22,6 +22,20 @@ groups:
         annotations:
           summary: "postern {{ $labels.instance }} holds {{ $value }} in quarantine. postern console says why."
 
+      - alert: PosternOnlyMonitors
+        expr: postern_monitor == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "postern {{ $labels.instance }} lets through what lacks a rule. postern ctl status says for whom."
+
+      - alert: PosternDegraded
+        expr: postern_degraded == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "postern {{ $labels.instance }} cannot reach etcd, and does not hear of other nodes' kills."
+
       - alert: PosternRulesRestored
         expr: increase(postern_events_total{reason="rules_restored"}[10m]) > 0
         labels: {severity: warning}

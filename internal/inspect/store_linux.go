@@ -25,6 +25,11 @@ func OpenAuthority(folder string) (*Authority, error) {
 			return nil, fmt.Errorf("cannot keep a CA in %s: %w: name a folder of yours with --state", folder, err)
 		}
 	}
+	return ReadAuthority(path)
+}
+
+// ReadAuthority returns the authority in a file that OpenAuthority has made.
+func ReadAuthority(path string) (*Authority, error) {
 	text, err := readFile(path, maxCAFile)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the CA: %w: run as the file's owner, or name another folder with --state", err)

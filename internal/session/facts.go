@@ -9,6 +9,9 @@ import (
 
 // view gives a policy as it holds for this session, now.
 func (s *Session) view(policy *rules.Policy) *rules.Policy {
+	if policy == nil {
+		policy = new(rules.Policy)
+	}
 	if s.config.Client != nil {
 		policy = policy.For(s.config.Client(policy))
 	}

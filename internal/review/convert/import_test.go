@@ -60,7 +60,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		{"tool-json", `{"tool": "t", "scope_cidr": ["${file(1)}"]}`, "is not an address"},
 		{"smokescreen", "version: v1\ndefault: {action: enforce, allowed_domains: ['*']}", "not a domain glob"},
 		{"smokescreen", "version: v1\ndefault: {allowed_domains: [a.example]}", "not an action"},
-		{"squid", "acl a dstdomain a.example\nhttp_access deny a\n", ":2: this is not an entry"},
+		{"squid", "acl a dstdomain a.example\nhttp_port 3128\n", ":2: this is not an entry"},
 		{"squid", "acl a dstdomain a.example\nacl b dstdomain b.example\n", "second ACL"},
 		{"squid", "a.example\n\x1b[2J\n", `:2: "\x1b[2J"`},
 	} {

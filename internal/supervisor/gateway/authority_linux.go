@@ -22,10 +22,12 @@ func StoredAuthority(state string) (a *inspect.Authority, err error) {
 }
 
 // lastingAuthority opens the CA when a policy first needs it. It remembers no failure, which a later reload may find mended.
-func lastingAuthority(state string) func() (*inspect.Authority, error) {
+func lastingAuthority(state, file string) func() (*inspect.Authority, error) {
 	var opened *inspect.Authority
 	return func() (_ *inspect.Authority, err error) {
-		if opened == nil {
+		if opened == nil && file != "" {
+			opened, err = inspect.ReadAuthority(file)
+		} else if opened == nil {
 			opened, err = StoredAuthority(state)
 		}
 		return opened, err

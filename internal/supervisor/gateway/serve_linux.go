@@ -46,8 +46,10 @@ type Serve struct {
 	Monitor        bool
 	Etcd           shared.Config
 	Control, State string
-	Log            supervisor.Log
-	Logger         *slog.Logger
+	// CA, if set, is the file of a CA that several nodes share.
+	CA     string
+	Log    supervisor.Log
+	Logger *slog.Logger
 	// Hangups asks for the policy to be read again.
 	Hangups <-chan os.Signal
 }
@@ -125,7 +127,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 	// A node that has never synced says so to its operator. Any other answers only once it serves.
 	waits := s.sharing.store != nil && !s.sharing.known().Synced
 	if waits {
-		s.report("syncing", errors.New("this node has never synced, so it serves nobody yet"))
+		s.problems["starting"] = errors.New("this node waits for etcd")
 	} else if err := s.open(); err != nil {
 		return err
 	}
@@ -146,6 +148,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 			return err
 		}
 		s.report("syncing", nil)
+		s.report("starting", nil)
 	}
 	s.attend(ctx)
 	s.report("checking the rules", s.segment.repair(context.WithoutCancel(ctx))) // this counts the last second's flood
@@ -153,7 +156,7 @@ func (c Serve) Do(ctx context.Context) (err error) {
 }
 
 func newServer(c Serve) *server {
-	s := &server{config: c, problems: map[string]error{}, authority: lastingAuthority(c.State)}
+	s := &server{config: c, problems: map[string]error{}, authority: lastingAuthority(c.State, c.CA)}
 	s.near.interfaces, s.segment.server = c.Interfaces, s
 	s.near.readSubnets(0)
 	s.sharing.server, s.state.sharing = s, s.sharing.known

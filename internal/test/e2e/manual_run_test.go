@@ -69,6 +69,14 @@ func (s *segment) furnishForManual(p page) {
 		return err
 	}
 	s.write("Makefile", "build test:\n\tcurl -sS https://example.com\n")
+	if p.name == "docs/rollout.md" { // its log must outlast each command's mounts
+		s.write("clients.hcl", p.blocks["hcl"][0])
+		s.write("logs/.keep", "")
+		mounts := s.before
+		s.before = func() error {
+			return errors.Join(mounts(), os.Mkdir("/var/log/postern", 0o700), unix.Mount(s.path("logs"), "/var/log/postern", "", unix.MS_BIND, ""))
+		}
+	}
 	s.write("package.json", "{}")
 	s.write("old.hcl", "")
 	s.write("lab.hcl", s.read("examples/lab.hcl"))

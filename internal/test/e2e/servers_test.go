@@ -1,21 +1,16 @@
 package e2e
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
-	"math/big"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
-	"time"
+
+	"postern/internal/test/pki"
 )
 
 // web serves "hello HOST/PATH", and returns the requests that it has seen, one to a line.
@@ -44,16 +39,7 @@ func (l *lab) certificate() *tls.Config {
 	if pair, err := tls.LoadX509KeyPair(l.path("ca.pem"), l.path("ca.pem")); err == nil {
 		return &tls.Config{Certificates: []tls.Certificate{pair}}
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(l.t, err)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"a.test", "b.test", "evil.test", "example.com", "git.example.com"}, NotAfter: time.Now().Add(time.Hour)}
-	template.Subject.CommonName = "lab"
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(l.t, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	check(l.t, err)
-	l.write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))+
-		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+	l.write("ca.pem", pki.SelfSigned("a.test", "b.test", "evil.test", "example.com", "git.example.com"))
 	return l.certificate()
 }
 

@@ -3,6 +3,7 @@ package clitest
 
 import (
 	"errors"
+	"os"
 	"os/exec"
 	"strconv"
 	"testing"
@@ -12,7 +13,7 @@ import (
 
 // Run runs the scripts in testdata. In them, "status N COMMAND..." checks an exit status.
 func Run(t *testing.T) {
-	testscript.Run(t, testscript.Params{Dir: "testdata", Cmds: map[string]func(*testscript.TestScript, bool, []string){
+	testscript.Run(t, testscript.Params{Dir: "testdata", UpdateScripts: os.Getenv("POSTERN_UPDATE_SCRIPTS") != "", Cmds: map[string]func(*testscript.TestScript, bool, []string){
 		"status": func(ts *testscript.TestScript, _ bool, args []string) {
 			got := 0
 			if failed := new(exec.ExitError); errors.As(ts.Exec(args[1], args[2:]...), &failed) {

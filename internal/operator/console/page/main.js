@@ -45,17 +45,20 @@ function condition(o) {
 function draw() {
   const locked = trouble?.status === 401, o = locked ? null : view.overview, [style, word, news] = condition(o);
   ui.live = Boolean(o) && !trouble && !view.absent && !o.last;
+  const watched = o?.status.monitor ? 'every client' : o?.status.monitored?.join(', ');
   $('login').hidden = !locked;
   $('board').hidden = $('filter').hidden = !o;
   $('board').classList.toggle('stale', !ui.live);
   show('state', h(`span.badge.${style}`, word));
   show('notices', news && h('p.notice', news),
+    watched && h('p.notice.loud', h('b', 'Monitoring, not enforcing. '), `Whatever lacks only a rule is let through for ${watched}.`),
+    o?.status.degraded && h('p.notice.loud', h('b', 'Degraded. '), `This node enforces only what it knows: ${o.status.degraded}`),
     o?.status.reload_error && h('p.notice', `The last reload failed, so the old policy is in force: ${o.status.reload_error}`));
   show('waiting', word === 'waiting' && h('section.lone', h('h2', 'Waiting for a supervisor'),
     h('p', 'Start one, and it appears here:'), h('pre', `postern run --control ${view.socket} -- COMMAND`), h('p.faint', view.absent)));
   show('summary', o && [[o.status.mode, ...o.status.interfaces ?? []].join(' '), count(o.status.rules, 'rule'), `up ${between(o.status.started, o.now)}`].join(' · '));
   const kills = o ? [...o.kills ?? [], ...view.earlier_kills ?? []].filter(k => !dismissed.has(panels.killKey(k))) : [];
-  document.title = [kills.length && `${kills.length} killed`, ui.live && o.status.pending && `${o.status.pending} waiting`, word !== 'live' && word, 'postern'].filter(Boolean).join(' · ');
+  document.title = [kills.length && `${kills.length} killed`, ui.live && o.status.pending && `${o.status.pending} waiting`, watched && 'monitoring', word !== 'live' && word, 'postern'].filter(Boolean).join(' · ');
   if (!o) return;
   show('kills', panels.kills(kills, ui));
   show('plot', plot(o, ui.span));

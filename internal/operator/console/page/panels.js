@@ -38,7 +38,7 @@ export const sessions = (o, ui) => table({
   columns: [['Session'], ['State'], ['Flows', '.number'], ['']],
   row: s => h('tr', {'data-key': s.id},
     h('td', h('span.name', s.id), under(s.name !== s.id && s.name, ...s.addresses.filter(a => a !== s.id), s.mac !== s.id && s.mac)),
-    h('td', s.state === 'active' ? h(`span.badge.${ui.live ? 'allow' : 'gone'}`, ui.live ? 'active' : o.last ? 'ended' : 'unknown')
+    h('td', s.state === 'active' && s.monitored && ui.live ? h('span.badge.deny', 'monitored') : s.state === 'active' ? h(`span.badge.${ui.live ? 'allow' : 'gone'}`, ui.live ? 'active' : o.last ? 'ended' : 'unknown')
       : [h('span.badge.kill', o.status.mode === 'serve' ? 'quarantined' : 'killed'), under(s.rule, s.why)]),
     h('td.number', number(s.flows)),
     h('td.number', s.state === 'active' ? button('.danger', 'kill', 'Kill', {...ui, id: s.id})
