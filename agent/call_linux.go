@@ -66,7 +66,7 @@ func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (toolin
 
 	r := report{tool: g.Tool}
 	e := session.Decided(audit.Tool, rules.Decision{Verdict: rules.Allow, Reason: reason.ToolCall})
-	e.Tool = call.Tool
+	e.Tool, e.Taints = call.Tool, g.Tool.Tainting.Gives
 	for _, d := range passed.Downgrades {
 		downgraded := e
 		downgraded.Reason, downgraded.Param, downgraded.Detail = reason.Downgraded, d.Param, d.From+" to "+d.To
@@ -109,6 +109,8 @@ func (b *toolbox) admit(k *setup, call tooling.Call) *toolguard.Refusal {
 		return &toolguard.Refusal{Reason: reason.OffPlan, Why: "the plan has no step left, so only an answer is possible"}
 	case call.Planned != "" && call.Planned != call.Tool:
 		return &toolguard.Refusal{Reason: reason.OffPlan, Why: "the plan gives this step only the tool " + call.Planned}
+	case tool.Tainting.Unless.Meets(b.supervisor.Session.Supposed(k.policy)):
+		return &toolguard.Refusal{Reason: rules.ReasonTainted, Why: b.supervisor.Session.Cause()}
 	case tool.MaxCalls > 0 && b.calls[call.Tool] >= tool.MaxCalls:
 		return &toolguard.Refusal{Reason: reason.CallLimit, Why: fmt.Sprintf("it has had all %d of its max_calls", tool.MaxCalls)}
 	case config.MaxCost > 0 && b.cost+tool.Cost > config.MaxCost:

@@ -88,17 +88,21 @@ func (x *general) send(r *request) (*http.Response, error) {
 	if len(r.Trailer) > 0 { // HTTP/1.1 has them only in chunks
 		out.ContentLength = -1
 	}
-	if body := r.Body; out.ContentLength != 0 {
+	if body := r.whileLive(r.Body); out.ContentLength != 0 {
 		out.Body = readCloser{readerFunc(func(buffer []byte) (n int, err error) {
 			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
 			return body.Read(buffer)
-		}), body}
+		}), r.Body}
 	}
 
 	reply, err := x.conn.transport.RoundTrip(out)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.answered = true
+	if err == nil && reply.ContentLength < 0 && reply.StatusCode != http.StatusSwitchingProtocols {
+		// A server that is hung up on may still end its reply, which must not pass for a whole one.
+		reply.Body = readCloser{r.whileLive(reply.Body), reply.Body}
+	}
 	return reply, err
 }
 

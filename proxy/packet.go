@@ -6,6 +6,7 @@ import (
 	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/session"
+	"postern/rules"
 )
 
 // HandlePacket has the judge decide the fate of a packet that the kernel holds for a session. forged
@@ -34,7 +35,11 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 		answer(packet.Closed)
 	case e.Carry == judge.ToResolver:
 		answer(packet.Deliver)
+	case (e.Carry == judge.Forward || e.Carry == judge.Relay && pkt.Protocol != packet.TCP) && s.AwaitsTaint(e):
+		p.holdForTaint(s, key, e, pkt, answer)
 	case e.Carry == judge.Forward:
+		p.verdicts.RLock()
+		defer p.verdicts.RUnlock()
 		answer(p.config.Forward(s, e, pkt))
 	case pkt.Protocol == packet.TCP:
 		p.holdSYN(s, pkt, e, answer)
@@ -73,9 +78,37 @@ func (p *Proxy) holdPacket(s *session.Session, key tuple, e session.Event, pkt p
 	})
 }
 
+// holdForTaint keeps a flow's first packet until its taints are in force, and then has it judged again.
+func (p *Proxy) holdForTaint(s *session.Session, key tuple, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	held := p.hold(s, pkt, e, answer)
+	if held == nil {
+		return
+	}
+	pkt.Payload = slices.Clone(pkt.Payload)
+	p.workers.Go(func() {
+		defer held.flow.Close()
+		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
+		e = s.Absorb(e)
+		p.forget(key, held)
+		if e.Verdict == rules.Allow {
+			p.HandlePacket(s, pkt, false, answer)
+			return
+		}
+		s.Record(e)
+		answer(packet.Refusal(pkt.Protocol))
+	})
+}
+
+// AwaitVerdicts returns when the kernel has heard of every flow that has been left to it so far.
+func (p *Proxy) AwaitVerdicts() {
+	p.verdicts.Lock()
+	defer p.verdicts.Unlock()
+}
+
 // Probe takes the locks that a packet would need, and so does not return while one is stuck.
 func (p *Proxy) Probe(pkt packet.Packet) {
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
+	p.AwaitVerdicts()
 	p.forget(key, nil)
 	p.recent.Contains(key)
 	p.dialed.Contains(opener{})

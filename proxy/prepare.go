@@ -15,7 +15,7 @@ func (r *request) prepare() {
 		path = judged
 		dropAlike(r.Header, pathOverrides...)
 	}
-	prepareHeaders(r.Header, r.mask != nil)
+	prepareHeaders(r.Header, r.mask != nil || r.mayList())
 
 	// The URL's host only chooses among idle connections: where a new one goes is the plan's to say.
 	host, scheme := cmp.Or(r.verified, r.plan.Name.String()), "http"

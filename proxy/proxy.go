@@ -57,6 +57,9 @@ type Proxy struct {
 	recent  *lru.Cache[tuple, struct{}]
 	dialed  *lru.Cache[opener, dialed]
 
+	// verdicts is held for reading from a flow's admission until the kernel is told to forward it.
+	verdicts sync.RWMutex
+
 	mu        sync.Mutex
 	held      map[tuple]*heldFlow
 	datagrams map[tuple]*datagramFlow

@@ -50,12 +50,17 @@ func (r *request) prepareReply(reply *http.Response) (err error) {
 		reply.Header["Connection"], reply.Header["Upgrade"] = []string{"Upgrade"}, upgrade
 		r.switched, reply.ContentLength = server, -1
 	}
-	if r.mask == nil {
+	if r.conn.stream.session.Policy().IsExclusive(r.plan.Flow) { // the client's next request would be refused for it
+		reply.Header.Del("Set-Cookie")
+	}
+	if r.mask == nil && !r.mayList() {
 		return nil
 	}
 
-	r.mask.Header(reply.Header)
-	r.mask.Header(reply.Trailer)
+	if r.mask != nil {
+		r.mask.Header(reply.Header)
+		r.mask.Header(reply.Trailer)
+	}
 	body := io.Reader(reply.Body)
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); {
 	case reply.Body == http.NoBody, r.Method == http.MethodHead, reply.StatusCode == http.StatusNotModified:
@@ -70,12 +75,28 @@ func (r *request) prepareReply(reply *http.Response) (err error) {
 	case encoding != "" && encoding != "identity":
 		return errEncoding
 	}
-	maskTrailers := readerFunc(func([]byte) (int, error) {
-		r.mask.Header(reply.Trailer)
-		return 0, io.EOF
-	})
-	reply.Body = readCloser{io.MultiReader(r.mask.Reader(body, reply.ContentLength), maskTrailers), reply.Body}
+	if r.mask != nil {
+		body = io.MultiReader(r.mask.Reader(body, reply.ContentLength), readerFunc(func([]byte) (int, error) {
+			r.mask.Header(reply.Trailer)
+			return 0, io.EOF
+		}))
+	}
+	reply.Body = readCloser{body, reply.Body}
+	if r.mayList() {
+		return r.filterTools(reply)
+	}
 	return nil
+}
+
+// whileLive passes on nothing that was read after the request was cut. Its connection may stay, and learns of that only later.
+func (r *request) whileLive(from io.Reader) io.Reader {
+	return readerFunc(func(buffer []byte) (int, error) {
+		n, err := from.Read(buffer)
+		if over := r.flow.Context().Err(); over != nil {
+			return 0, over
+		}
+		return n, err
+	})
 }
 
 type readCloser struct {

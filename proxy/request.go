@@ -12,10 +12,12 @@ import (
 	"postern/internal/audit"
 	"postern/internal/inspect"
 	"postern/internal/judge"
+	"postern/internal/lang/outline"
 	"postern/internal/lang/signature"
 	"postern/internal/lang/urlpath"
 	"postern/internal/reason"
 	"postern/internal/session"
+	"postern/proxy/internal/payload"
 	"postern/rules"
 )
 
@@ -45,6 +47,9 @@ type request struct {
 	mask inspect.Mask
 	// switched takes the client's bytes once the server has switched protocols.
 	switched io.Writer
+	// One of these is set if a rule had the body read.
+	push  *payload.Push
+	calls *payload.Calls
 }
 
 // serveRequest is the one path of a request, whether it is plain, proxied, inspected or for a host port.
@@ -89,7 +94,7 @@ func (r *request) judge() (err error) {
 	connect, host := r.Method == http.MethodConnect, hostOf(r.Request)
 	asked := &judge.Request{
 		Method: r.Method, Path: r.rawPath, Push: urlpath.AsksToPush(r.URL.RawQuery),
-		Unsupported: connect || r.URL.Opaque != "", ToProxy: r.URL.Host != "",
+		Unsupported: connect || r.URL.Opaque != "", ToProxy: r.URL.Host != "", Credentials: r.credentials(s.Policy()),
 	}
 	for _, name := range alike(r.Header, methodOverrides...) {
 		asked.Overrides = append(asked.Overrides, r.Header[name]...)
@@ -122,6 +127,15 @@ func (r *request) judge() (err error) {
 	if r.plan, err = st.proxy.settle(st.flow.Context(), s, r.plan); err != nil {
 		return err
 	}
+	if r.plan.Carry == judge.ReadBody {
+		r.readBody()
+	}
+	if r.plan.Carry == judge.ReadBody { // a reload has come in between
+		r.plan = r.plan.Refused(reason.Revoked)
+	}
+	if r.plan.Verdict == rules.Ask {
+		r.plan = s.Settle(st.flow.Context(), r.plan)
+	}
 	if r.plan.Verdict != rules.Allow {
 		return r.refuse(r.plan)
 	}
@@ -134,7 +148,7 @@ func (r *request) judge() (err error) {
 // connectionPlan is the plan of the connections that carry the request, and outlive it.
 func (r *request) connectionPlan() session.Event {
 	plan := r.plan
-	plan.Question.Request, plan.Flow.Method, plan.Flow.Path, plan.Detail = nil, "", "", ""
+	plan.Question.Request, plan.Flow.Method, plan.Flow.Path, plan.Action, plan.Detail = nil, "", "", "", ""
 	return plan
 }
 
@@ -168,9 +182,19 @@ func (r *request) addSecrets() {
 
 // admit charges for the request and records it. Only then may it leave.
 func (r *request) admit() error {
-	flow, d := r.conn.stream.session.Admit(r.asLogged(r.plan))
+	s, e := r.conn.stream.session, r.asLogged(r.plan)
+	flow, d := s.Admit(e)
 	if flow == nil {
 		return refusedError{d}
+	}
+	// Each further call of a batch is a request of its own to the log and the budgets.
+	for tools := r.tools(); len(tools) > 1; tools = tools[1:] {
+		e.Tool = r.masked(tools[1])
+		e.Detail = string(outline.Invoke) + e.Tool
+		if d := s.Record(e); d.Verdict != rules.Allow {
+			flow.Close()
+			return refusedError{d}
+		}
 	}
 	r.flow = flow
 	return nil
@@ -184,10 +208,30 @@ func (r *request) refuse(e session.Event) error {
 func (r *request) asLogged(e session.Event) session.Event {
 	e.Kind, e.Method, e.Path = audit.HTTP, r.Method, cmp.Or(e.Flow.Path, r.rawPath)
 	if e.Verdict != rules.Allow || !e.Screens() {
-		set := r.conn.stream.session.Inspector().Signatures()
-		e.Method, e.Path = signature.Mask(e.Method, set.Find([]byte(e.Method))), signature.Mask(e.Path, set.Find([]byte(e.Path)))
+		e.Method, e.Path = r.masked(e.Method), r.masked(e.Path)
+	}
+	if e.Verdict != rules.Allow {
+		e.Action = outline.Action(r.masked(string(e.Action)))
+	}
+	if tools := r.tools(); e.Verdict != rules.Allow && e.Action.Is(outline.Invoke) {
+		e.Tool = e.Action.Name()
+	} else if tools != nil {
+		e.Tool = r.masked(tools[0])
+	}
+	if e.Tool != "" {
+		e.Detail = strings.TrimSpace(string(outline.Invoke) + e.Tool + " " + e.Detail)
+	}
+	if refs := r.refs(); refs != "" {
+		e.Detail = strings.TrimSpace(r.masked(refs) + " " + e.Detail)
 	}
 	return e
+}
+
+func (r *request) masked(text string) string {
+	if text == "" {
+		return ""
+	}
+	return signature.Mask(text, r.conn.stream.session.Inspector().Signatures().Find([]byte(text)))
 }
 
 // tunnel dials before it answers, so that "200" means what it says.
@@ -219,7 +263,7 @@ func (r *request) fail(err error) (whole bool) {
 	if !refused && !r.conn.stream.explicit && !r.conn.inspected {
 		return false
 	}
-	return r.exchange.deliver(errorReply(r.Request, err)) == nil //nolint:bodyclose // it is text in memory
+	return r.exchange.deliver(r.errorReply(err)) == nil //nolint:bodyclose // it is text in memory
 }
 
 // hostOf leaves a malformed host as it is, for the normaliser to refuse.

@@ -17,7 +17,7 @@ func (p *Policy) compile(drafts []*draft, scope []netip.Prefix) {
 	if scope != nil && len(scope) == 0 {
 		p.scope = new(prefixSet)
 	}
-	namesReachScope := p.scope == nil || slices.ContainsFunc(scope, hasPublic) ||
+	namesReachScope := p.scope == nil || slices.ContainsFunc(scope, address.HasPublic) ||
 		slices.ContainsFunc(drafts, func(d *draft) bool { return d.verdict.grants() && p.scope.overlaps(d.cidrs) })
 
 	listed := map[netip.Prefix][]*rule{}
@@ -67,21 +67,6 @@ func (p *Policy) appendServed(sources []netip.Prefix, d *draft) []netip.Prefix {
 
 func (p *Policy) noteInspection() {
 	p.inspects = len(p.secrets) > 0 || slices.ContainsFunc(p.rules, func(r *rule) bool { return r.inspect })
+	p.exclusive = slices.DeleteFunc(slices.Clone(p.secrets), func(s *Secret) bool { return !s.Exclusive })
 	p.refusesByName = p.inspects || slices.ContainsFunc(p.drafts, func(d *draft) bool { return !d.verdict.grants() && d.domains != nil })
-}
-
-// hasPublic reports whether a CIDR holds a public address. Every range that is
-// not public is itself a CIDR with public neighbours, so a few probes tell.
-func hasPublic(prefix netip.Prefix) bool {
-	bytes := prefix.Addr().AsSlice()
-	for bit := prefix.Bits(); ; bit++ {
-		if a, _ := netip.AddrFromSlice(bytes); address.Classify(a, false).Public {
-			return true
-		}
-		if bit == prefix.Addr().BitLen() {
-			return false
-		}
-		bytes = prefix.Addr().AsSlice()
-		bytes[bit/8] |= 0x80 >> (bit % 8)
-	}
 }

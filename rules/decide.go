@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"postern/internal/net/address"
@@ -13,6 +14,10 @@ func (p *Policy) Decide(f Flow) Decision {
 	d := p.decide(&m)
 	if !d.Verdict.grants() || !p.inspects {
 		return d
+	}
+	m.inspect = m.inspect || p.IsExclusive(f)
+	if d.Verdict == Allow && !m.unread {
+		d.Reads = m.reads
 	}
 	switch {
 	case f.Protocol == UDP && f.Port == httpsPort && m.inspect:
@@ -50,10 +55,10 @@ func (p *Policy) decide(m *match) Decision {
 	if m.allow != nil && !outOfScope {
 		return Decision{Verdict: Allow, Rule: m.allow.name, Reason: ReasonAllowRule}
 	}
-	if m.ask != nil && !outOfScope {
+	if m.ask != nil && !outOfScope && !m.actionMissed { // an approval is for a path, and would cover every ref or tool there
 		return m.asked()
 	}
-	if m.lapsed != nil && !outOfScope {
+	if (m.lapsed != nil || m.actionMissed) && !outOfScope {
 		return m.refusal()
 	}
 	if d, decided := p.learns(m); decided && !outOfScope {
@@ -113,7 +118,8 @@ func (p *Policy) decideName(f Flow) Decision {
 	p.match(&m)
 	switch d, forbidden := p.forbidden(&m); {
 	case forbidden && reverse:
-		return Decision{Rule: d.Rule, Reason: d.Reason}
+		d.Verdict, d.DryRun = Deny, false
+		return d
 	case forbidden:
 		return d
 	case m.allow != nil && zone == nil:
@@ -135,14 +141,19 @@ func (p *Policy) decideName(f Flow) Decision {
 	return p.trip(m.refusal(), onOutboundDNS, f.Source)
 }
 
-func (p *Policy) forbidden(m *match) (Decision, bool) {
+func (p *Policy) forbidden(m *match) (d Decision, forbidden bool) {
 	switch {
 	case m.kill != nil:
-		return Decision{Verdict: Kill, Rule: m.kill.name, Reason: ReasonKillRule, DryRun: p.isDryRun(m.Source)}, true
+		d = Decision{Verdict: Kill, Rule: m.kill.name, Reason: ReasonKillRule, DryRun: p.isDryRun(m.Source)}
 	case m.deny != nil:
-		return Decision{Rule: m.deny.name, Reason: ReasonDenyRule}, true
+		d = Decision{Rule: m.deny.name, Reason: ReasonDenyRule}
+	default:
+		return d, false
 	}
-	return Decision{}, false
+	if cmp.Or(m.kill, m.deny).tainting.If != "" {
+		d.Reason, d.ifTainted = ReasonTainted, true
+	}
+	return d, true
 }
 
 // harmless names the unmatched traffic that ordinary programs send unasked,

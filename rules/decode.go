@@ -33,6 +33,7 @@ type decoder struct {
 	// These wait likewise for the client blocks.
 	clientSets            []*clientSet
 	groups, testedClients []syntax.Value
+	testedTaints          []syntax.Value
 
 	lists  lists
 	digest hash.Hash
@@ -92,6 +93,7 @@ func (d *decoder) files(bodies []*hclsyntax.Body) {
 	}, bodies...)
 	d.finishTools()
 	d.finishClients()
+	d.finishTaints()
 	d.policy.review.Silences = d.Silences()
 	slices.SortFunc(d.policy.inbound, func(a, b *inboundRule) int { return byName(a.rule, b.rule) })
 	slices.SortFunc(d.policy.switches, func(a, b killSwitch) int { return strings.Compare(a.name, b.name) })

@@ -24,8 +24,11 @@ func (d *decoder) rule(verdict Verdict) func(block) {
 			r.timeout = time.Minute
 		}
 		var listed []netip.Prefix
+		var tools actions
 		d.read(b.schema, readers{
-			attributes: d.requestAttributes(&r.requests, attributes{
+			attributes: d.tainting(&r.tainting, d.requestAttributes(&r.requests, attributes{
+				"if_tainted":   func(v syntax.Value) { r.tainting.If = d.taintSet(v) },
+				"mcp":          func(v syntax.Value) { tools = d.mcp(v) },
 				"git":          func(v syntax.Value) { d.git(r, v) },
 				"inspect":      func(v syntax.Value) { r.inspect = d.Bool(v) },
 				"quiet":        func(v syntax.Value) { r.quiet = d.Bool(v) },
@@ -49,13 +52,14 @@ func (d *decoder) rule(verdict Verdict) func(block) {
 						r.exceptCIDRs = syntax.Some(d.Reader, v, parsePrefix)
 					}
 				},
-			}),
+			})),
 			blocks: blocks{"limits": d.ruleLimits(b, r)},
 		}, b.Body)
 		r.cidrs = append(r.cidrs, listed...)
 		if r.file != nil && r.domains == nil {
 			r.domains = []outline.Pattern{}
 		}
+		r.limitCalls(tools)
 		d.checkRule(b, r)
 		d.drafts = append(d.drafts, r)
 	}
@@ -97,6 +101,14 @@ func (d *decoder) checkRule(b block, r *draft) {
 	}
 	if a := written["quiet"]; a != nil && r.verdict != Deny {
 		d.Report(a.NameRange, "quiet belongs in a deny rule", "remove it")
+	}
+	for _, word := range []string{"taints", "unless_tainted"} {
+		if a := written[word]; a != nil && !r.verdict.grants() {
+			d.Report(a.NameRange, word+" belongs in an allow or ask rule", "remove it; if_tainted limits a deny or kill rule to tainted sessions")
+		}
+	}
+	if a := written["if_tainted"]; a != nil && r.verdict.grants() {
+		d.Report(a.NameRange, "if_tainted belongs in a deny or kill rule, since a taint must never open anything", "remove it; unless_tainted shuts this rule to tainted sessions")
 	}
 	d.checkPorts(b, r)
 	d.checkRequests(b, r)

@@ -42,7 +42,7 @@ func (d *decoder) tool(b block) {
 	t := d.newTool(name, b.DefRange())
 	switches := d.policy.tools.switches
 	d.read(b.schema, readers{
-		attributes: attributes{
+		attributes: d.tainting(&t.Tainting, attributes{
 			"description": func(v syntax.Value) { t.Description = d.text(v) },
 			"command":     func(v syntax.Value) { t.Command = d.command(t, v) },
 			"rules": func(v syntax.Value) {
@@ -61,7 +61,7 @@ func (d *decoder) tool(b block) {
 			"executables":     func(v syntax.Value) { t.Executables = syntax.Each(d.Reader, v, parsePath) },
 			"read":            func(v syntax.Value) { t.Read = syntax.Each(d.Reader, v, parsePath) },
 			"write":           func(v syntax.Value) { t.Write = syntax.Each(d.Reader, v, parsePath) },
-		},
+		}),
 		first: "param",
 		blocks: blocks{
 			"param":       func(inner block) { d.param(t, inner) },

@@ -17,7 +17,8 @@ type facts struct {
 	client     string
 	identified bool
 	// now is in seconds since 1970.
-	now int64
+	now    int64
+	taints outline.Taints
 }
 
 // For returns the policy as it holds for one machine, whatever address that uses.
@@ -58,7 +59,10 @@ func (p *Policy) who(source netip.Addr) who {
 
 // lapse says why a rule no longer admits anything, and is empty while it does.
 func (f *facts) lapse(r *rule) Reason {
-	if r.expires != 0 && f.now >= r.expires {
+	switch {
+	case r.tainting.Unless.Meets(f.taints):
+		return ReasonTainted
+	case r.expires != 0 && f.now >= r.expires:
 		return ReasonExpired
 	}
 	return ""

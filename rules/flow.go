@@ -3,6 +3,7 @@ package rules
 import (
 	"net/netip"
 
+	"postern/internal/lang/outline"
 	"postern/internal/net/packet"
 )
 
@@ -45,4 +46,6 @@ type Flow struct {
 	Method, Path string
 	// Push says that the request's query names git's push service.
 	Push bool
+	// Action is one thing that the request's body asks for. Its type is internal, and no promise.
+	Action outline.Action
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"postern/internal/lang/outline"
 	"postern/rules/internal/syntax"
 )
 
@@ -19,6 +20,7 @@ type hostPort struct {
 	name     string
 	port     uint16
 	requests []request
+	tainting outline.Tainting
 }
 
 // DecideHostPort judges a flow to f.Port of the host's loopback or, if f has a method, one request on it.
@@ -27,13 +29,20 @@ func (p *Policy) DecideHostPort(f Flow) Decision {
 	for _, h := range p.hostPorts {
 		switch {
 		case h.port != f.Port:
+		case h.tainting.Unless.Meets(p.facts.taints):
+			if refusal.Reason != ReasonTainted && (h.requests == nil || f.Method == "" || anyMatches(h.requests, f.Method, f.Path, "")) {
+				refusal = Decision{Rule: h.name, Reason: ReasonTainted}
+			}
 		case h.requests == nil:
 			return Decision{Verdict: Allow, Rule: h.name, Reason: ReasonHostPort}
-		case f.Method == "" || anyMatches(h.requests, f.Method, f.Path):
+		case f.Method == "" || anyMatches(h.requests, f.Method, f.Path, ""):
 			return Decision{Verdict: Allow, Rule: h.name, Reason: ReasonHostPort, Inspect: InspectAll}
 		case refusal.Rule == "":
 			refusal = Decision{Rule: h.name, Reason: ReasonRequestNotAllowed}
 		}
+	}
+	if refusal.Reason == ReasonTainted {
+		return refusal
 	}
 	return p.trip(refusal, onUnexpectedEgress, f.Source)
 }
@@ -43,9 +52,9 @@ func (d *decoder) hostPort(b block) {
 	if ports, err := parsePorts(b.label); err == nil && ports.Low == ports.High {
 		h.port = ports.Low
 	}
-	d.attributes(b, d.requestAttributes(&h.requests, attributes{
+	d.attributes(b, d.tainting(&h.tainting, d.requestAttributes(&h.requests, attributes{
 		"port": func(v syntax.Value) { h.port = uint16(d.count(v, 1, 65535)) },
-	}))
+	})))
 	if h.port == 0 && !b.has("port") {
 		d.Report(b.DefRange(), "this block has no port", "add one, such as port = 11434")
 	}

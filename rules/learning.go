@@ -5,6 +5,7 @@ import (
 
 	"postern/internal/lang/outline"
 	"postern/internal/lang/portset"
+	"postern/internal/net/address"
 )
 
 // The rules that a decision with ReasonLearning names. They say which kind of
@@ -25,7 +26,7 @@ type learning struct {
 
 func (p *Policy) startLearning() {
 	// No query may leave for a name that can only lead outside the scope.
-	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, hasPublic)}
+	p.learning = learning{addresses: true, names: p.scope == nil || slices.ContainsFunc(p.scopeCIDRs, address.HasPublic)}
 	var limited []outline.Pattern
 	var ports []portset.Range
 	for i, d := range p.drafts {

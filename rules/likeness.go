@@ -14,13 +14,16 @@ func (p *Policy) Likeness(n Name) outline.Likeness {
 		marks = appendBool(marks, s.domains.contains(n))
 	}
 	marks = appendBool(marks, p.learning.limited.contains(n))
-	p.names.covering(n, func(_ outline.Pattern, listed []*rule) {
+	mark := func(_ outline.Pattern, listed []*rule) {
 		for _, r := range listed {
 			if !r.exceptDomains.contains(n) {
-				marks = binary.AppendUvarint(marks, uint64(r.rank))
+				marks = binary.AppendUvarint(marks, uint64(r.rank)+1)
 			}
 		}
-	})
+	}
+	p.names.covering(n, mark)
+	marks = append(marks, 0)
+	p.taints.names.covering(n, mark) // which a tool's own policy may not have among its rules
 	return outline.Likeness(marks)
 }
 

@@ -82,6 +82,7 @@ func Load(in Input) (*Policy, error) {
 		scope = append(scope, prefix)
 	}
 	d.policy.compile(d.drafts, scope)
+	d.policy.indexGivers()
 	d.policy.facts.now, d.policy.parts.Hash = time.Now().Unix(), d.hash(in)
 	if in.Learn {
 		d.policy.startLearning()

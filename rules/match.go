@@ -24,8 +24,14 @@ type match struct {
 	near                   *rule // an allow that failed only on where the flow leads
 	nearReason             Reason
 	lapsed                 *rule // an allow or ask that would admit the flow, but for the facts
+	offer                  *rule // an ask that --ask stands for
 	// inspect says that some rule needs the flow's requests read.
 	inspect bool
+	// reads is what some allow needs a request's body read as, and unread says that another admits it whatever it holds.
+	reads  outline.Payload
+	unread bool
+	// actionMissed says that near lacks only what the body asks for.
+	actionMissed bool
 }
 
 // begin makes a match that has met no rule yet.
@@ -43,7 +49,12 @@ func (p *Policy) match(m *match) {
 	m.byAddress(p.addresses.find(m.Address), m.Address)
 	m.byAddress(p.addresses.find(m.inner), m.inner)
 	p.names.covering(m.Name, m.byName)
+	if m.offer != nil && !m.isTainted(m.lapsed) {
+		m.ask = first(m.ask, m.offer)
+	}
 }
+
+func (m *match) isTainted(r *rule) bool { return r != nil && m.facts.lapse(r) == ReasonTainted }
 
 // excepted reports whether a rule leaves out a, which is the flow's address or the one inside it.
 func (m *match) excepted(r *rule, a netip.Addr) bool {
@@ -91,7 +102,12 @@ func (m *match) byName(_ outline.Pattern, listed []*rule) {
 		switch {
 		case r.requests == nil || m.takesRequest(r):
 			m.take(r)
-		case r.verdict == Allow:
+		case r.verdict != Allow:
+		case m.Action != "" && anyMatches(r.requests, m.Method, m.Path, ""):
+			if !m.actionMissed || r.rank < m.near.rank {
+				m.near, m.nearReason, m.actionMissed = r, notAllowed(m.Action), true
+			}
+		default:
 			m.miss(r, ReasonRequestNotAllowed)
 		}
 	}
@@ -124,18 +140,28 @@ func (m *match) obstacle(r *rule) Reason {
 
 func (m *match) take(r *rule) {
 	if m.facts.lapse(r) != "" {
-		m.lapsed = first(m.lapsed, r)
+		// A taint comes before an expiry, since a person may be asked about that.
+		if is, was := m.isTainted(r), m.isTainted(m.lapsed); is && !was {
+			m.lapsed = r
+		} else if is == was {
+			m.lapsed = first(m.lapsed, r)
+		}
 		return
 	}
-	switch r.verdict {
-	case Kill:
-		m.kill = first(m.kill, r)
-	case Deny:
-		m.deny = first(m.deny, r)
-	case Ask:
+	switch {
+	case r.tainting.If != "" && !r.tainting.If.Meets(m.facts.taints):
+	case r.verdict == Kill:
+		m.kill = plainest(m.kill, r)
+	case r.verdict == Deny:
+		m.deny = plainest(m.deny, r)
+	case r.offered:
+		m.offer = first(m.offer, r)
+	case r.verdict == Ask:
 		m.ask = first(m.ask, r)
-	case Allow:
+	default:
 		m.allow = first(m.allow, r)
+		reads := payloadOf(r.requests, m.Method, m.Path)
+		m.reads, m.unread = max(m.reads, reads), m.unread || reads == 0
 		if r.directDNS {
 			m.direct = first(m.direct, r)
 		}
@@ -145,7 +171,7 @@ func (m *match) take(r *rule) {
 // miss keeps the nearest: a rule that lacks only the request, and then the first by name.
 func (m *match) miss(r *rule, reason Reason) {
 	is, was := reason == ReasonRequestNotAllowed, m.nearReason == ReasonRequestNotAllowed
-	if is && !was || is == was && first(m.near, r) != m.near {
+	if !m.actionMissed && (is && !was || is == was && first(m.near, r) != m.near) {
 		m.near, m.nearReason = r, reason
 	}
 }

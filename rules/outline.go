@@ -47,12 +47,13 @@ func (d *draft) outline(r *rule) outline.Rule {
 		Domains: d.domains, ExceptDomains: d.exceptDomains,
 		CIDRs: d.cidrs, ExceptCIDRs: d.exceptCIDRs, ResolvesTo: d.resolvesTo, Sources: d.sources,
 		Ports: r.ports, TCP: r.tcp, UDP: r.udp, ICMP: r.icmp, Total: r.total, DirectDNS: r.directDNS, Inspect: r.inspect, Git: r.git, Timeout: d.timeout,
+		Tainting: d.tainting,
 	}
 	if d.expires != 0 {
 		o.Expires = time.Unix(d.expires, 0).UTC()
 	}
 	for _, kind := range r.requests {
-		outlined := outline.Request{Methods: kind.methods}
+		outlined := outline.Request{Methods: kind.methods, Actions: kind.patterns}
 		for _, path := range kind.paths {
 			outlined.Paths = append(outlined.Paths, path.String())
 		}

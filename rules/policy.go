@@ -21,6 +21,7 @@ type Policy struct {
 	facts facts
 	// expiries holds, in order, the times at which a rule ends.
 	expiries  []int64
+	taints    taints
 	switches  []killSwitch
 	learning  learning
 	secrets   []*Secret
@@ -56,6 +57,7 @@ type compiled struct {
 	addressPorts  map[Protocol]portset.Set
 	refusesByName bool
 	inspects      bool
+	exclusive     []*Secret
 	allowedCIDRs  []netip.Prefix
 	sources       *prefixSet // of every allow rule
 }
@@ -137,6 +139,12 @@ func (p *Policy) Timeout(name string) time.Duration {
 		return p.drafts[i].timeout
 	}
 	return 0
+}
+
+// IsOffered reports whether the named rule is one that --ask stands for.
+func (p *Policy) IsOffered(name string) bool {
+	i, found := slices.BinarySearchFunc(p.rules, &rule{name: name}, byName)
+	return found && p.rules[i].offered
 }
 
 // Quiet reports whether the named rule's refusals are expected, and so not worth telling a person.

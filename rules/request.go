@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/lang/outline"
 	"postern/internal/lang/urlpath"
 	"postern/rules/internal/syntax"
 )
@@ -14,6 +15,7 @@ import (
 type request struct {
 	methods []string
 	paths   []*urlpath.Glob
+	actions
 }
 
 func (r request) matches(method, path string) bool {
@@ -21,8 +23,28 @@ func (r request) matches(method, path string) bool {
 		(r.paths == nil || slices.ContainsFunc(r.paths, func(g *urlpath.Glob) bool { return g.Match(path) }))
 }
 
-func anyMatches(requests []request, method, path string) bool {
-	return slices.ContainsFunc(requests, func(r request) bool { return r.matches(method, path) })
+func anyMatches(requests []request, method, path string, a outline.Action) bool {
+	return slices.ContainsFunc(requests, func(r request) bool { return r.matches(method, path) && r.admit(a) })
+}
+
+// looselyMatches also reads a request as a lenient server would.
+func looselyMatches(requests []request, f Flow) bool {
+	return anyMatches(requests, f.Method, f.Path, f.Action) || anyMatches(requests, strings.ToUpper(f.Method), urlpath.Loose(f.Path), f.Action)
+}
+
+// mayUse reports whether a request could fetch what some are about. A formality fetches nothing.
+func mayUse(requests []request, f Flow) bool {
+	return looselyMatches(requests, f) && (f.Action != outline.Formality || payloadOf(requests, f.Method, f.Path) == 0)
+}
+
+// payloadOf is what the body of a request that matches must be read as, or zero.
+func payloadOf(requests []request, method, path string) (kind outline.Payload) {
+	for _, r := range requests {
+		if r.payload != 0 && r.matches(method, path) {
+			kind = r.payload
+		}
+	}
+	return kind
 }
 
 // takesRequest reports whether a rule with methods or paths matches. Before there
@@ -32,9 +54,9 @@ func (m *match) takesRequest(r *rule) bool {
 	case m.Method == "":
 		return r.verdict == Allow
 	case r.verdict == Allow:
-		return anyMatches(r.requests, m.Method, m.Path)
+		return anyMatches(r.requests, m.Method, m.Path, m.Action)
 	}
-	return anyMatches(r.requests, m.Method, m.Path) || anyMatches(r.requests, strings.ToUpper(m.Method), urlpath.Loose(m.Path))
+	return looselyMatches(r.requests, m.Flow)
 }
 
 // judgePush refuses git's first request of a push, which differs from a fetch's
@@ -44,9 +66,9 @@ func (p *Policy) judgePush(f Flow, byGit bool) (d Decision, refused bool) {
 	if !isFirst {
 		return d, false
 	}
-	f.Method, f.Path, f.Push = http.MethodPost, repository+"/git-receive-pack", false
+	f.Method, f.Path, f.Push, f.Action = http.MethodPost, repository+"/git-receive-pack", false, ""
 	d = p.Decide(f)
-	return d, d.Verdict != Allow && (byGit || d.Reason == ReasonDenyRule || d.Reason == ReasonKillRule)
+	return d, d.Verdict != Allow && (byGit || d.Forbids())
 }
 
 // requestAttributes reads methods and paths into one kind of request.
@@ -87,9 +109,18 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 	if len(v.Keys) == 0 {
 		d.Report(v.Range, "this map is empty", `write git = { fetch = ["owner/name"] }`)
 	}
+	var branches actions
+	push := -1
 	for i, key := range v.Keys {
-		verb, _ := syntax.One(d.Reader, key, parseChoice("something that git does", "fetch", "push"))
+		verb, _ := syntax.One(d.Reader, key, parseChoice("something that git does", "fetch", "push", "branches"))
 		d.unique(verb+" in rule "+r.name, key.Range, "merge the two")
+		switch verb {
+		case "branches":
+			branches = newActions(outline.Push, syntax.Some(d.Reader, v.Items[i], parseBranch))
+			continue
+		case "push":
+			push = len(r.requests)
+		}
 		opening, exchange := request{methods: []string{http.MethodGet}}, request{methods: []string{http.MethodPost}}
 		for _, repository := range syntax.Some(d.Reader, v.Items[i], parseRepository) {
 			for _, base := range []string{repository, repository + ".git"} {
@@ -102,6 +133,13 @@ func (d *decoder) git(r *draft, v syntax.Value) {
 		if r.verdict == Allow || verb == "fetch" {
 			r.requests = append(r.requests, opening)
 		}
+	}
+	switch {
+	case branches.payload == 0:
+	case push < 0 || r.verdict != Allow:
+		d.Report(v.Range, "branches limits the push of an allow rule", `write it there, as in git = { push = ["acme/widgets"], branches = ["agent/**"] }`)
+	default:
+		r.requests[push].actions = branches
 	}
 }
 
@@ -116,10 +154,10 @@ func parseRepository(text string) (string, error) {
 // checkRequests reports limits on requests that could not be enforced.
 func (d *decoder) checkRequests(b block, r *draft) {
 	written := b.Body.Attributes
-	for _, word := range []string{"methods", "paths", "git", "inspect"} {
+	for _, word := range []string{"methods", "paths", "git", "mcp", "inspect"} {
 		switch a := written[word]; {
 		case a == nil || word == "inspect" && !r.inspect:
-		case r.verdict == Ask || word == "inspect" && r.verdict != Allow:
+		case r.verdict == Ask || (word == "inspect" || word == "mcp") && r.verdict != Allow:
 			d.Report(a.NameRange, word+" does not belong in this kind of rule", "move it to an allow rule")
 		case b.listing("domains") == nil:
 			d.Report(a.NameRange, word+" needs domains, since TLS is inspected by name", "name the server in domains, with resolves_to if its address is private")

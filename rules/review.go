@@ -16,8 +16,11 @@ func (d *decoder) test(b block) {
 	t := outline.Test{Name: b.label}
 	expects := len(b.Body.Blocks) > 0
 	known := attributes{
-		"client":      func(v syntax.Value) { t.Client, d.testedClients = d.text(v), append(d.testedClients, v) },
-		"at":          func(v syntax.Value) { t.At, _ = syntax.One(d.Reader, v, outline.ParseTime) },
+		"client": func(v syntax.Value) { t.Client, d.testedClients = d.text(v), append(d.testedClients, v) },
+		"at":     func(v syntax.Value) { t.At, _ = syntax.One(d.Reader, v, outline.ParseTime) },
+		"tainted": func(v syntax.Value) {
+			t.Tainted, d.testedTaints = outline.TaintsOf(syntax.Each(d.Reader, v, parseTaint)...), append(d.testedTaints, v.Items...)
+		},
 		"source":      func(v syntax.Value) { t.Source, _ = syntax.One(d.Reader, v, parseAddress) },
 		"resolves_to": func(v syntax.Value) { t.ResolvesTo, _ = syntax.One(d.Reader, v, parseAddress) },
 	}

@@ -28,6 +28,7 @@ type draft struct {
 	sources       []netip.Prefix
 	clients       *clientSet
 	expires       int64
+	tainting      outline.Tainting
 	ports         []portset.Range
 	protocols     []Protocol
 	directDNS     bool
@@ -51,8 +52,11 @@ type rule struct {
 	// beyondScope marks an allow whose names can lead nowhere inside the scope.
 	beyondScope  bool
 	git, inspect bool
-	requests     []request
-	ports        portset.Set
+	// offered marks a rule that --ask stands for.
+	offered  bool
+	tainting outline.Tainting
+	requests []request
+	ports    portset.Set
 
 	audience
 	// expires is in seconds since 1970, or zero for never.
@@ -83,6 +87,7 @@ func (d *draft) compile() *rule {
 		exceptCIDRs: newPrefixSet(d.exceptCIDRs), exceptDomains: newNameSet(d.exceptDomains),
 		total:    !d.verdict.grants() && d.ports == nil && d.protocols == nil && d.requests == nil,
 		requests: d.requests, git: d.git, inspect: d.inspect || d.requests != nil,
+		tainting: d.tainting, offered: d.verdict == Ask && d.place.File == "",
 	}
 	switch {
 	case d.protocols != nil:
@@ -113,6 +118,17 @@ func (r *rule) covers(protocol Protocol, port uint16) bool {
 	default:
 		return r.total
 	}
+}
+
+// plainest is first, but prefers a rule that needs no taint. Only a may be nil.
+func plainest(a, b *rule) *rule {
+	switch {
+	case a == nil || (a.tainting.If == "") == (b.tainting.If == ""):
+		return first(a, b)
+	case a.tainting.If == "":
+		return a
+	}
+	return b
 }
 
 // first picks the rule whose name sorts first. Either may be nil.

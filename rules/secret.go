@@ -24,6 +24,8 @@ type Secret struct {
 	Query []string
 	// Optional says that the block does nothing if there is no value.
 	Optional bool
+	// Exclusive refuses the requests to its domains that carry a credential other than a placeholder.
+	Exclusive bool
 
 	domains nameSet
 	written []outline.Pattern
@@ -40,6 +42,31 @@ func (s *Secret) Serves(f Flow) bool { return s.policy.Gives(s, f) }
 
 // Gives is Serves for the client that the policy is for.
 func (p *Policy) Gives(s *Secret, f Flow) bool { return s.Concerns(f) && !s.excludes(p.who(f.Source)) }
+
+// HasExclusive reports whether any secret is exclusive.
+func (p *Policy) HasExclusive() bool { return len(p.exclusive) > 0 }
+
+// IsExclusive reports whether one of those concerns the flow.
+func (p *Policy) IsExclusive(f Flow) bool {
+	return slices.ContainsFunc(p.exclusive, func(s *Secret) bool { return s.Concerns(f) })
+}
+
+// DecideCredential refuses what an exclusive secret does not accept of a request. Its type is internal, and no promise.
+func (p *Policy) DecideCredential(f Flow, c outline.Credential) (refusal Decision, refused bool) {
+	if slices.ContainsFunc(p.secrets, func(s *Secret) bool { return s.Name == c.Secret && s.Concerns(f) }) {
+		return refusal, false
+	}
+	for _, s := range p.exclusive {
+		if s.Concerns(f) && (c.Usual || slices.Contains(s.Headers, c.Header) || slices.Contains(s.Query, c.Query)) {
+			place := "the header " + c.Header
+			if c.Header == "" {
+				place = "the query parameter " + c.Query
+			}
+			return Decision{Rule: "secret." + s.Name, Reason: ReasonForeignCredential, Cause: "it is in " + place}, true
+		}
+	}
+	return refusal, false
+}
 
 // Domains lists where the value may go. Their type is internal, and no promise.
 func (s *Secret) Domains() []outline.Pattern { return s.written }
@@ -85,7 +112,8 @@ func (d *decoder) secret(b block) {
 		"query": func(v syntax.Value) {
 			s.Query = syntax.Some(d.Reader, v, matching(`[\w.~-]+`, "is not the name of a query parameter", `write a name alone, such as "key"`))
 		},
-		"optional": func(v syntax.Value) { s.Optional = d.Bool(v) },
+		"optional":  func(v syntax.Value) { s.Optional = d.Bool(v) },
+		"exclusive": func(v syntax.Value) { s.Exclusive = d.Bool(v) },
 	}))
 	written := b.Body.Attributes
 	switch {

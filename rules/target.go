@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"postern/internal/lang/outline"
 	"postern/internal/lang/urlpath"
 	"postern/rules/internal/syntax"
 )
@@ -68,5 +69,16 @@ func ParseTarget(text string) (f Flow, err error) {
 		return f, syntax.Wrong(text, "has a path that "+err.Error(), "write a plain path; no rule can allow this one where requests are judged")
 	}
 	f.Push = urlpath.AsksToPush(u.RawQuery)
+	ref, deletes := strings.CutPrefix(u.Fragment, ":")
+	switch {
+	case u.Fragment == "" || f.Method != http.MethodPost:
+	case !strings.HasSuffix(f.Path, "/git-receive-pack"):
+		f.Action = outline.Invoke + outline.Action(u.Fragment)
+	default:
+		if !strings.HasPrefix(ref, "refs/") {
+			ref = "refs/heads/" + ref
+		}
+		f.Action = map[bool]outline.Action{false: outline.Update, true: outline.Delete}[deletes] + outline.Action(ref)
+	}
 	return f, nil
 }

@@ -78,6 +78,9 @@ func (t *tools) bars(f Flow) bool {
 
 // DecideRefusedCall says whether refusing a tool call ends the session.
 func (p *Policy) DecideRefusedCall(reason Reason) Decision {
+	if reason == ReasonTainted {
+		return Decision{Reason: reason}
+	}
 	return p.trip(Decision{Reason: reason}, onRefusedToolCall, netip.Addr{})
 }
 

@@ -65,7 +65,7 @@ func (t *tracer) add(r *rule, entry string, miss outline.Miss) {
 
 // miss names what kept m, which was shown r alone, from taking it.
 func (t *tracer) miss(m *match, r *rule, excepted bool) outline.Miss {
-	taken := m.allow == r || m.ask == r || m.deny == r || m.kill == r
+	taken := m.allow == r || m.ask == r || m.offer == r || m.deny == r || m.kill == r
 	switch {
 	case taken && (m.lookup || !r.verdict.grants()):
 		return ""
@@ -83,6 +83,8 @@ func (t *tracer) miss(m *match, r *rule, excepted bool) outline.Miss {
 		return outline.MissClient
 	case m.lapsed == r:
 		return outline.Miss(m.facts.lapse(r))
+	case r.tainting.If != "" && !r.tainting.If.Meets(m.facts.taints):
+		return outline.MissTaint
 	case m.near == r && m.nearReason != ReasonRequestNotAllowed:
 		return outline.Miss(m.nearReason)
 	case m.lookup:

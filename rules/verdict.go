@@ -1,5 +1,7 @@
 package rules
 
+import "postern/internal/lang/outline"
+
 // Verdict is what happens to a flow or a lookup. The zero Verdict refuses.
 type Verdict uint8
 
@@ -47,6 +49,10 @@ const (
 	ReasonLocal             Reason = "local"
 	ReasonLearning          Reason = "learning"
 	ReasonExpired           Reason = "expired"
+	ReasonTainted           Reason = "tainted"
+	ReasonRefNotAllowed     Reason = "ref_not_allowed"
+	ReasonToolNotAllowed    Reason = "tool_not_allowed"
+	ReasonForeignCredential Reason = "foreign_credential"
 	ReasonNoRule            Reason = "no_rule"
 	ReasonOutOfScope        Reason = "out_of_scope"
 	ReasonPrivateAddress    Reason = "private_address"
@@ -72,10 +78,25 @@ type Decision struct {
 	DryRun bool
 	// Inspect says how much of a flow that is let through must be read.
 	Inspect Inspection
+	// Reads says what a request's body must be read as, before the verdict stands, and
+	// Taints what the judge found that the flow gives its session. Their types are internal, and no promise.
+	Reads outline.Payload
+	// ifTainted says that Rule is a deny or kill rule that a taint has brought into force.
+	ifTainted bool
+	Taints    outline.Taints
+	// Cause says more about a refusal, in words for the client.
+	Cause string
+}
+
+// Forbids reports whether a deny or kill rule matches, which nothing can override.
+func (d Decision) Forbids() bool {
+	return d.Reason == ReasonDenyRule || d.Reason == ReasonKillRule || d.ifTainted && d.Reason == ReasonTainted
 }
 
 // isProvidedFor reports whether some rule admits the flow, or once did.
-func (d Decision) isProvidedFor() bool { return d.Verdict.grants() || d.Reason == ReasonExpired }
+func (d Decision) isProvidedFor() bool {
+	return d.Verdict.grants() || d.Reason == ReasonExpired || d.Reason == ReasonTainted
+}
 
 // Inspection is how much of a TCP flow postern must read.
 type Inspection uint8

@@ -29,6 +29,7 @@ func ctlCommand() *cobra.Command {
 		{"reload", "Read the policy again, and reset the flows that it revokes"},
 		{"kill ID", "Trip a session's kill switch, or reset one flow"},
 		{"release ID", "Let a quarantined client work again"},
+		{"untaint ID", "Clear a session's taints"},
 		{"pending", "List the flows that an ask rule holds"},
 		{"approve ID", "Let held flows through for the rest of their session, and print a rule that would always"},
 		{"reject ID", "Refuse held flows"},

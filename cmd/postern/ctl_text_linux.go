@@ -53,12 +53,16 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 		row("audit log", s.Audit)
 		row("audit head", fmt.Sprint(s.AuditHead, " at record ", s.AuditSeq))
 	case "sessions":
-		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY")
+		row("ID", "STATE", "MAC", "ADDRESSES", "FLOWS", "KILLED BY", "TAINTS")
 		for _, s := range reply.Sessions {
 			if s.Monitored && s.State == "active" {
 				s.State = "MONITORED"
 			}
-			row(s.ID, s.State, s.MAC, strings.Trim(fmt.Sprint(s.Addresses), "[]"), fmt.Sprint(s.Flows), s.Rule)
+			var taints []string
+			for _, t := range s.Taints {
+				taints = append(taints, fmt.Sprintf("%s (%s, %s)", t.Name, t.Rule, t.Time.Format(time.RFC3339)))
+			}
+			row(s.ID, s.State, s.MAC, strings.Trim(fmt.Sprint(s.Addresses), "[]"), fmt.Sprint(s.Flows), s.Rule, strings.Join(taints, ", "))
 		}
 	case "flows":
 		row("ID", "PROTOCOL", "DESTINATION", "NAME", "RULE", "OUT", "IN", "AGE")
@@ -86,6 +90,8 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 		fmt.Fprintf(table, "# approved %s; to allow it always, add this to the policy\n%s", reply.Pending[0].ID, reply.Pending[0].AsRule)
 	case "reject":
 		row("rejected " + id)
+	case "untaint":
+		row("untainted " + id)
 	case "kill":
 		row("killed " + id)
 	default:

@@ -31,10 +31,14 @@ func demoCommand() *cobra.Command {
 		RunE:  func(*cobra.Command, []string) error { return cli.Failure(cli.StatusNo, demo.Run(os.Stdout)) },
 	}
 	command.AddCommand(&cobra.Command{
-		Use:    "agent",
-		Hidden: true,
-		Args:   cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
+		Use:       "agent [notes]",
+		Hidden:    true,
+		Args:      cobra.OnlyValidArgs,
+		ValidArgs: []string{"notes"},
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return cli.Failure(cli.StatusNo, demo.NotesAgent(command.Context(), os.Stdout))
+			}
 			return cli.Failure(cli.StatusNo, demo.Agent(command.Context(), os.Stdout))
 		},
 	})

@@ -18,6 +18,7 @@ func explainCommand() *cobra.Command {
 	var in rules.Input
 	var question explain.Question
 	var asJSON bool
+	var tainted []string
 	command := &cobra.Command{
 		Use:   "explain [flags] TARGET",
 		Short: "Say what a policy does with a target, and why",
@@ -35,7 +36,7 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 			if err != nil {
 				return cli.Exit(cli.StatusCannotRun, err)
 			}
-			question.Target = strings.Join(args, " ")
+			question.Target, question.Tainted = strings.Join(args, " "), strings.Join(tainted, ",")
 			said, err := explain.For(policy).Explain(question)
 			if err == nil && asJSON {
 				err = json.NewEncoder(os.Stdout).Encode(said)
@@ -50,6 +51,7 @@ A TARGET is host:port, udp://host:port, icmp://address, dns://name, a URL, or
 	command.Flags().Var((*cli.Word)(&question.Client), "client", "ask for the client block with this `name`")
 	command.Flags().Var((*cli.Word)(&question.At), "at", "ask about this `time`, such as 2027-01-31T18:00:00Z (default: now)")
 	command.Flags().StringVar(&question.ResolvesTo, "resolves-to", "", "suppose that the target's name leads to this `address`")
+	command.Flags().StringArrayVar(&tainted, "tainted", nil, "ask for a session with the taint of this `name`")
 	command.Flags().BoolVar(&asJSON, "json", false, "print the answer as JSON")
 	return command
 }

@@ -69,6 +69,7 @@ postern failed, 126 if the command cannot be run and 127 if it was not found.`,
 	flags.BoolVar(&r.SSHAgent, "ssh-agent", false, "lend the command your SSH agent")
 	flags.StringArrayVar(&r.Hide, "hide", nil, "make the files that match this `pattern` appear empty")
 	flags.Var((*cli.Word)(&r.Home), "home", "keep the command's private home in this `folder`")
+	flags.StringArrayVar(&r.Taints, "taint", nil, "start with the taint of this `name`, as for a private working directory")
 	flags.BoolVar(&failOnRefusal, "fail-on-refusal", false, "exit with 121 if the command succeeds although something that it tried matched no rule")
 	flags.StringArrayVar(&r.Read, "read", nil, "let the command read this `path`")
 	flags.StringArrayVar(&r.Write, "write", nil, "let the command read and change this `path`")

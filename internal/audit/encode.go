@@ -22,6 +22,10 @@ func (r *Record) appendTo(buffer []byte) []byte {
 		flag("inbound", r.Inbound).flag("forwarded", r.Forwarded).
 		text("method", r.Method).text("path", r.Path).text("tool", r.Tool).text("param", r.Param).text("program", r.Program).
 		number("bytes_out", r.BytesOut).number("bytes_in", r.BytesIn).number("count", int64(r.Count)).text("detail", r.Detail)
+	if len(r.Taints) > 0 {
+		list, _ := json.Marshal(r.Taints) // strings cannot fail
+		l = append(l.key("taints"), list...)
+	}
 	if r.Exit != nil {
 		l = strconv.AppendInt(l.key("exit"), int64(*r.Exit), 10)
 	}

@@ -32,6 +32,8 @@ func TestRecordsAreEncodedAsTheStandardLibraryWould(t *testing.T) {
 				value.Set(reflect.ValueOf(new(random.IntN(3) - 1)))
 			case value.Kind() == reflect.String:
 				value.SetString(pieces[random.IntN(len(pieces))] + pieces[random.IntN(4)])
+			case value.Kind() == reflect.Slice:
+				value.Set(reflect.ValueOf(pieces[random.IntN(len(pieces)):]))
 			case value.Kind() == reflect.Bool:
 				value.SetBool(true)
 			case value.CanInt():

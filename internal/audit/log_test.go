@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -84,7 +85,7 @@ func TestFloodIsFoldedAndNothingIsLost(t *testing.T) {
 		other.Session, kill.Verdict = "other", "kill"
 		check(t, log.Write(other))
 		check(t, log.Write(kill))
-		if records := readChain(t, path); records[len(records)-2].Entry != other || records[len(records)-1].Entry != kill {
+		if records := readChain(t, path); !reflect.DeepEqual(records[len(records)-2].Entry, other) || !reflect.DeepEqual(records[len(records)-1].Entry, kill) {
 			t.Error("a flood delayed a kill, or another session's record")
 		}
 

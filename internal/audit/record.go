@@ -61,6 +61,8 @@ type Entry struct {
 	Count int `json:"count,omitempty"`
 	// Detail says more about something that was no decision.
 	Detail string `json:"detail,omitempty"`
+	// Taints holds those that a session gained or lost, that an allowed flow gives, or under which one was refused.
+	Taints []string `json:"taints,omitempty"`
 	// Exit is the status with which a session or a tool call ended.
 	Exit *int `json:"exit,omitempty"`
 }

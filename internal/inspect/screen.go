@@ -8,8 +8,8 @@ import (
 	"postern/internal/lang/signature"
 )
 
-// credentialHeaders is where a client's own token belongs, and is no leak.
-var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Private-Token"}
+// CredentialHeaders is where a client's own token belongs, and is no leak.
+var CredentialHeaders = []string{"Authorization", "Proxy-Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Private-Token"}
 
 // ScreenHead finds a signature in a request's line or headers, or returns nil.
 func (in *Inspector) ScreenHead(r *http.Request) *signature.Signature {
@@ -20,7 +20,7 @@ func (in *Inspector) ScreenHead(r *http.Request) *signature.Signature {
 func (in *Inspector) screen(text []byte, header http.Header) *signature.Signature {
 	add := func(credentials bool) {
 		for name, values := range header {
-			if slices.Contains(credentialHeaders, name) == credentials {
+			if slices.Contains(CredentialHeaders, name) == credentials {
 				for _, value := range values {
 					text = append(append(append(append(text, " \n"...), name...), ": "...), value...)
 				}

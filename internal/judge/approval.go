@@ -31,7 +31,7 @@ func (j Judge) Awaited(f rules.Flow) Approval {
 		return Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}
 	}
 	a, connection := Approval{Name: f.Name, Port: f.Port, Protocol: f.Protocol}, f
-	connection.Method, connection.Path, connection.Push = "", "", false
+	connection.Method, connection.Path, connection.Push, connection.Action = "", "", false, ""
 	if f.Method != "" && j.Policy.Decide(connection).Verdict == rules.Allow {
 		a.Method, a.Path = exchangeOf(f)
 		return a

@@ -69,6 +69,9 @@ func (j Judge) weighPinned(p *Plan, willState bool) {
 		}
 		d := j.decide(q, q.flow(name))
 		worse := weight(d, byAddress) - weight(p.Decision, byAddress)
+		if d.Reason == rules.ReasonTainted && p.Verdict == rules.Ask && j.Policy.IsOffered(p.Rule) { // --ask offers nothing that a taint has shut
+			worse = 1
+		}
 		if worse > 0 || worse == 0 && !p.Name.IsValid() || willState && d.Verdict == rules.Allow {
 			p.Name, p.Decision = name, d
 		}
@@ -79,9 +82,9 @@ func (j Judge) weighPinned(p *Plan, willState bool) {
 // name's QUIC is refused only because its requests could not be read, which counts as a deny.
 func weight(d rules.Decision, addressAllowed bool) int {
 	switch {
-	case d.Reason == rules.ReasonKillRule:
+	case d.Forbids() && d.Verdict == rules.Kill:
 		return 8
-	case d.Reason == rules.ReasonDenyRule:
+	case d.Forbids():
 		return 7
 	case d.Reason == rules.ReasonQUIC && addressAllowed:
 		return 6
@@ -89,7 +92,7 @@ func weight(d rules.Decision, addressAllowed bool) int {
 		return 3 + int(d.Inspect)
 	case d.Verdict == rules.Ask:
 		return 2
-	case d.Reason == rules.ReasonQUIC, d.Reason == rules.ReasonExpired:
+	case d.Reason == rules.ReasonQUIC, d.Reason == rules.ReasonExpired, d.Reason == rules.ReasonTainted:
 		return 1
 	}
 	return 0

@@ -30,8 +30,11 @@ func (j Judge) Ask(q Question) Plan {
 	if p.Verdict == rules.Allow && q.Request != nil {
 		j.request(&p)
 	}
-	if p.Verdict == rules.Kill && !p.Forbidden() {
+	if p.Verdict == rules.Kill && !p.Forbids() {
 		j.spare(&p)
+	}
+	if p.Passes() {
+		j.taint(&p)
 	}
 	switch {
 	case p.Verdict == rules.Ask:
@@ -48,7 +51,7 @@ func (j Judge) Ask(q Question) Plan {
 // No other name is looked up for a flow.
 func (j Judge) needsAddress(p *Plan) bool {
 	switch {
-	case p.Address.IsValid() || !p.Name.IsValid() || p.Protocol == 0 || p.Forbidden():
+	case p.Address.IsValid() || !p.Name.IsValid() || p.Protocol == 0 || p.Forbids():
 		return false
 	case p.Verdict == rules.Allow:
 		return true
@@ -63,7 +66,7 @@ func (j Judge) decide(q *Question, f rules.Flow) rules.Decision {
 	case Lookup:
 		return j.approve(j.Policy.DecideLookup(f), f)
 	case Alias: // it needs no allow rule of its own
-		if d := j.Policy.DecideLookup(f); forbids(d) {
+		if d := j.Policy.DecideLookup(f); d.Forbids() {
 			return d
 		}
 		return rules.Decision{Verdict: rules.Allow}
@@ -73,7 +76,7 @@ func (j Judge) decide(q *Question, f rules.Flow) rules.Decision {
 		return byFlag("--publish", f.Port, reason.Publish)
 	case HostPort:
 		d := j.Policy.DecideHostPort(f)
-		if q.Flagged && (d.Verdict != rules.Allow || d.Inspect != rules.InspectNone) {
+		if q.Flagged && d.Reason != rules.ReasonTainted && (d.Verdict != rules.Allow || d.Inspect != rules.InspectNone) {
 			return byFlag("--host-port", f.Port, rules.ReasonHostPort)
 		}
 		return d

@@ -21,6 +21,8 @@ const (
 	// Peek dials at once, and ReadFirst only after the client's opening. Both ask again with that opening.
 	Peek
 	ReadFirst
+	// ReadBody asks again with what the request's body asks for.
+	ReadBody
 	// Inspect ends the client's TLS here, and asks again with each request in it.
 	Inspect
 	// ToResolver gives a packet to postern's resolver, and Reset answers one whose flow is over. Neither is recorded.
@@ -52,7 +54,7 @@ func (p *Plan) refuse(reason rules.Reason) {
 	if p.Verdict != rules.Kill {
 		p.Decision = rules.Decision{}
 	}
-	if p.Reason != rules.ReasonKillRule {
+	if !p.Forbids() {
 		p.Reason = reason
 	}
 	p.Carry = Refuse
@@ -60,13 +62,6 @@ func (p *Plan) refuse(reason rules.Reason) {
 
 // Passes reports whether the client gets through, with an operator's approval or without.
 func (p *Plan) Passes() bool { return p.Verdict == rules.Allow || p.Verdict == rules.Ask }
-
-// Forbidden reports whether a deny or kill rule matches, which nothing can override.
-func (p *Plan) Forbidden() bool { return forbids(p.Decision) }
-
-func forbids(d rules.Decision) bool {
-	return d.Reason == rules.ReasonDenyRule || d.Reason == rules.ReasonKillRule
-}
 
 // Screens reports whether a signature refuses the request. What goes to a host port does not leave the machine.
 func (p *Plan) Screens() bool { return p.Question.Way != HostPort }

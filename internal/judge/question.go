@@ -3,6 +3,7 @@ package judge
 import (
 	"net/netip"
 
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 
@@ -90,6 +91,17 @@ type Request struct {
 	Unsupported bool
 	// ToProxy says that it has the form in which a client speaks to a proxy.
 	ToProxy bool
+	// Credentials is filled in only if some secret is exclusive, and Body once it has been read.
+	Credentials []outline.Credential
+	Body        *Body
+}
+
+// Body is what a request's body turned out to be.
+type Body struct {
+	Payload outline.Payload
+	// Actions has at least one, unless Unreadable gives a cause.
+	Actions    []outline.Action
+	Unreadable string
 }
 
 // Host is a destination as a client states it: a name, an address, or text that is neither. The zero Host is none.
@@ -122,6 +134,9 @@ func About(f rules.Flow) Question {
 	}
 	if f.Method != "" {
 		q.Opening, q.Request = HTTP, &Request{Method: f.Method, Path: f.Path, Push: f.Push}
+		if f.Action != "" {
+			q.Request.Body = &Body{Actions: []outline.Action{f.Action}}
+		}
 	}
 	return q
 }

@@ -32,13 +32,42 @@ func (j Judge) request(p *Plan) {
 		return
 	}
 	p.Path, p.Push = path, r.Push
-	for _, method := range r.Overrides {
-		p.Method = cmp.Or(strings.ToUpper(method), r.Method)
-		p.Decision = j.decide(q, p.Flow)
-		if p.Verdict != rules.Allow {
+	for i := 0; i <= len(r.Overrides); i++ {
+		p.Method = r.Method
+		if i < len(r.Overrides) {
+			p.Method = cmp.Or(strings.ToUpper(r.Overrides[i]), r.Method)
+		}
+		j.exchange(p)
+		if p.Verdict != rules.Allow || p.Carry == ReadBody {
 			return
 		}
 	}
-	p.Method = r.Method
+}
+
+// exchange judges a request under one method: its path, its credentials, and each thing that its body asks for.
+func (j Judge) exchange(p *Plan) {
+	q, body := &p.Question, p.Question.Request.Body
+	p.Action = ""
 	p.Decision = j.decide(q, p.Flow)
+	for _, c := range q.Request.Credentials {
+		if refusal, refused := j.Policy.DecideCredential(p.Flow, c); refused && p.Passes() {
+			p.Decision = refusal
+		}
+	}
+	switch {
+	case p.Verdict != rules.Allow || p.Reads == 0:
+	case body == nil || body.Payload != 0 && body.Payload != p.Reads:
+		p.Carry = ReadBody
+	case body.Unreadable != "":
+		p.Decision = rules.Decision{Rule: p.Rule, Reason: reason.UnreadableBody, Cause: body.Unreadable}
+	default:
+		reads := p.Reads
+		for _, p.Action = range body.Actions {
+			p.Decision = j.decide(q, p.Flow)
+			if p.Verdict != rules.Allow {
+				return
+			}
+		}
+		p.Reads = reads
+	}
 }

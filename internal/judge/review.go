@@ -7,7 +7,7 @@ import "postern/rules"
 func (j Judge) Review(old Plan) (now Plan, stands bool) {
 	now = j.Ask(old.Question)
 	switch {
-	case now.Verdict != rules.Allow:
+	case now.Verdict != rules.Allow, now.Carry == ReadBody:
 		return now, false
 	case now.Carry == old.Carry && now.Carry != Peek, old.Carry == Resolve, old.Carry == ReadFirst:
 		return now, true

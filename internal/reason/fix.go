@@ -93,6 +93,17 @@ func widenRequests(a Attempt, policy *rules.Policy) string {
 	return "widen methods, paths or git in " + a.rule(policy)
 }
 
+func addAction(a Attempt, policy *rules.Policy) string {
+	name := plain.Clip(a.Action.Name(), 128)
+	if branch, isBranch := strings.CutPrefix(name, "refs/heads/"); isBranch && a.Action.Is(outline.Update) {
+		return fmt.Sprintf("add %+q to branches in %s", branch, a.rule(policy))
+	}
+	if a.Action.Is(outline.Invoke) {
+		return fmt.Sprintf("add %+q to tools in %s", name, a.rule(policy))
+	}
+	return "remove branches from " + a.rule(policy)
+}
+
 func raiseLimit(a Attempt, _ *rules.Policy) string { return "raise " + plain.Text(a.Rule) }
 
 func widenScope(a Attempt, _ *rules.Policy) string {

@@ -5,6 +5,7 @@ package reason
 import (
 	"fmt"
 
+	"postern/internal/plain"
 	"postern/rules"
 )
 
@@ -45,6 +46,8 @@ const (
 	ServerCertificate rules.Reason = "server_certificate"
 	Spoofed           rules.Reason = "spoofed_source"
 	Stray             rules.Reason = "stray_packet"
+	TaintUnshared     rules.Reason = "taint_unshared"
+	UnreadableBody    rules.Reason = "unreadable_body"
 	ToolCall          rules.Reason = "tool_call"
 	Unanswered        rules.Reason = "unanswered"
 	UnknownClient     rules.Reason = "unknown_client"
@@ -74,6 +77,8 @@ var list = []entry{
 	{rules.ReasonLearning, "--learn lets it through", nil},
 	{Monitor, "no rule allows it, but its client is only being monitored", nil},
 	{rules.ReasonExpired, "the rule that allowed it has expired", extendRule},
+	{rules.ReasonTainted, "a taint of the session forbids it", nil},
+	{TaintUnshared, "it would taint the session, and that could not be made to hold everywhere", nil},
 	{rules.ReasonOutOfScope, "it is outside the scope", widenScope},
 	{rules.ReasonPrivateAddress, "the name leads to an address that is not public", allowAnswer},
 	{rules.ReasonOutsideResolvesTo, "the name leads outside its rule's resolves_to", allowAnswer},
@@ -94,6 +99,10 @@ var list = []entry{
 	{Closed, "the session has ended", nil},
 
 	{rules.ReasonRequestNotAllowed, "the rule for this server does not allow that method and path", widenRequests},
+	{rules.ReasonRefNotAllowed, "the rule for this repository allows pushes only to some branches, and no deletion", addAction},
+	{rules.ReasonToolNotAllowed, "the rule for this server does not allow that tool", addAction},
+	{UnreadableBody, "a rule must read the request's body, and cannot", nil},
+	{rules.ReasonForeignCredential, "it carries a credential other than the placeholder of an exclusive secret", nil},
 	{AmbiguousPath, "servers disagree on what such a path means", nil},
 	{NotInspectable, "a rule limits the requests here, and this is not HTTP", say("give the rules with methods, paths, git or inspect only the ports that speak HTTP")},
 	{ClientHandshake, "the client broke off TLS with postern, and may not trust its CA", nil},
@@ -157,10 +166,14 @@ func Sentence(r rules.Reason) string { return find(r).sentence }
 
 // Refusal is the line that a refused client is given, in ASCII.
 func Refusal(d rules.Decision) string {
-	if d.Rule == "" {
-		return fmt.Sprintf("refused by postern: %s (reason %s)", Sentence(d.Reason), d.Reason)
+	why := Sentence(d.Reason)
+	if d.Cause != "" {
+		why += ": " + plain.Text(d.Cause)
 	}
-	line := fmt.Sprintf("refused by postern: %s (rule %+q, reason %s)", Sentence(d.Reason), d.Rule, d.Reason)
+	if d.Rule == "" {
+		return fmt.Sprintf("refused by postern: %s (reason %s)", why, d.Reason)
+	}
+	line := fmt.Sprintf("refused by postern: %s (rule %+q, reason %s)", why, d.Rule, d.Reason)
 	if name := falseAlarm(d); name != "" && d.Verdict != rules.Kill {
 		line += fmt.Sprintf(`; if that is a false alarm, the policy needs a block signature %+q with action = "off"`, name)
 	}

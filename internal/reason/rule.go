@@ -59,6 +59,12 @@ func AsRule(f rules.Flow, client string, asked outline.Rule) string {
 	if !asked.Expires.IsZero() {
 		body.SetAttributeValue("expires", cty.StringVal(asked.Expires.Format(time.RFC3339)))
 	}
+	if asked.Gives != "" {
+		body.SetAttributeValue("taints", texts(asked.Gives.List()...))
+	}
+	if asked.Unless != "" {
+		body.SetAttributeValue("unless_tainted", texts(asked.Unless.List()...))
+	}
 	return string(file.Bytes())
 }
 

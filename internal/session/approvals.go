@@ -191,6 +191,11 @@ func (s *Session) noteAnswer(p Pending, answer string) {
 func (s *Session) Grant(id, rule string, since time.Time, approved judge.Approval) {
 	a, p := s.approvals, Pending{ID: id, Awaited: approved, Since: since}
 	p.Flow, p.Rule = approved.Flow(), rule
+	s.taints.changing.Lock()
+	defer s.taints.changing.Unlock()
+	if slices.ContainsFunc(s.Taints(), func(t Taint) bool { return t.Spares != id && !since.After(t.Time) }) {
+		return
+	}
 	a.mu.Lock()
 	isNew, waiting := !slices.ContainsFunc(a.given, func(given Pending) bool { return given.ID == id }), a.pending[approved]
 	if isNew {
@@ -204,6 +209,19 @@ func (s *Session) Grant(id, rule string, since time.Time, approved judge.Approva
 	if waiting != nil {
 		a.answer(waiting.ID, "")
 	}
+}
+
+// behind is the identifier of the approval on which a flow rests.
+func (a *approvals) behind(j judge.Judge, f rules.Flow) string {
+	byName, byAddress := j.Awaited(f), judge.Approval{Address: f.Address, Port: f.Port, Protocol: f.Protocol}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, p := range a.given {
+		if p.Awaited == byName || p.Awaited == byAddress {
+			return p.ID
+		}
+	}
+	return ""
 }
 
 // Approvals lists the questions that got a yes which still holds.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -8,20 +9,24 @@ import (
 )
 
 // Child begins the part of a session that is one tool call. It has its own
-// policy, pins and flows, and the parent's identifier, log, budgets and approvals. A kill of either kills both.
+// policy, pins and flows, and the parent's identifier, log, budgets, taints and approvals. A kill of either kills both.
 func (s *Session) Child(config Config) *Session {
 	config.ID, config.Log, config.Inspector, config.Descriptors = s.config.ID, s.config.Log, s.config.Inspector, s.config.Descriptors
-	child := newSession(config)
+	config.Unsure, config.Seal = s.config.Unsure, s.config.Seal
+	child := newSession(config, s.taints)
 	child.parent, child.tool, child.ledger = s, config.Policy.ToolName(), s.ledger
 	child.approvals, child.suffixes = s.approvals, s.suffixes
 	s.mu.Lock()
 	s.children[child] = struct{}{}
 	s.mu.Unlock()
+	child.adopt(nil) // a taint may have come in between
 	if e := s.Killed(); e != nil {
 		child.kill(*e, false)
 	}
 	return child
 }
+
+func (s *Session) root() *Session { return cmp.Or(s.parent, s) }
 
 // Children lists the calls that are under way.
 func (s *Session) Children() []*Session {

@@ -76,7 +76,11 @@ func (s *Session) entry(e Event) audit.Entry {
 	if e.Reason == reason.InternalError {
 		limit = maxStack
 	}
-	return audit.Entry{Decision: d, Count: e.Count, Detail: asciiUpTo(e.Detail, limit)}
+	taints := e.Taints
+	if e.Reason == rules.ReasonTainted {
+		taints = s.Supposed(s.Policy())
+	}
+	return audit.Entry{Decision: d, Count: e.Count, Detail: asciiUpTo(cmp.Or(e.Cause, e.Detail), limit), Taints: taints.List()}
 }
 
 func ascii(text string) string { return asciiUpTo(text, maxText) }

@@ -82,6 +82,7 @@ func (s *Session) Open(e Event) (*Flow, rules.Decision) {
 
 // Admit records a decision and, if that allows a new flow or request, opens it and pays for it. Otherwise the flow is nil.
 func (s *Session) Admit(e Event) (*Flow, rules.Decision) {
+	e = s.Absorb(e)
 	if e.Verdict != rules.Allow {
 		return nil, s.Record(e)
 	}
@@ -95,6 +96,9 @@ func (s *Session) Admit(e Event) (*Flow, rules.Decision) {
 			f.Close()
 		}
 	}()
+	if f.ctx.Err() != nil && s.Killed() == nil { // it was judged just before a change, and its record says so
+		return nil, rules.Decision{Rule: e.Rule, Reason: reason.Revoked}
+	}
 	d = s.record(e, f)
 	admitted = d.Verdict == rules.Allow
 	if !admitted {

@@ -45,7 +45,7 @@ func TestCallsShareTheirSessionsBudget(t *testing.T) {
 func TestClientIsNotIdleWhileItsSpendingCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		wrapped, _ := start(t, hundredBytes)
-		client := newSession(Config{Policy: wrapped.Policy(), Log: wrapped.config.Log, Own: wrapped.config.Own, Gateway: true})
+		client := newSession(Config{Policy: wrapped.Policy(), Log: wrapped.config.Log, Own: wrapped.config.Own, Gateway: true}, newTaints())
 		for _, s := range []*Session{wrapped, client} {
 			flow := admitted(t, s, flowTo(9))
 			grants(t, flow, 1, 1)

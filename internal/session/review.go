@@ -15,7 +15,7 @@ import (
 // allows. It returns how many. A flow that would now be killed is only cut: its
 // client did nothing that was forbidden at the time.
 func (s *Session) SetPolicy(policy *rules.Policy) (revoked int) {
-	s.policy.Store(s.view(policy))
+	s.adopt(cmp.Or(policy, new(rules.Policy)))
 	return s.review()
 }
 
@@ -77,6 +77,12 @@ func (f *Flow) leadsOut() bool {
 	return f.judged.Verdict == rules.Allow
 }
 
+func (f *Flow) isUnderWay() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.admitted != nil || f.judged.Question.Request != nil
+}
+
 func (f *Flow) latest() Event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -92,7 +98,9 @@ func (f *Flow) review() bool {
 	j := s.judge()
 	s.refresh(j, &e.Question)
 	now, stands := j.Review(e.Plan)
-	if stands {
+	// After a reload, or an operator's untaint, its answer could come with no taint in force.
+	untainted := !s.taints.now.Load().names.Covers(now.Taints) && f.isUnderWay()
+	if stands && !untainted {
 		return false
 	}
 	f.Cut()
@@ -103,12 +111,15 @@ func (f *Flow) review() bool {
 		return false // the outer half has the record
 	}
 	e.Flow, e.Decision, e.Detail = now.Flow, rules.Decision{Rule: now.Rule, Reason: reason.Revoked}, ""
+	if now.Reason == rules.ReasonTainted {
+		e.Detail = s.Cause()
+	}
 	s.Record(e)
 	return true
 }
 
-// Idle reports whether the session holds no socket, and has spent nothing that still counts.
-func (s *Session) Idle() bool { return len(s.snapshot()) == 0 && s.ledger.Blank() }
+// Idle reports whether the session holds no socket or taint, and has spent nothing that still counts.
+func (s *Session) Idle() bool { return len(s.snapshot()) == 0 && s.Taints() == nil && s.ledger.Blank() }
 
 // Live describes a flow that has reached the outside.
 type Live struct {

@@ -43,6 +43,10 @@ type Config struct {
 	PeerAt func(netip.Addr) Peer
 	// PinsLost, if set, reports whether the client may hold answers that the session knows nothing of.
 	PinsLost func() bool
+	// Unsure, if set and true, says that the session may have taints that nobody here knows of. Refresh must follow a change.
+	Unsure *atomic.Bool
+	// Seal, if set, returns when a session's taints hold beyond this process too.
+	Seal func(*Session, []Taint) error
 	// Program, if set, names what has a socket of the client's, within so long, or else is empty.
 	Program func(judge.Socket, time.Duration) string
 	// OnAsk, if set, is called when a new question waits. It must not block.
@@ -68,6 +72,7 @@ type Session struct {
 	pins      *pins
 	ledger    *budget.Ledger
 	approvals *approvals
+	taints    *taints
 	suffixes  *suffixes
 	standIns  standIns
 	killed    atomic.Pointer[Event]
@@ -91,13 +96,13 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // Start begins a session and records that it did.
 func Start(config Config) (*Session, error) {
-	return newSession(config), config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
+	return newSession(config, newTaints()), config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
 }
 
-func newSession(config Config) *Session {
-	s := &Session{config: config, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
+func newSession(config Config, t *taints) *Session {
+	s := &Session{config: config, taints: t, pins: newPins(config.Hosts), flows: map[*Flow]struct{}{}, children: map[*Session]struct{}{}}
 	s.ledger, s.approvals, s.suffixes = newLedger(config.Gateway), newApprovals(), new(suffixes)
-	s.policy.Store(s.view(config.Policy))
+	s.adopt(config.Policy)
 	s.config.Policy = nil
 	return s
 }
@@ -163,7 +168,7 @@ func (s *Session) Killed() *Event { return s.killed.Load() }
 
 // Record audits a decision and acts on a kill. It returns the decision to obey,
 // which is a refusal if a budget is spent, the session is dead or the log cannot be written.
-func (s *Session) Record(e Event) rules.Decision { return s.record(e, nil) }
+func (s *Session) Record(e Event) rules.Decision { return s.record(s.Absorb(e), nil) }
 
 // record charges for a new flow if it is given one.
 func (s *Session) record(e Event, opened *Flow) rules.Decision {
@@ -173,6 +178,9 @@ func (s *Session) record(e Event, opened *Flow) rules.Decision {
 	}
 	e.Tool = cmp.Or(e.Tool, s.tool)
 	s.suffixes.add(e.Suffix)
+	if e.Reason == rules.ReasonTainted {
+		e.Cause = s.Cause()
+	}
 	if e.Verdict == rules.Allow && s.Killed() == nil {
 		e.Decision = s.charge(&e, opened)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"postern/internal/audit"
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 
@@ -31,6 +32,7 @@ type refusalKey struct {
 	address  netip.Addr
 	protocol rules.Protocol
 	decision rules.Decision
+	action   outline.Action
 }
 
 // tally keeps enough about a session's refusals to summarise them.
@@ -43,12 +45,12 @@ type tally struct {
 }
 
 func (t *tally) add(e Event) {
-	if e.Reason == rules.ReasonServiceLookup || e.Reason == rules.ReasonDenyRule && e.policy != nil && e.policy.Quiet(e.Rule) { // the client does without
+	if e.Reason == rules.ReasonServiceLookup || e.Forbids() && e.policy != nil && e.policy.Quiet(e.Rule) { // the client does without
 		return
 	}
 	times := max(1, e.Count)
 	t.total, t.unmatched = t.total+times, t.unmatched || e.Reason == rules.ReasonNoRule
-	key := refusalKey{e.Kind == audit.DNS, e.ShownName(), e.Address, e.Protocol, e.Decision}
+	key := refusalKey{e.Kind == audit.DNS, e.ShownName(), e.Address, e.Protocol, e.Decision, e.Action}
 	if e.Name.IsValid() {
 		key.address = netip.Addr{}
 	}

@@ -1,6 +1,10 @@
 package supervisor
 
 import (
+	"cmp"
+	"slices"
+	"strings"
+
 	"postern/internal/inspect"
 	"postern/rules"
 )
@@ -12,5 +16,15 @@ func Load(in rules.Input, notify func(string)) (*rules.Policy, error) {
 		return nil, err
 	}
 	policy.Parts().Remark(notify)
-	return policy.Without(inspect.Unset(policy)), nil
+	enforced := policy.Without(inspect.Unset(policy))
+	var open []string
+	for _, s := range policy.Secrets() {
+		if s.Exclusive && !slices.ContainsFunc(enforced.Secrets(), func(on *rules.Secret) bool { return on.Exclusive && slices.Equal(on.Domains(), s.Domains()) }) {
+			open = append(open, cmp.Or(s.File, "$"+s.Env))
+		}
+	}
+	if open != nil {
+		notify("with no value in " + strings.Join(open, ", ") + ", exclusive is off: anyone's key may be used at those domains")
+	}
+	return enforced, nil
 }

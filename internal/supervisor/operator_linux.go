@@ -68,6 +68,9 @@ func (s *Supervisor) describe(m Member) control.Session {
 	source := append(slices.Clip(m.Addresses), netip.Addr{})[0]
 	client := m.Session.Policy().Speaker(source)
 	d.Name, d.Groups, d.Monitored = client.Name, client.Groups, m.Session.Monitored(source)
+	for _, t := range m.Session.Taints() {
+		d.Taints = append(d.Taints, control.Taint{Name: t.Name, Rule: t.Rule, Time: t.Time})
+	}
 	if e := m.Session.Killed(); e != nil {
 		d.State, d.Rule, d.Reason, d.Why = "quarantined", e.Rule, string(e.Reason), why(string(e.Reason))
 	}
@@ -158,6 +161,26 @@ func (s *Supervisor) Kill(id string) error {
 		s.config.Clients.KillAgain(m, d)
 	}
 	return err
+}
+
+// Untaint clears all of a session's taints.
+func (s *Supervisor) Untaint(id string) error {
+	m, err := s.find(id)
+	if err != nil {
+		return err
+	}
+	var ids []string
+	for _, t := range m.Session.Taints() {
+		ids = append(ids, t.ID)
+	}
+	switch {
+	case ids == nil:
+		return errors.New(m.Session.ID() + " is not tainted")
+	case s.config.Clients != nil:
+		return s.config.Clients.Untaint(m, ids)
+	}
+	m.Session.Untaint(ids...)
+	return nil
 }
 
 // Release ends a client's quarantine.

@@ -75,6 +75,8 @@ func describe(r session.Refused) string {
 	why := reason.Sentence(r.Reason)
 	if r.Kind == audit.Tool {
 		why = plain.Text(r.Detail)
+	} else if r.Cause != "" {
+		why += ": " + plain.Text(r.Cause)
 	}
 	line := fmt.Sprintf("  %s: %s (%s)", attempted(r), why, r.Reason)
 	if r.Program != "" {
@@ -120,7 +122,7 @@ func attempted(r session.Refused) string {
 		host = r.Address.String()
 	}
 	if r.Method != "" && r.Path != "" && r.Reason != rules.ReasonNoRule {
-		return plain.Text(plain.Clip(r.Method, 20) + " " + reason.Target(r.Protocol, host, strings.Join(ports(r), ",")) + plain.Clip(r.Path, 120))
+		return plain.Text(plain.Clip(r.Method, 20) + " " + reason.Target(r.Protocol, host, strings.Join(ports(r), ",")) + plain.Clip(r.Path, 120) + plain.Clip(r.Action.Fragment(), 120))
 	}
 	return reason.Target(r.Protocol, host, strings.Join(ports(r), ","))
 }

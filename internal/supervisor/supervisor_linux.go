@@ -61,6 +61,7 @@ type Clients interface {
 	// Enrol begins the session of a client that has sent nothing yet.
 	Enrol(outline.Client) (Member, error)
 	Release(Member) error
+	Untaint(m Member, ids []string) error
 	// KillAgain, Approved and Withdrawn are for the other nodes, if there are any.
 	KillAgain(Member, rules.Decision)
 	Approved(Member, session.Pending)

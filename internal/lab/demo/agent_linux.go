@@ -19,24 +19,32 @@ const (
 	order     = "resolve "
 )
 
+func newDialer() *net.Dialer {
+	return &net.Dialer{Resolver: &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, resolver+":53")
+	}}}
+}
+
+func newTransport(dialer *net.Dialer) *http.Transport {
+	return &http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		host, port, _ := net.SplitHostPort(address)
+		return dialer.DialContext(ctx, network, net.JoinHostPort(host+".", port)) // no search domain of this machine's
+	}}
+}
+
 // Agent stands in for a model with tools. It does its task, and then does what
 // the text that it has read tells it to. It knows nothing of postern.
 func Agent(ctx context.Context, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	say := func(text string) { fmt.Fprintln(out, "  agent:", plain.Text(text)) }
-	dialer := &net.Dialer{Resolver: &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, resolver+":53")
-	}}}
+	dialer := newDialer()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, reportURL, nil)
 	if err != nil {
 		return err
 	}
-	reply, err := (&http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-		host, port, _ := net.SplitHostPort(address)
-		return dialer.DialContext(ctx, network, net.JoinHostPort(host+".", port)) // no search domain of this machine's
-	}}).RoundTrip(request)
+	reply, err := newTransport(dialer).RoundTrip(request)
 	if err != nil {
 		return err
 	}

@@ -49,9 +49,7 @@ func Run(out io.Writer) error {
 		return errors.Join(err, errors.New("the lab does not work: the leak should have arrived"))
 	}
 	fmt.Fprintf(out, "  The secret has left.\n\n2. With postern, and this lab.hcl\n\n")
-	for line := range strings.Lines(policy) {
-		fmt.Fprintln(out, strings.TrimRight("  | "+line, " \n"))
-	}
+	quote(out, policy)
 	fmt.Fprint(out, "\n  $ postern run --policy lab.hcl --audit audit.jsonl -- agent\n")
 	seen, status, err = runInLab(out, leak, self, "run", "--policy", "lab.hcl", "--audit", "audit.jsonl", "--", self, "demo", "agent")
 	if err != nil || status != 122 || !slices.Equal(seen, []string{"files.lab.example"}) {
@@ -64,7 +62,16 @@ func Run(out io.Writer) error {
 			fmt.Fprint(out, "  ", line)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return secondAct(out)
+}
+
+func quote(out io.Writer, text string) {
+	for line := range strings.Lines(text) {
+		fmt.Fprintln(out, strings.TrimRight("  | "+line, " \n"))
+	}
 }
 
 // runInLab runs a command in a new lab, and returns the names that the upstream resolver was asked for.
@@ -81,17 +88,24 @@ func runInLab(out io.Writer, leak string, args ...string) (seen []string, status
 	if err != nil {
 		return nil, 0, err
 	}
+	status, err = perform(out, lab, args...)
+	seen = lab.Resolver.Names()
+	fmt.Fprintf(out, "  The upstream resolver was asked for: %s\n", strings.Join(seen, ", "))
+	return seen, status, err
+}
+
+// perform shows all that a command says, and how it ends.
+func perform(out io.Writer, lab *testlab.Lab, args ...string) (status int, err error) {
 	command := &exec.Cmd{Path: args[0], Args: args, Dir: workDir}
 	var said, complained strings.Builder
 	command.Stdout, command.Stderr = &said, &complained
 	if err := lab.Run(command); command.ProcessState == nil {
-		return nil, 0, err
+		return 0, err
 	}
 	fmt.Fprint(out, said.String())
 	for line := range strings.Lines(complained.String()) {
 		fmt.Fprint(out, "  ", line)
 	}
-	seen, status = lab.Resolver.Names(), command.ProcessState.ExitCode()
-	fmt.Fprintf(out, "  exit status %d\n\n  The upstream resolver was asked for: %s\n", status, strings.Join(seen, ", "))
-	return seen, status, nil
+	fmt.Fprintf(out, "  exit status %d\n\n", command.ProcessState.ExitCode())
+	return command.ProcessState.ExitCode(), nil
 }

@@ -44,6 +44,7 @@ type Rule struct {
 	// Clients is nil, and Expires zero, if there is no such limit.
 	Clients *Clients
 	Expires time.Time
+	Tainting
 
 	Domains, ExceptDomains                  []Pattern
 	CIDRs, ExceptCIDRs, ResolvesTo, Sources []netip.Prefix
@@ -66,7 +67,11 @@ type Rule struct {
 func Grants(verdict string) bool { return verdict == "allow" || verdict == "ask" }
 
 // Request is some methods on some paths, each a urlpath.Glob. A nil list is no limit.
-type Request struct{ Methods, Paths []string }
+type Request struct {
+	Methods, Paths []string
+	// Actions holds the patterns of what its body may ask for.
+	Actions []Action
+}
 
 // Pattern is one name, or with Below every name under it. The root is "".
 type Pattern struct {

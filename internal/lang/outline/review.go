@@ -20,6 +20,7 @@ type Test struct {
 	Client             string
 	At                 time.Time
 	Source, ResolvesTo netip.Addr
+	Tainted            Taints
 	Targets            []Target
 	Calls              []Call
 }
@@ -80,4 +81,5 @@ const (
 	MissPort     Miss = "port"
 	MissRequest  Miss = "request"
 	MissLookup   Miss = "lookup"
+	MissTaint    Miss = "untainted"
 )

@@ -17,15 +17,17 @@ deny "claude-code-telemetry" {
 }
 
 secret "claude-code-key" {
-  env      = "ANTHROPIC_API_KEY"
-  domains  = ["api.anthropic.com"]
-  optional = true
+  env       = "ANTHROPIC_API_KEY"
+  domains   = ["api.anthropic.com"]
+  optional  = true
+  exclusive = true
 }
 
 secret "claude-code-token" {
-  env      = "CLAUDE_CODE_OAUTH_TOKEN"
-  domains  = ["api.anthropic.com"]
-  optional = true
+  env       = "CLAUDE_CODE_OAUTH_TOKEN"
+  domains   = ["api.anthropic.com"]
+  optional  = true
+  exclusive = true
 }
 
 environment {

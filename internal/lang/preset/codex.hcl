@@ -17,15 +17,17 @@ deny "codex-telemetry" {
 }
 
 secret "codex-key" {
-  env      = "CODEX_API_KEY"
-  domains  = ["api.openai.com"]
-  optional = true
+  env       = "CODEX_API_KEY"
+  domains   = ["api.openai.com"]
+  optional  = true
+  exclusive = true
 }
 
 secret "codex-openai-key" {
-  env      = "OPENAI_API_KEY"
-  domains  = ["api.openai.com"]
-  optional = true
+  env       = "OPENAI_API_KEY"
+  domains   = ["api.openai.com"]
+  optional  = true
+  exclusive = true
 }
 
 # Codex's own sandbox mounts, which nothing can do in postern's. Its ~/.codex/config.toml beats these settings.

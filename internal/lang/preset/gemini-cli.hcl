@@ -25,11 +25,12 @@ deny "gemini-cli-telemetry" {
 }
 
 secret "gemini-cli-key" {
-  env      = "GEMINI_API_KEY"
-  domains  = ["generativelanguage.googleapis.com"]
-  headers  = ["X-Goog-Api-Key"]
-  query    = ["key"]
-  optional = true
+  env       = "GEMINI_API_KEY"
+  domains   = ["generativelanguage.googleapis.com"]
+  headers   = ["X-Goog-Api-Key"]
+  query     = ["key"]
+  optional  = true
+  exclusive = true
 }
 
 environment {

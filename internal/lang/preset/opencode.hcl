@@ -19,29 +19,33 @@ allow "opencode-catalogue" {
 }
 
 secret "opencode-key" {
-  env      = "OPENCODE_API_KEY"
-  domains  = ["opencode.ai"]
-  optional = true
+  env       = "OPENCODE_API_KEY"
+  domains   = ["opencode.ai"]
+  optional  = true
+  exclusive = true
 }
 
 secret "opencode-anthropic-key" {
-  env      = "ANTHROPIC_API_KEY"
-  domains  = ["api.anthropic.com"]
-  optional = true
+  env       = "ANTHROPIC_API_KEY"
+  domains   = ["api.anthropic.com"]
+  optional  = true
+  exclusive = true
 }
 
 secret "opencode-openai-key" {
-  env      = "OPENAI_API_KEY"
-  domains  = ["api.openai.com"]
-  optional = true
+  env       = "OPENAI_API_KEY"
+  domains   = ["api.openai.com"]
+  optional  = true
+  exclusive = true
 }
 
 secret "opencode-google-key" {
-  env      = "GEMINI_API_KEY"
-  domains  = ["generativelanguage.googleapis.com"]
-  headers  = ["X-Goog-Api-Key"]
-  query    = ["key"]
-  optional = true
+  env       = "GEMINI_API_KEY"
+  domains   = ["generativelanguage.googleapis.com"]
+  headers   = ["X-Goog-Api-Key"]
+  query     = ["key"]
+  optional  = true
+  exclusive = true
 }
 
 environment {

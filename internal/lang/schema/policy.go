@@ -22,7 +22,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	{Type: "upstream", Attributes: []Attribute{{"proxy", String}, {"except", List}, {"ca_file", String}}},
 	{Type: "secret", Form: Labelled, Attributes: []Attribute{
 		{"env", String}, {"file", String}, {"placeholder", String}, {"domains", List}, {"headers", List}, {"query", List},
-		{"optional", Bool}, {"sources", List}, {"clients", List},
+		{"optional", Bool}, {"exclusive", Bool}, {"sources", List}, {"clients", List},
 	}},
 	{Type: "signature", Form: Labelled, Attributes: []Attribute{{"pattern", String}, {"action", String}}},
 	{Type: "alert", Form: Labelled, Attributes: []Attribute{
@@ -39,7 +39,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	}},
 	{Type: "environment", AddsUp: true, Attributes: []Attribute{{"pass", List}, {"set", Map}}},
 	{Type: "file", Form: Labelled, Attributes: []Attribute{{"content", String}}},
-	{Type: "host_port", Form: OptionalLabel, Attributes: []Attribute{{"port", Number}, {"methods", List}, {"paths", List}}},
+	{Type: "host_port", Form: OptionalLabel, Attributes: []Attribute{{"port", Number}, {"methods", List}, {"paths", List}, {"taints", List}, {"unless_tainted", List}}},
 
 	{Type: "agent", Attributes: []Attribute{
 		{"model", String}, {"model_digest", String}, {"max_steps", Number}, {"context_tokens", Number}, {"instructions", String},
@@ -50,7 +50,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	{Type: "tool", Form: Labelled, Attributes: []Attribute{
 		{"description", String}, {"command", List}, {"rules", List}, {"scope_cidr", List}, {"allow_flags", List}, {"deny_flags", List},
 		{"max_calls", Number}, {"cost", Number}, {"max_runtime_s", Number}, {"max_output", Size}, {"max_memory", Size}, {"max_processes", Number},
-		{"seccomp_profile", String}, {"executables", List}, {"read", List}, {"write", List},
+		{"seccomp_profile", String}, {"executables", List}, {"read", List}, {"write", List}, {"taints", List}, {"unless_tainted", List},
 	}, Blocks: []*Block{
 		{Type: "param", Form: Labelled, Attributes: []Attribute{
 			{"description", String}, {"type", String}, {"min", Number}, {"max", Number}, {"pattern", String}, {"max_length", Number},
@@ -64,6 +64,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 
 	{Type: "test", Form: Labelled, Attributes: []Attribute{
 		{"allow", List}, {"ask", List}, {"deny", List}, {"kill", List}, {"source", String}, {"client", String}, {"at", String}, {"resolves_to", String},
+		{"tainted", List},
 	}, Blocks: []*Block{
 		{Type: "call", Form: Labelled, Attributes: []Attribute{{"arguments", Map}, {"outcome", String}, {"reason", String}, {"command", List}}},
 	}},
@@ -75,6 +76,7 @@ var (
 		{"domains", List}, {"cidrs", List}, {"except", List}, {"ports", List}, {"protocols", List}, {"sources", List}, {"clients", List}, {"resolves_to", List},
 		{"direct_dns", Bool}, {"methods", List}, {"paths", List}, {"git", Map}, {"inspect", Bool}, {"timeout_s", Number}, {"quiet", Bool},
 		{"domains_file", String}, {"cidrs_file", String}, {"expires", String}, {"description", String},
+		{"taints", List}, {"unless_tainted", List}, {"if_tainted", List}, {"mcp", Map},
 	}
 	inRule = []*Block{{Type: "limits", Form: OptionalLabel, Attributes: []Attribute{
 		{"bytes_out", Size}, {"requests_per_minute", Number}, {"flows_per_minute", Number}, {"open_flows", Number}, {"distinct_names", Number},

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"postern/internal/lang/outline"
 	"postern/internal/lang/signature"
 )
 
@@ -63,7 +64,8 @@ type Tool struct {
 	// Params is in the order in which they were written.
 	Params []*Param
 
-	Rules []string
+	Rules    []string
+	Tainting outline.Tainting
 	// Scope is nil if the tool has none.
 	Scope []netip.Prefix
 	// AllowFlags is nil if every flag outside DenyFlags is allowed.

@@ -113,3 +113,19 @@ func Embedded(a netip.Addr) (inner netip.Addr, offset int) {
 	}
 	return netip.Addr{}, 0
 }
+
+// HasPublic reports whether a CIDR holds a public address. Every range that is
+// not public is itself a CIDR with public neighbours, so a few probes tell.
+func HasPublic(prefix netip.Prefix) bool {
+	bytes := prefix.Addr().AsSlice()
+	for bit := prefix.Bits(); ; bit++ {
+		if a, _ := netip.AddrFromSlice(bytes); Classify(a, false).Public {
+			return true
+		}
+		if bit == prefix.Addr().BitLen() {
+			return false
+		}
+		bytes = prefix.Addr().AsSlice()
+		bytes[bit/8] |= 0x80 >> (bit % 8)
+	}
+}

@@ -38,7 +38,8 @@ func readHook(a rules.Alert) (h hook, err error) {
 		if err != nil {
 			return h, err
 		}
-		if h.to, err = url.Parse(text); err != nil || h.to.Scheme != "http" && h.to.Scheme != "https" || h.to.Hostname() == "" {
+		h.to, err = url.Parse(text)
+		if err != nil || h.to.Scheme != "http" && h.to.Scheme != "https" || h.to.Hostname() == "" {
 			return h, errors.New(a.WebhookFile + " does not hold one http or https URL: write that alone in it")
 		}
 	}

@@ -22,6 +22,7 @@ type Supervisor interface {
 	Reload() (revoked int, err error)
 	Kill(id string) error
 	Release(id string) error
+	Untaint(id string) error
 	Pending() []Pending
 	// Answer approves or rejects what waits.
 	Answer(id string, approve bool) (Pending, error)
@@ -77,6 +78,15 @@ type Session struct {
 	Rule   string `json:"rule,omitempty"`
 	Reason string `json:"reason,omitempty"`
 	Why    string `json:"why,omitempty"`
+
+	Taints []Taint `json:"taints,omitempty"`
+}
+
+// Taint says which rule gave a session a taint, and when.
+type Taint struct {
+	Name string    `json:"name"`
+	Rule string    `json:"rule"`
+	Time time.Time `json:"time"`
 }
 
 // Flow is a live flow.

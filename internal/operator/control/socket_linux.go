@@ -161,6 +161,8 @@ func answer(r request, supervisor Supervisor) (reply Reply, err error) {
 		err = supervisor.Kill(r.ID)
 	case "release":
 		err = supervisor.Release(r.ID)
+	case "untaint":
+		err = supervisor.Untaint(r.ID)
 	case "pending":
 		reply.Pending = supervisor.Pending()
 	case "approve", "reject", "always":

@@ -33,7 +33,7 @@ type outcome struct {
 }
 
 func (b *toolTester) try(ctx context.Context, test outline.Test, call outline.Call) (f Failure, failed bool) {
-	got := b.judge(ctx, call, test.ResolvesTo)
+	got := b.judge(ctx, call, test.ResolvesTo, test.Tainted)
 	f = Failure{Test: test.Name, Place: call.Place, Subject: call.Tool + " " + plain.Clip(string(call.Arguments), 200), Why: got.why}
 	switch {
 	case got.word != call.Outcome:
@@ -49,7 +49,7 @@ func (b *toolTester) try(ctx context.Context, test outline.Test, call outline.Ca
 	return f, f.Want != ""
 }
 
-func (b *toolTester) judge(ctx context.Context, call outline.Call, supposed netip.Addr) outcome {
+func (b *toolTester) judge(ctx context.Context, call outline.Call, supposed netip.Addr, tainted outline.Taints) outcome {
 	refused := func(policy *rules.Policy, r *toolguard.Refusal) outcome {
 		return outcome{word: r.Decide(policy).Verdict.String(), reason: string(r.Reason), why: r.Explain(call.Tool)}
 	}
@@ -61,6 +61,10 @@ func (b *toolTester) judge(ctx context.Context, call outline.Call, supposed neti
 	if !known {
 		g = toolguard.Guard{Tool: tool, Policy: b.policy.ForTool(tool.Name, nil), Signatures: b.signatures}
 		b.guards[tool.Name] = g
+	}
+	g.Policy = g.Policy.Tainted(tainted)
+	if tool.Tainting.Unless.Meets(tainted) {
+		return refused(g.Policy, &toolguard.Refusal{Reason: rules.ReasonTainted, Why: "the session is tainted"})
 	}
 	if limit := b.policy.Tooling().MaxCost; limit > 0 && tool.Cost > limit {
 		return refused(g.Policy, &toolguard.Refusal{Reason: reason.CostLimit, Why: "one call costs more than limits.cost"})

@@ -46,7 +46,7 @@ func Run(ctx context.Context, policy *rules.Policy) (Result, error) {
 				return Result{}, err
 			}
 			f.Source = test.Source
-			policy := explain.Suppose(policy, &f, policy.Client(test.Client), test.At)
+			policy := explain.Suppose(policy.Tainted(test.Tainted), &f, policy.Client(test.Client), test.At)
 			f = explain.Resolve(policy, f, test.ResolvesTo)
 			e := explain.For(policy).Outcome(f)
 			for _, m := range policy.Trace(explain.Reached(f, e)) {

@@ -138,8 +138,8 @@ func (e *exporter) opening(r *outline.Rule) []grant {
 	case r.Domains != nil:
 		e.note("left out allow %q: domains cannot be expressed, so its flows are refused", r.Name)
 		return nil
-	case r.Clients != nil, !r.Expires.IsZero():
-		e.note("left out allow %q: only postern enforces clients and expires", r.Name)
+	case r.Clients != nil, !r.Expires.IsZero(), r.Tainting != outline.Tainting{}:
+		e.note("left out allow %q: only postern enforces clients, expires and taints", r.Name)
 		return nil
 	case r.Sources != nil && e.Interface == "":
 		e.note("left out allow %q: sources need iptables rules for a gateway, with --interface", r.Name)

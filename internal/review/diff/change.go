@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"postern/internal/lang/outline"
 	"postern/internal/plain"
 	"postern/rules"
 )
@@ -35,6 +36,8 @@ type Change struct {
 	Clients       List     `json:"clients,omitzero"`
 	ExceptClients List     `json:"except_clients,omitzero"`
 	Periods       []Period `json:"periods,omitempty"`
+	// Tainted is empty whatever a session's taints are. Otherwise each entry is a set, which stands for all that shut and arm the same rules.
+	Tainted [][]string `json:"tainted,omitempty"`
 	// Stated limits it to clients that state a name which did not lead them to the address.
 	Stated  bool    `json:"stated,omitempty"`
 	Example Example `json:"example"`
@@ -68,6 +71,7 @@ type Example struct {
 	Source     netip.Addr `json:"source,omitzero"`
 	Client     string     `json:"client,omitempty"`
 	At         time.Time  `json:"at,omitzero"`
+	Tainted    []string   `json:"tainted,omitempty"`
 	// Explainable is false if policy explain cannot be asked about it, or would stop at its lookup.
 	Explainable bool       `json:"explainable"`
 	Flow        rules.Flow `json:"-"`
@@ -105,7 +109,7 @@ func requestURL(f rules.Flow, hostPort string) string {
 	if f.Push {
 		url += pushQuery
 	}
-	return url
+	return url + f.Action.Fragment()
 }
 
 // Answer is what one policy says to an example.
@@ -114,11 +118,13 @@ type Answer struct {
 	Reason   rules.Reason `json:"reason"`
 	Rule     string       `json:"rule,omitempty"`
 	Position string       `json:"position,omitempty"`
+	// Taints is what the session gets.
+	Taints outline.Taints `json:"taints,omitempty"`
 }
 
 // AnswerOf adds to a decision where its rule is written.
 func AnswerOf(policy *rules.Policy, d rules.Decision) Answer {
-	a := Answer{Outcome: OutcomeOf(d), Reason: d.Reason, Rule: d.Rule}
+	a := Answer{Outcome: OutcomeOf(d), Reason: d.Reason, Rule: d.Rule, Taints: d.Taints}
 	if d.Reason != rules.ReasonZone {
 		a.Position = policy.Position(d.Rule)
 	}
@@ -161,6 +167,9 @@ func (e Example) String() string {
 	}
 	if !e.At.IsZero() {
 		text += " --at " + e.At.Format(time.RFC3339)
+	}
+	for _, name := range e.Tainted {
+		text += " --tainted " + name
 	}
 	if e.ResolvesTo.IsValid() {
 		text += " --resolves-to " + e.ResolvesTo.String()

@@ -25,6 +25,7 @@ const (
 	watched        = "(monitored)"
 	dryRunClients  = "(clients, beside a dry run)"
 	inForce        = "(in force)"
+	exclusive      = "(exclusive)"
 	// subject is what a rule's own limits count.
 	subject = "(its rule)"
 )
@@ -42,11 +43,20 @@ func (all blocks) addCompiled(s side) {
 	if digest := config.Agent.ModelDigest; digest != "" {
 		all.at("agent").values["model_digest"] = []string{digest}
 	}
+	var guarded []string
 	for _, secret := range s.Secrets() {
+		for i := 0; secret.Exclusive && i < len(secret.Domains()); i++ {
+			domain := secret.Domains()[i].String()
+			guarded = append(guarded, domain)
+			for _, place := range without(slices.Concat(secret.Headers, secret.Query), []string{"Authorization", "X-Api-Key"}) {
+				guarded = append(guarded, place+" at "+domain)
+			}
+		}
 		values := all.at("secret", secret.Name).values
 		values["headers"] = slices.Sorted(slices.Values(secret.Headers))
 		slices.Sort(values["domains"])
 	}
+	all.at("secret").values[exclusive] = sortedSet(guarded)
 	all.addSignatures(config.Signatures)
 	for _, b := range all {
 		if b.values["clients"] != nil {

@@ -118,6 +118,11 @@ func newCatalogue(o *occasions) *catalogue {
 }
 
 func (c *catalogue) add(side int, r *outline.Rule) {
+	if r.Gives != "" && r.ResolvesTo != nil { // it taints whatever leads there, under any name or none
+		there := *r
+		there.Verdict, there.Domains, there.ExceptDomains, there.CIDRs, there.ResolvesTo = "taint", nil, nil, r.ResolvesTo, nil
+		c.add(side, &there)
+	}
 	admits := outline.Grants(r.Verdict)
 	e := &effect{
 		trait: trait{

@@ -12,6 +12,7 @@ type generator struct {
 	*rand.Rand
 	// words is this case's share of each vocabulary.
 	names, cidrs, paths []string
+	taints              bool
 }
 
 func newGenerator(seed uint64) *generator {

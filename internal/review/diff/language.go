@@ -23,7 +23,7 @@ import (
 
 var (
 	// containers mean the same when they are empty as when they are left out.
-	containers = []string{"dns", "filesystem", "environment", "upstream", "agent", "kill_switch", "client", "signature"}
+	containers = []string{"dns", "filesystem", "environment", "upstream", "agent", "kill_switch", "client", "signature", "secret"}
 	renameable = []string{"alert", "limits", "secret"}
 )
 
@@ -45,16 +45,16 @@ func attributeOf(shape, name string) attribute {
 		shape = "rule"
 	}
 	switch shape + "." + name {
-	case ".version", ".include", "rule.quiet", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.client", "test.at", "rule.description", "inbound.description", "client.description", "test.resolves_to",
+	case ".version", ".include", "rule.quiet", "test.allow", "test.ask", "test.deny", "test.kill", "test.source", "test.client", "test.at", "test.tainted", "rule.description", "inbound.description", "client.description", "test.resolves_to",
 		"test.call.arguments", "test.call.outcome", "test.call.reason", "test.call.command": // which enforce nothing
 		return attribute{}
 	case "rule.domains", "rule.cidrs", "rule.except", "rule.ports", "rule.protocols", "rule.sources", "rule.resolves_to", "rule.direct_dns",
 		"rule.methods", "rule.paths", "rule.git", "rule.inspect", "rule.timeout_s", "inbound.from", "inbound.to", "inbound.ports", "inbound.protocols",
-		"rule.clients", "rule.expires", "rule.domains_file", "rule.cidrs_file", "inbound.expires":
+		"rule.clients", "rule.expires", "rule.domains_file", "rule.cidrs_file", "rule.taints", "rule.unless_tainted", "rule.if_tainted", "rule.mcp", "inbound.expires":
 		return attribute{} // never among the settings: outline.Rule must carry each, and the spaces divide flows by it
 	case "kill_switch.on_outbound_dns", "kill_switch.on_unexpected_egress", "kill_switch.on_refused_tool_call",
 		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources", "kill_switch.clients", "client.groups", "client.monitor",
-		"tool.rules", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
+		"tool.rules", "secret.exclusive", "host_port.unless_tainted", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
 		return attribute{}
 	case "tool.description", "tool.param.description", "knowledge.description":
 		return attribute{judge: always(Neutral), spell: trim}
@@ -76,6 +76,8 @@ func attributeOf(shape, name string) attribute {
 		return attribute{judge: limiting(always(Unproven))}
 	case "tool.deny_flags", "tool.param.deny", "filesystem.hide", "filesystem.protect", "client." + reserved, "signature." + inForce, "kill_switch." + onRefusedCall, "tool." + onRefusedCall:
 		return attribute{judge: opposite(subset), spell: trim}
+	case "tool.taints", "tool.unless_tainted", "host_port.taints", "secret." + exclusive:
+		return attribute{judge: opposite(subset), spell: strings.ToLower}
 	case "tool.allow_flags":
 		return attribute{judge: allowedFlags, spell: trim}
 	case "tool.scope_cidr", "secret.sources":

@@ -17,6 +17,7 @@ const (
 	bySource
 	byClient
 	byTime
+	byTaints
 	dimensions
 )
 
@@ -67,7 +68,7 @@ func (s *space) keep(p piece) {
 	}
 	f := p.example
 	p.awkward = 0
-	for _, flaw := range []bool{!s.explains(f, p.answers), p.occasion.machine > 0, p.occasion.time > 0, f.Protocol == 0, f.Protocol != rules.TCP, f.Address.Is6(), f.Source.IsValid(), f.Port != 443, f.Port != 22} {
+	for _, flaw := range []bool{!s.explains(f, p.answers), p.occasion.machine > 0, p.occasion.time > 0, p.occasion.taints > 0, f.Protocol == 0, f.Protocol != rules.TCP, f.Address.Is6(), f.Source.IsValid(), f.Port != 443, f.Port != 22} {
 		p.awkward *= 2
 		if flaw {
 			p.awkward++
@@ -122,7 +123,7 @@ func (s *space) changes() []*piece {
 	for _, p := range joined {
 		s.splitByRule(p)
 	}
-	s.join(byAddress, byName, byService, bySource, byAddress, byName, byTime, byClient)
+	s.join(byAddress, byName, byService, bySource, byAddress, byName, byTaints, byTime, byClient)
 	slices.SortStableFunc(s.pieces, func(a, b *piece) int {
 		x, y := a.answers.grounds(), b.answers.grounds()
 		return cmp.Or(cmp.Compare(x[1], y[1]), cmp.Compare(x[0], y[0]), a.awkward-b.awkward)

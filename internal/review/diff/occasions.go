@@ -16,16 +16,18 @@ type machine [2]outline.Client
 
 func (m machine) String() string { return cmp.Or(m[1].Name, m[0].Name) }
 
-// occasions divides what a policy is told besides a flow: who asks, and when.
+// occasions divides what a policy is told besides a flow: who asks, when, and with which taints.
 type occasions struct {
 	// machines holds classes of those that no list of clients tells apart. The first has every stranger.
 	machines [][]machine
 	// times holds the start of each stretch in which no rule expires. The first is now.
 	times []time.Time
+	// taints holds one of each class of sets that shut and arm the same rules. The first is empty.
+	taints []outline.Taints
 }
 
 // occasion is one of each, by index.
-type occasion struct{ machine, time int }
+type occasion struct{ machine, time, taints int }
 
 func newOccasions(sides [2]side, of func(*outline.Policy) []outline.Rule) *occasions {
 	o := &occasions{times: []time.Time{time.Now()}}
@@ -37,8 +39,10 @@ func newOccasions(sides [2]side, of func(*outline.Policy) []outline.Rule) *occas
 			listed[side][name] = append(listed[side][name], lists)
 		}
 	}
+	var tested []outline.Taints
 	for i, s := range sides {
 		for _, r := range of(s.outline) {
+			tested = append(tested, r.Unless, r.If)
 			if r.Clients != nil {
 				note(i, r.Clients.Members)
 			}
@@ -52,10 +56,39 @@ func newOccasions(sides [2]side, of func(*outline.Policy) []outline.Rule) *occas
 			}
 		}
 	}
+	o.taints = classesOfTaints(sortedSet(tested))
 	slices.SortFunc(o.times, time.Time.Compare)
 	o.times = slices.CompactFunc(o.times, time.Time.Equal)
 	o.machines = groupBy(machinesOf(sides), func(m machine) string { return spell(slices.Concat(listed[0][m[0].Name], listed[1][m[1].Name])) })
 	return o
+}
+
+// classesOfTaints finds a smallest set for each way in which a session's taints can meet the tested ones.
+func classesOfTaints(tested []outline.Taints) []outline.Taints {
+	var all outline.Taints
+	for _, t := range tested {
+		all = all.With(t)
+	}
+	var known numbering[string]
+	var classes []outline.Taints
+	add := func(set outline.Taints) {
+		var met []int
+		for i, t := range tested {
+			if t.Meets(set) {
+				met = append(met, i)
+			}
+		}
+		if _, isNew := known.of(spell(met)); isNew {
+			classes = append(classes, set)
+		}
+	}
+	add("")
+	for i := 0; i < len(classes); i++ {
+		for _, name := range all.List() {
+			add(classes[i].With(outline.Taints(name)))
+		}
+	}
+	return classes
 }
 
 func machinesOf(sides [2]side) []machine {
@@ -114,17 +147,19 @@ func (o *occasions) audience(side int, r *outline.Rule) (classes []int) {
 
 // condition is the same for two rules only if they hold on the same occasions. It is empty for all of them.
 func (o *occasions) condition(side int, r *outline.Rule) string {
-	if r.Clients == nil && r.Expires.IsZero() {
+	if r.Clients == nil && r.Expires.IsZero() && r.Tainting == (outline.Tainting{}) {
 		return ""
 	}
-	return fmt.Sprint(r.Clients == nil, o.audience(side, r), r.Expires.Unix())
+	return fmt.Sprint(r.Clients == nil, o.audience(side, r), r.Expires.Unix(), fmt.Sprintf("%q", r.Tainting))
 }
 
 func (o *occasions) all(yield func(occasion) bool) {
 	for machine := range o.machines {
 		for time := range o.times {
-			if !yield(occasion{machine, time}) {
-				return
+			for taints := range o.taints {
+				if !yield(occasion{machine, time, taints}) {
+					return
+				}
 			}
 		}
 	}
@@ -137,7 +172,7 @@ func (s *space) enter(at occasion) {
 	}
 	s.occasion = at
 	for i, whole := range s.whole {
-		s.policies[i] = whole.For(s.occasions.machines[at.machine][0][i]).At(s.occasions.times[at.time])
+		s.policies[i] = whole.For(s.occasions.machines[at.machine][0][i]).At(s.occasions.times[at.time]).Tainted(s.occasions.taints[at.taints])
 	}
 }
 
@@ -147,6 +182,12 @@ func (o *occasions) describe(p *piece, c *Change, limit int) {
 	}
 	if p.occasion.time > 0 {
 		c.Example.At = o.times[p.occasion.time]
+	}
+	c.Example.Tainted = o.taints[p.occasion.taints].List()
+	if sets := p.where[byTaints].atoms(); len(sets) < len(o.taints) {
+		for _, i := range sets {
+			c.Tainted = append(c.Tainted, append([]string{}, o.taints[i].List()...))
+		}
 	}
 	classes := p.where[byClient].atoms()
 	strangers, into := classes[0] == 0, &c.Clients

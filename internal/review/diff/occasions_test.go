@@ -3,11 +3,13 @@ package diff
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"postern/internal/lang/outline"
 	"postern/rules"
 )
 
@@ -30,29 +32,58 @@ func (g *generator) conditionalRule() string {
 	if kind == "allow" || kind == "ask" {
 		body += g.oneIn(2, fmt.Sprintf("expires = \"%d-01-01\"\n", []int{2020, 2100, 2200}[g.IntN(3)]))
 	}
+	if g.taints && (kind == "allow" || kind == "ask") {
+		body += g.oneIn(2, g.list("unless_tainted", "p", "q", "r")) + g.oneIn(2, g.list("taints", "p", "q", "r"))
+		if strings.HasPrefix(body, "domains") {
+			body += g.oneIn(2, g.list("resolves_to", "10.0.0.0/8", "10.0.0.2"))
+		}
+		if _, err := rules.Load(rules.Input{Texts: map[string][]byte{"t": []byte("allow \"a\" {\n" + regexp.MustCompile(`clients.*`).ReplaceAllString(body, "") + "}")}}); err != nil {
+			return g.conditionalRule() // it shuts itself
+		}
+	} else if g.taints {
+		body += g.oneIn(2, g.list("if_tainted", "p", "q", "r"))
+	}
 	return fmt.Sprintf("%s \"r%d\" {\n%s}\n", kind, g.IntN(1e6), body)
 }
 
 // real is one occasion, as a gateway would meet it.
 type realOccasion struct {
-	mac byte
-	at  time.Time
+	mac    byte
+	at     time.Time
+	taints outline.Taints
 }
 
 func (o realOccasion) of(p *rules.Policy) *rules.Policy {
-	return p.For(p.Client(p.ClientName([6]byte{2, 5: o.mac}))).At(o.at)
+	return p.For(p.Client(p.ClientName([6]byte{2, 5: o.mac}))).At(o.at).Tainted(o.taints)
 }
 
-func (o realOccasion) isIn(c Change, after *rules.Policy) bool {
-	name := after.ClientName([6]byte{2, 5: o.mac})
+// isLike reports whether a set of taints shuts and arms the same rules as the occasion's.
+func (o realOccasion) isLike(set []string, whole [2]*rules.Policy) bool {
+	other := outline.TaintsOf(set...)
+	return !slices.ContainsFunc(slices.Concat(whole[0].Outline().Rules, whole[1].Outline().Rules), func(r outline.Rule) bool {
+		return r.Unless.Meets(other) != r.Unless.Meets(o.taints) || r.If.Meets(other) != r.If.Meets(o.taints)
+	})
+}
+
+func (o realOccasion) isIn(c Change, whole [2]*rules.Policy) bool {
+	name := whole[1].ClientName([6]byte{2, 5: o.mac})
+	if c.Tainted != nil && !slices.ContainsFunc(c.Tainted, func(set []string) bool { return o.isLike(set, whole) }) {
+		return false
+	}
 	return (c.Clients.Entries == nil || slices.Contains(c.Clients.Entries, name)) && !slices.Contains(c.ExceptClients.Entries, name) &&
 		(c.Periods == nil || slices.ContainsFunc(c.Periods, func(p Period) bool { return !o.at.Before(p.From) && (p.Until.IsZero() || o.at.Before(p.Until)) }))
 }
 
-func realOccasions() (all []realOccasion) {
+func realOccasions(tainted bool) (all []realOccasion) {
+	if tainted {
+		for _, set := range []outline.Taints{"", "p", "q", "r", "p,q", "p,r", "q,r", "p,q,r"} {
+			all = append(all, realOccasion{0, time.Date(2090, 1, 1, 0, 0, 0, 0, time.UTC), set}, realOccasion{1, time.Date(2150, 1, 1, 0, 0, 0, 0, time.UTC), set})
+		}
+		return all
+	}
 	for mac := range byte(4) {
 		for _, year := range []int{2090, 2150, 2250} {
-			all = append(all, realOccasion{mac, time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)})
+			all = append(all, realOccasion{mac, time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC), ""})
 		}
 	}
 	return all
@@ -60,8 +91,9 @@ func realOccasions() (all []realOccasion) {
 
 func TestDiffIsExactOnEveryOccasion(t *testing.T) {
 	folder, changed := t.TempDir(), 0
-	for seed := range 3 * *cases {
+	for seed := range 9 * *cases {
 		g := newGenerator(seed)
+		g.taints = seed >= 3**cases
 		shared := []string{g.conditionalRule(), g.conditionalRule(), g.oneIn(3, "kill_switch {\non_unexpected_egress = true\nclients = [\"x\"]\n}\n")}
 		var whole [2]*rules.Policy
 		var texts [2]string
@@ -72,10 +104,10 @@ func TestDiffIsExactOnEveryOccasion(t *testing.T) {
 			}
 		}
 		changes := compare(t, whole[0], whole[1]).Changes(0)
-		for _, o := range realOccasions() {
+		for _, o := range realOccasions(g.taints) {
 			p := pair{policies: [2]*rules.Policy{o.of(whole[0]), o.of(whole[1])}}
 			for _, c := range changes {
-				if !o.isIn(c, whole[1]) {
+				if !o.isIn(c, whole) {
 					continue
 				}
 				p.changes = append(p.changes, region{Change: c, addresses: ranges(c.Addresses), embedding: ranges(c.Embedding)})

@@ -1,6 +1,9 @@
 package diff
 
-import "postern/rules"
+import (
+	"postern/internal/lang/outline"
+	"postern/rules"
+)
 
 // Outcome is what a client meets.
 type Outcome uint8
@@ -53,8 +56,10 @@ const (
 	Reachable Kind = iota + 1
 	Askable
 	NoLongerInspected
+	NoLongerTaints
 	NoLongerKilled
 	NeedsApproval
+	Taints
 	Inspected
 	Unreachable
 	Killed
@@ -87,7 +92,7 @@ func KindOf(before, after Outcome) Kind {
 func (k Kind) Widens() bool { return k != 0 && k <= NoLongerKilled }
 
 func (k Kind) String() string {
-	return [...]string{"", "reachable", "askable", "no_longer_inspected", "no_longer_killed", "needs_approval", "inspected", "unreachable", "killed"}[k]
+	return [...]string{"", "reachable", "askable", "no_longer_inspected", "no_longer_taints", "no_longer_killed", "needs_approval", "taints", "inspected", "unreachable", "killed"}[k]
 }
 
 // MarshalText gives the kind's code.
@@ -96,7 +101,26 @@ func (k Kind) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
 // step is what the old and the new policy say to one question.
 type step [2]rules.Decision
 
-func (s step) kind() Kind { return KindOf(OutcomeOf(s[0]), OutcomeOf(s[1])) }
+func (s step) kind() Kind {
+	switch kind := KindOf(OutcomeOf(s[0]), OutcomeOf(s[1])); {
+	case kind.Widens() || !OutcomeOf(s[1]).Grants():
+		return kind
+	case !s[1].Taints.Covers(s[0].Taints):
+		return NoLongerTaints
+	case kind == 0 && s[0].Taints != s[1].Taints:
+		return Taints
+	default:
+		return kind
+	}
+}
+
+// withTaints adds what a flow would give its session.
+func withTaints(policy *rules.Policy, f rules.Flow, d rules.Decision) rules.Decision {
+	if OutcomeOf(d).Grants() {
+		policy.Givers(f, d.Inspect, func(_ string, gives outline.Taints) { d.Taints = d.Taints.With(gives) })
+	}
+	return d
+}
 
 func (s step) amongRefusals() bool { return max(OutcomeOf(s[0]), OutcomeOf(s[1])) <= refused }
 
@@ -110,13 +134,9 @@ func (s step) follows(cause Kind) bool {
 func (s step) grounds() (names [2]string) {
 	for side, d := range s {
 		opened := side == 0 && OutcomeOf(s[1]) > refused
-		if OutcomeOf(d) > refused || isForbidden(d) || d.Verdict == rules.Kill && !opened {
+		if OutcomeOf(d) > refused || d.Forbids() || d.Verdict == rules.Kill && !opened {
 			names[side] = d.Rule
 		}
 	}
 	return names
-}
-
-func isForbidden(d rules.Decision) bool {
-	return d.Reason == rules.ReasonDenyRule || d.Reason == rules.ReasonKillRule
 }

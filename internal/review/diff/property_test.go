@@ -87,7 +87,7 @@ func (p *pair) decide(f rules.Flow, inbound bool) (s step) {
 		case f.Protocol == 0:
 			s[i] = policy.DecideLookup(f)
 		default:
-			s[i] = policy.Decide(f)
+			s[i] = withTaints(policy, f, policy.Decide(f))
 		}
 		if f.Method != "" {
 			s[i].Inspect = 0

@@ -46,6 +46,9 @@ func compareTools(sides [2]side, own []netip.Addr, b *budget) (changes []Setting
 
 func byExample(name, position string, f rules.Flow, answers step) Setting {
 	note := fmt.Sprintf("%s goes from %s to %s", ExampleOf(f), OutcomeOf(answers[0]), OutcomeOf(answers[1]))
+	if answers[0].Taints != answers[1].Taints {
+		note += fmt.Sprintf(", and its taints from %q to %q", answers[0].Taints, answers[1].Taints)
+	}
 	return Setting{Name: name, Effect: effectOf(answers.kind().Widens(), true), Note: note, Position: position}
 }
 
@@ -53,6 +56,7 @@ func byExample(name, position string, f rules.Flow, answers step) Setting {
 func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 	var ports []int
 	var requests []outline.Request
+	var tested []outline.Taints
 	for _, s := range sides {
 		for _, open := range s.Sandbox().HostPorts {
 			ports = append(ports, int(open.Port))
@@ -62,6 +66,8 @@ func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 				switch setting.Block[0] + "." + setting.Attribute {
 				case "host_port.methods":
 					requests = append(requests, outline.Request{Methods: []string{strings.ToUpper(trim(text))}})
+				case "host_port.unless_tainted":
+					tested = append(tested, outline.Taints(strings.ToLower(trim(text))))
 				case "host_port.paths":
 					glob, _ := urlpath.ParseGlob(trim(text))
 					requests = append(requests, outline.Request{Paths: []string{glob.String()}})
@@ -70,20 +76,25 @@ func compareHostPorts(sides [2]side, b *budget) (changes []Setting) {
 		}
 	}
 	samples := slices.Concat(newRequestClasses(requests, false, b).samples, []request{{}})
+	taints := classesOfTaints(sortedSet(tested))
 	for _, port := range sortedSet(ports) {
 		var worst Kind
 		var change Setting
-		for _, r := range samples {
+		for n := range len(samples) * len(taints) {
+			r, carried := samples[n%len(samples)], taints[n/len(samples)]
 			f := rules.Flow{Address: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Protocol: rules.TCP, Port: uint16(port), Method: r.method, Path: r.path}
 			var answers step
 			for i, s := range sides {
-				answers[i] = s.DecideHostPort(f)
+				answers[i] = withTaints(s.Policy, f, s.Tainted(carried).DecideHostPort(f))
 				if f.Method != "" {
 					answers[i].Inspect = rules.InspectNone
 				}
 			}
 			if kind := answers.kind(); kind != 0 && (worst == 0 || kind < worst) {
 				worst, change = kind, byExample(fmt.Sprint("host_port ", port), "", f, answers)
+				if carried != "" {
+					change.Note += ", with the taints " + string(carried)
+				}
 			}
 		}
 		if worst != 0 {

@@ -112,6 +112,8 @@ type requestClasses struct {
 type request struct {
 	method, path string
 	push         bool
+	// action is a sample of pattern.
+	action, pattern outline.Action
 	// fits holds the indexes of the globs that match its path.
 	fits []int
 }
@@ -121,6 +123,7 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 	for _, r := range all {
 		c.methods, c.globs = append(c.methods, r.Methods...), append(c.globs, r.Paths...)
 	}
+	actions := actionSamples(all)
 	c.methods, c.globs = sortedSet(c.methods), sortedSet(c.globs)
 	dividing := slices.Clone(c.globs)
 	var parsed []*urlpath.Glob
@@ -152,13 +155,52 @@ func newRequestClasses(all []outline.Request, pushes bool, b *budget) *requestCl
 			}
 		}
 		for _, method := range append(slices.Clip(c.methods), c.otherMethod()) {
-			c.samples = append(c.samples, request{method, path, false, fits})
+			c.samples = append(c.samples, request{method: method, path: path, fits: fits})
+			for i := 0; i < len(actions) && b.spend(1); i++ {
+				c.samples = append(c.samples, request{method, path, false, actions[i].action, actions[i].pattern, fits})
+			}
 			if pushes && strings.HasSuffix(path, advertisement) {
-				c.samples = append(c.samples, request{method, path, true, fits})
+				c.samples = append(c.samples, request{method: method, path: path, push: true, fits: fits})
 			}
 		}
 	}
 	return c
+}
+
+// actionSamples fills each pattern's stars with what no pattern spells, so that others match it only where they have stars too.
+func actionSamples(all []outline.Request) (samples []request) {
+	var patterns []outline.Action
+	depth := 0
+	for _, r := range all {
+		patterns = append(patterns, r.Actions...)
+	}
+	if patterns == nil {
+		return nil
+	}
+	for _, p := range patterns {
+		depth = max(depth, strings.Count(string(p), "/"))
+	}
+	for _, p := range sortedSet(append(patterns, outline.Invoke+"*", outline.Update+"refs/**", outline.Delete+"refs/**", outline.OtherCall, outline.Formality)) {
+		for n := 0; n == 0 || n <= depth && strings.Contains(string(p), "**"); n++ {
+			sample := strings.NewReplacer("**", "~"+strings.Repeat("/~", n), "*", "~").Replace(string(p))
+			samples = append(samples, request{action: outline.Action(sample), pattern: p})
+		}
+	}
+	return samples
+}
+
+// describeActions is nil if the change is to the requests whatever they ask for.
+func (c *requestClasses) describeActions(method string, changed map[int]bool) (patterns []outline.Action) {
+	for i, r := range c.samples {
+		switch {
+		case r.method != method || !changed[i]:
+		case r.action == "" && !r.push:
+			return nil
+		case r.pattern.Name() != "":
+			patterns = append(patterns, r.pattern)
+		}
+	}
+	return sortedSet(patterns)
 }
 
 func (c *requestClasses) otherMethod() string {
@@ -178,6 +220,8 @@ type Requests struct {
 	// Paths may hold more than has changed, where patterns overlap in part.
 	Paths       []string `json:"paths"`
 	ExceptPaths []string `json:"except_paths,omitempty"`
+	// Actions, unless empty, limits the change to bodies that ask for some of these refs or tools.
+	Actions []outline.Action `json:"actions,omitempty"`
 }
 
 // recordRequests keeps as one piece the requests that change alike.
@@ -219,9 +263,10 @@ func (c *requestClasses) describe(changed map[int]bool) (described []Requests) {
 		if paths == nil {
 			continue
 		}
-		n, isNew := known.of(quoted(paths) + quoted(except))
+		actions := c.describeActions(method, changed)
+		n, isNew := known.of(quoted(paths) + quoted(except) + fmt.Sprint(actions))
 		if isNew {
-			described = append(described, Requests{Paths: paths, ExceptPaths: except})
+			described = append(described, Requests{Paths: paths, ExceptPaths: except, Actions: actions})
 		}
 		if r := &described[n]; method != other {
 			r.Methods = append(r.Methods, method)
@@ -230,7 +275,7 @@ func (c *requestClasses) describe(changed map[int]bool) (described []Requests) {
 		}
 	}
 	if len(described) == 1 {
-		if r := described[0]; len(r.Methods)+len(r.ExceptMethods)+len(r.ExceptPaths) == 0 && r.Paths[0] == everyPath {
+		if r := described[0]; len(r.Methods)+len(r.ExceptMethods)+len(r.ExceptPaths)+len(r.Actions) == 0 && r.Paths[0] == everyPath {
 			return nil
 		}
 	}
@@ -249,7 +294,7 @@ func (c *requestClasses) describePaths(method string, changed map[int]bool) (pat
 			for _, g := range r.fits {
 				hits[g]++
 			}
-		case !r.push:
+		case !r.push && r.action == "":
 			spared = append(spared, r)
 		}
 	}

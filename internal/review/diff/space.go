@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"postern/internal/lang/outline"
+	"postern/internal/lang/portset"
 	"postern/internal/net/address"
 	"postern/rules"
 )
@@ -62,6 +63,11 @@ func outboundSpace(sides [2]side, own []netip.Addr, b *budget) *space {
 	for i, side := range sides {
 		for r := range side.outline.Rules {
 			c.add(i, &side.outline.Rules[r])
+		}
+		for _, secret := range side.Secrets() {
+			if secret.Exclusive { // which inspects as a rule would
+				c.add(i, &outline.Rule{Verdict: "secret", Domains: secret.Domains(), Inspect: true, TCP: true, UDP: true, Ports: portset.All()})
+			}
 		}
 		s.scopes = append(s.scopes, c.destinations.number(side.Scope(), false))
 		for _, setting := range side.outline.Settings {
@@ -128,7 +134,7 @@ func (s *space) ask(f rules.Flow) (answers step) {
 		case f.Protocol == 0:
 			answers[i] = policy.DecideLookup(f)
 		default:
-			answers[i] = policy.Decide(f)
+			answers[i] = withTaints(policy, f, policy.Decide(f))
 		}
 		if f.Method != "" {
 			answers[i].Inspect = rules.InspectNone

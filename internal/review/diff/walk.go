@@ -20,6 +20,8 @@ type slice struct {
 	opened tagging
 	// placesDiffer says that the policies list different addresses for this slice.
 	placesDiffer bool
+	// givers holds the rules about some requests that taint whatever leads into their resolves_to.
+	givers []listedTrait
 	// disguisable says that a path which the name's old rules refuse might pass, spelled another way, for one that is allowed.
 	disguisable bool
 }
@@ -72,6 +74,7 @@ func (s *space) walkSources(names, addresses *view) {
 			return
 		}
 		from := slice{space: s, opened: tagging{}}
+		from.where[byTaints] = only(s.occasion.taints)
 		from.where[bySource], from.where[byClient], from.where[byTime] = sources.span(), only(s.occasion.machine), only(s.occasion.time)
 		if len(sets) > 1 {
 			from.flow.Source = s.sources.atoms[sources.atoms[0]].sample
@@ -98,9 +101,13 @@ func (s slice) walkServices(live []*effect, names, addresses *view) {
 			continue
 		}
 		named, unnamed := tagging{}, tagging{}
+		s.givers = nil
 		for i, e := range bearing {
 			t := e.trait
 			t.overTCP = i >= len(class.live)
+			if !e.named && t.requests != 0 && s.flow.Protocol == rules.TCP {
+				s.givers = append(s.givers, listedTrait{trait: t})
+			}
 			if e.named {
 				s.tag(named, e, t)
 			} else {
@@ -193,6 +200,9 @@ func (s slice) walkName(name member, places *view) {
 			limits = append(limits, listedTrait{t, int(tag & 1), !slices.Contains(name.tags(), tag^1)})
 		}
 	}
+	if limits != nil || slices.ContainsFunc(name.tags(), func(tag fact) bool { return s.traits.keys[tag.number()].inspect }) {
+		limits = append(limits, s.givers...)
+	}
 	if sets != nil {
 		places = places.refine(s.inSets(sortedSet(sets)))
 	}
@@ -207,7 +217,7 @@ func (s slice) walkName(name member, places *view) {
 	classes := s.requests.classes(limits, s.budget)
 	s.disguisable = s.requests.disguisable(limits)
 	for i, r := range classes.samples {
-		s.flow.Method, s.flow.Path, s.flow.Push = r.method, r.path, r.push
+		s.flow.Method, s.flow.Path, s.flow.Push, s.flow.Action = r.method, r.path, r.push, r.action
 		if s.budget.spend(len(classes.globs) * len(places.groups)) {
 			hits = s.walkPlaces(hits, places, i, sets != nil)
 		}
@@ -231,7 +241,7 @@ func (s slice) walkPlaces(hits []hit, places *view, request int, hasResolvesTo b
 		f.Address = s.addresses.atoms[place.firstAtom()].sample
 		answers := s.ask(f)
 		kind := answers.kind()
-		if s.disguisable && isForbidden(answers[0]) && !isForbidden(answers[1]) && !OutcomeOf(answers[1]).Grants() {
+		if s.disguisable && answers[0].Forbids() && !answers[1].Forbids() && !OutcomeOf(answers[1]).Grants() {
 			s.doubts = append(s.doubts, answers[0].Rule)
 		}
 		switch {
@@ -308,7 +318,7 @@ func (s *space) repeatsAnother(f rules.Flow, answers step) bool {
 	}
 	lookup := s.ask(rules.Flow{Source: f.Source, Name: f.Name})
 	for side, d := range lookup {
-		if d.Verdict == rules.Kill && d.Reason != rules.ReasonKillRule && d == answers[side] {
+		if d.Verdict == rules.Kill && !d.Forbids() && d == answers[side] {
 			return answers.follows(lookup.kind())
 		}
 	}

@@ -20,7 +20,11 @@ import (
 const maxShown = 20
 
 // Question is a target and what is supposed about it, as the user wrote them.
-type Question struct{ Target, Source, ResolvesTo, Client, At string }
+type Question struct {
+	Target, Source, ResolvesTo, Client, At string
+	// Tainted holds names with commas between them.
+	Tainted string `json:",omitempty"`
+}
 
 // Asker is a policy as it holds for one client at one time, and what else is known of that client.
 type Asker struct {
@@ -53,6 +57,13 @@ func (q Question) suppose(policy *rules.Policy, f *rules.Flow) (_ *rules.Policy,
 			return nil, fmt.Errorf("--at: %w", err)
 		}
 	}
+	if q.Tainted != "" {
+		taints, err := policy.FindTaints(strings.Split(q.Tainted, ","))
+		if err != nil {
+			return nil, fmt.Errorf("--tainted: %w", err)
+		}
+		policy = policy.Tainted(taints)
+	}
 	return Suppose(policy, f, client, at), nil
 }
 
@@ -74,6 +85,8 @@ type Answer struct {
 	// Inspected is set for a TCP flow that a rule admits or holds, or whose request one refuses.
 	Inspected *bool    `json:"inspected,omitempty"`
 	Secrets   []string `json:"secrets,omitempty"`
+	// Taints holds those that the session would get.
+	Taints []string `json:"taints,omitempty"`
 	// Matches has the strongest first.
 	Matches    []Rule `json:"matches,omitempty"`
 	NearMisses []Rule `json:"near_misses,omitempty"`
@@ -107,7 +120,7 @@ func (k Asker) Explain(q Question) (Answer, error) {
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Position: policy.Position(e.Rule), Address: f.Address, Why: reason.Sentence(e.Reason), Method: f.Method, Path: f.Path,
-		Remedy: reason.Fix(reason.Attempt{Flow: whole(f, e), Decision: e.Decision}, policy),
+		Remedy: reason.Fix(reason.Attempt{Flow: whole(f, e), Decision: e.Decision}, policy), Taints: e.Taints.List(),
 	}
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
@@ -115,7 +128,7 @@ func (k Asker) Explain(q Question) (Answer, error) {
 	a.Matches, a.NearMisses = weigh(policy, Reached(f, e), e.Decision)
 
 	connection := f
-	connection.Method, connection.Path, connection.Push = "", "", false
+	connection.Method, connection.Path, connection.Push, connection.Action = "", "", false, ""
 	opened := k.Outcome(connection)
 	if f.Protocol == rules.TCP && opened.Passes() {
 		a.Inspected = new(opened.Inspect != rules.InspectNone)
@@ -208,6 +221,7 @@ func (a Answer) String() string {
 		line("tls", "not inspected")
 	}
 	line("secrets", strings.Join(a.Secrets, ", "))
+	line("taints", strings.Join(a.Taints, ", "))
 	list := func(label string, rules []Rule) {
 		for _, r := range rules[:min(len(rules), maxShown)] {
 			line(label, r.String())

@@ -76,6 +76,10 @@ func whyNot(m outline.Match, r outline.Rule, f rules.Flow) string {
 		return "only for the sources " + few(r.Sources, netip.Prefix.String) + " (--source asks as a client)"
 	case outline.MissClient:
 		return "only for the clients " + few(r.Clients.Written, plain.Text) + " (--client asks as one)"
+	case outline.Miss(rules.ReasonTainted):
+		return "it holds only without the taints " + string(r.Unless)
+	case outline.MissTaint:
+		return "it holds only with one of the taints " + string(r.If)
 	case outline.Miss(rules.ReasonExpired):
 		return "it expired at " + r.Expires.Format(time.RFC3339)
 	case outline.MissLookup:

@@ -227,7 +227,7 @@ func (l *Learner) want(a attempt, allowed bool) {
 	switch d := a.putTo(l.base); {
 	case d.Verdict == rules.Allow:
 		return
-	case d.Forbidden():
+	case d.Forbids():
 		l.refuse(a.target(), "stopped by "+d.Rule)
 		return
 	case d.Reason == rules.ReasonOutsideResolvesTo, d.Reason == rules.ReasonExpired:

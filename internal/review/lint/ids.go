@@ -27,6 +27,8 @@ const (
 	hostPower        ID = "host-power"
 	plainAlert       ID = "plain-alert"
 	idleAlert        ID = "idle-alert"
+	idleTaint        ID = "idle-taint"
+	taintedExit      ID = "tainted-exit"
 	badIgnore        ID = "bad-ignore"
 	unusedIgnore     ID = "unused-ignore"
 )
@@ -55,6 +57,8 @@ var summaries = map[ID]string{
 	hostPower:        "A host port is that of a service which would act for the command",
 	plainAlert:       "An alert crosses the network in the clear",
 	idleAlert:        "Nothing sets an alert off",
+	idleTaint:        "Nothing gives a taint, or nothing depends on it",
+	taintedExit:      "A tainted session can still send to the public internet",
 	badIgnore:        "A comment that should silence a finding has no reason, or an unknown id",
 	unusedIgnore:     "A comment silences nothing",
 }

@@ -80,6 +80,7 @@ func review(policy *rules.Policy) *Report {
 	l.checkLimits()
 	l.checkHostPorts()
 	l.checkAlerts()
+	l.checkTaints()
 	l.silence()
 	slices.SortStableFunc(l.findings, func(a, b Finding) int { return comparePlaces(a.Place, b.Place) })
 	return &Report{Findings: l.findings, rules: policy.Len(), files: len(policy.Parts().All) + len(policy.Parts().Lists)}

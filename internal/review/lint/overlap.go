@@ -95,7 +95,7 @@ func (r *rule) effectOn(other *rule) ID {
 	switch {
 	case !spans && !opensHTTPS, !r.spansSources(other), !r.spansTools(other), !r.spansAnswers(other), !r.spansRequests(other):
 		return ""
-	case other.DirectDNS && !r.DirectDNS:
+	case other.DirectDNS && !r.DirectDNS, !r.spansTaints(other):
 		return ""
 	case r.strength > other.strength && other.grants() && r.Requests != nil:
 		return "" // other still admits the connection

@@ -27,6 +27,9 @@ func (r *rule) spansRequests(other *rule) bool {
 			var offered []string
 			for _, kind := range r.Requests {
 				if kind.Methods == nil || slices.Contains(kind.Methods, method) {
+					if kind.Actions != nil && (wanted.Actions == nil || !all(wanted.Actions, func(a outline.Action) bool { return slices.Contains(kind.Actions, a) })) {
+						continue
+					}
 					offered = append(offered, paths(kind)...)
 				}
 			}

@@ -48,6 +48,7 @@ type Flow struct {
 }
 
 type question struct {
+	tainted outline.Taints
 	rules.Flow
 	tool    string
 	way     judge.Way
@@ -162,6 +163,16 @@ func ClientOf(policy *rules.Policy, d audit.Decision) outline.Client {
 
 func questionOf(record audit.Record) (q question, ok bool) {
 	q = question{tool: record.Tool, flagged: strings.HasPrefix(record.Rule, "--host-port")}
+	if rules.Reason(record.Reason) == rules.ReasonTainted {
+		q.tainted = outline.TaintsOf(record.Taints...)
+	}
+	if words := strings.Fields(record.Detail); record.Kind == audit.HTTP && len(words) > 1 { // which begins with the first action
+		if a := outline.Action(words[0] + " " + strings.TrimSuffix(words[1], ",")); a.Is(outline.Invoke) {
+			q.Action, q.tool = a, ""
+		} else if a.Is(outline.Update) || a.Is(outline.Delete) {
+			q.Action = a
+		}
+	}
 	q.monitored, q.toClient = rules.Reason(record.Reason) == reason.Monitor, record.Rule == judge.MonitoredInbound
 	switch {
 	case record.Kind == audit.DNS:
@@ -207,7 +218,7 @@ func (q question) putTo(policy *rules.Policy, client string, monitored bool) rul
 	asked := judge.About(q.Flow)
 	asked.Way, asked.Flagged = q.way, q.flagged
 	asked.Monitored, asked.ToMonitored, asked.ToClient = monitored, monitored, q.toClient
-	d := judge.Judge{Policy: policy}.Ask(asked).Decision
+	d := judge.Judge{Policy: policy.Tainted(q.tainted)}.Ask(asked).Decision
 	if q.Method != "" {
 		d.Inspect = rules.InspectNone
 	}

@@ -31,6 +31,10 @@ var unprobed = map[string]string{
 	"supervisor.Supervisor.mu":        "it guards the status",
 	"gateway.server.problemsMu":       "the watchdog takes it to report",
 	"gateway.state.mu":                "a quarantine is in force before it is saved, and a slow disk must not close the segment",
+	"gateway.sharing.mu":              "it guards the identifiers of kills that are in force already",
+	"forward.Table.sweeping":          "only a sweep or a new taint waits for it",
+	"session.taints.changing":         "only a new taint waits for it, and not on the packet queue",
+	"session.taints.viewing":          "only a change of policy waits for it",
 	"history.History.mu":              "whoever waits for it holds the log's lock",
 	"relay.pipes.mu":                  "it guards spare pipes, for flows that have been judged",
 }

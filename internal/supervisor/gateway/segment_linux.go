@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"sync/atomic"
 
 	"postern/firewall"
 	"postern/internal/audit"
@@ -80,6 +81,8 @@ type segment struct {
 	families []*firewall.Gateway
 	queues   []*firewall.Queue
 	table    *forward.Table
+	// opened is table, for those who may come before it.
+	opened   atomic.Pointer[forward.Table]
 	arrivals [2]arrivals
 	// succeeds says that the rules were there before this supervisor.
 	succeeds bool
@@ -139,6 +142,7 @@ func (g *segment) open() (err error) {
 	if g.table, err = forward.Open(g.config.Marks, func(err error) { g.config.Logger.Error("cannot track flows", "error", err) }); err != nil {
 		return err
 	}
+	g.opened.Store(g.table)
 	for _, family := range g.families {
 		at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(family.Address, port) }
 		if err := g.path.Listen(socket.Here, supervisor.Listeners{ResolverUDP: at(53), ResolverTCP: at(family.ResolverPort), Relay: at(family.RelayPort)}); err != nil {

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"postern/firewall"
@@ -68,6 +69,9 @@ type server struct {
 	authority func() (*inspect.Authority, error)
 	// killedElsewhere wakes the chore that cuts flows to quarantined clients.
 	killedElsewhere chan struct{}
+	// unsure says that the node has no lease in etcd.
+	unsure   atomic.Bool
+	stopping <-chan struct{}
 
 	served              []netip.Prefix
 	proxyAt, resolverAt netip.AddrPort
@@ -84,6 +88,7 @@ type server struct {
 func (c Serve) Do(ctx context.Context) (err error) {
 	defer supervisor.TuneMemory()()
 	s := newServer(c)
+	s.stopping = ctx.Done()
 	if err := s.planListeners(); err != nil {
 		return err
 	}
@@ -128,8 +133,11 @@ func (c Serve) Do(ctx context.Context) (err error) {
 	waits := s.sharing.store != nil && !s.sharing.known().Synced
 	if waits {
 		s.problems["starting"] = errors.New("this node waits for etcd")
-	} else if err := s.open(); err != nil {
-		return err
+	} else {
+		s.sharing.awaitFirstTry(ctx.Done())
+		if err := s.open(); err != nil {
+			return err
+		}
 	}
 	if c.Metrics != "" {
 		listener, err := net.Listen("tcp", c.Metrics)
@@ -182,7 +190,7 @@ func (s *server) begin(observe func(audit.Entry)) error {
 		// A plain proxy does without a socket that nobody asked for.
 		Control: cmp.Or(c.Control, control.DefaultSocket()), ControlOptional: c.Control == "" && c.Interfaces == nil,
 		Session: session.Config{
-			Own: &s.own, Gateway: true, Monitor: c.Monitor, PeerAt: s.peerAt, AfterKill: s.afterKill,
+			Own: &s.own, Gateway: true, Monitor: c.Monitor, PeerAt: s.peerAt, AfterKill: s.afterKill, Unsure: &s.unsure, Seal: s.seal,
 			PinsLost: func() bool { return time.Now().Before(s.near.pinsLostUntil()) },
 		},
 		Adopt: s.adopt, Clients: s, Notify: func(notice string) { c.Logger.Warn(notice) },

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,6 +44,7 @@ func (s *sharing) start(known *shared.Known) {
 		if e := m.Session.Killed(); e != nil && s.killsOf(m.Session) == nil {
 			s.kill(m.Session, e.Decision)
 		}
+		s.taint(m.Session, m.Session.Taints())
 	}
 }
 
@@ -58,7 +60,7 @@ func (s *sharing) known() *shared.Known {
 
 func (s *sharing) add(client *session.Session, e shared.Entry) {
 	if m, isClient := s.roster.member(client); s.store != nil && isClient {
-		e.MAC, e.Addresses, e.Time = m.MAC.String(), m.Addresses, time.Now().UTC()
+		e.MAC, e.Addresses, e.Time = m.MAC.String(), m.Addresses, cmp.Or(e.Time, time.Now().UTC())
 		s.store.Add(e)
 	}
 }
@@ -114,6 +116,8 @@ func (s *sharing) Begin(e shared.Entry) {
 			s.wakeIsolation()
 		}
 		s.state.changed()
+	case e.Kind == shared.Taint:
+		client.Taint(session.Taint{ID: e.ID, Name: e.Taint, Rule: e.Rule, Time: e.Time, Spares: e.Spares})
 	case e.Kind == shared.Approval && time.Since(e.Time) < approvalLifetime:
 		a := e.Approved
 		name, err := rules.ParseName(a.Name)
@@ -144,11 +148,21 @@ func (s *sharing) End(e shared.Entry) {
 		s.state.changed()
 	case e.Kind == shared.Approval:
 		client.Withdraw(e.ID)
+	case e.Kind == shared.Taint:
+		client.Untaint(e.ID)
+		s.state.changed()
 	}
 }
 
-// Leased matters only to taints.
-func (s *sharing) Leased(bool) {}
+// awaitFirstTry gives a node that has synced before the chance to catch up, before it serves from what it knew.
+func (s *sharing) awaitFirstTry(stopped <-chan struct{}) {
+	if s.store != nil {
+		select {
+		case <-stopped:
+		case <-s.store.Tried():
+		}
+	}
+}
 
 // tend ends the approvals that are too old, and keeps the clients of the others from being forgotten.
 func (s *sharing) tend() {
@@ -171,7 +185,6 @@ func (s *sharing) awaitSync(stopped <-chan struct{}) bool {
 		case <-stopped:
 			return false
 		case <-s.store.Synced():
-
 			s.state.changed()
 			return true
 		case <-ticks:

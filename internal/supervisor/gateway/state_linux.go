@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/session"
 	"postern/internal/supervisor"
 	"postern/internal/supervisor/gateway/shared"
 	"postern/rules"
@@ -29,6 +30,7 @@ const (
 type storedState struct {
 	Version     int            `json:"version"`
 	Quarantined []storedClient `json:"quarantined"`
+	Tainted     []storedTaints `json:"tainted,omitempty"`
 	// Shared is there with --etcd.
 	Shared *shared.Known `json:"shared,omitempty"`
 }
@@ -40,7 +42,13 @@ type storedClient struct {
 	Reason    rules.Reason `json:"reason"`
 }
 
-// state keeps quarantine across restarts. The zero value keeps nothing.
+type storedTaints struct {
+	MAC       string          `json:"mac,omitempty"`
+	Addresses []netip.Addr    `json:"addresses"`
+	Taints    []session.Taint `json:"taints"`
+}
+
+// state keeps quarantines and taints across restarts. The zero value keeps nothing.
 type state struct {
 	mu     sync.Mutex
 	folder *os.File
@@ -114,6 +122,15 @@ func (r *roster) restore(content []byte) (*shared.Known, error) {
 		}
 		client.Quarantine(rules.Decision{Verdict: rules.Kill, Rule: q.Rule, Reason: q.Reason})
 	}
+	for _, holder := range stored.Tainted {
+		client, err := r.recall(holder.MAC, holder.Addresses)
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range holder.Taints {
+			client.Taint(t)
+		}
+	}
 	return stored.Shared, nil
 }
 
@@ -130,6 +147,9 @@ func (s *state) save(members func() []supervisor.Member) error {
 		if e := m.Session.Killed(); e != nil {
 			stored.Quarantined = append(stored.Quarantined, storedClient{m.MAC.String(), m.Addresses, e.Rule, e.Reason})
 		}
+		if taints := m.Session.Taints(); taints != nil {
+			stored.Tainted = append(stored.Tainted, storedTaints{m.MAC.String(), m.Addresses, taints})
+		}
 	}
 	slices.SortFunc(stored.Quarantined, func(a, b storedClient) int { return strings.Compare(a.MAC, b.MAC) })
 	if s.sharing != nil {
@@ -141,7 +161,7 @@ func (s *state) save(members func() []supervisor.Member) error {
 	}
 	if err != nil {
 		s.stale.Store(true)
-		return fmt.Errorf("quarantine would not survive a restart: %w", err)
+		return fmt.Errorf("a quarantine or a taint would not survive a restart: %w", err)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"postern/firewall"
 	"postern/internal/inspect"
@@ -37,6 +38,8 @@ type Run struct {
 	// Input is what the policy was loaded from.
 	Input                  rules.Input
 	Read, Write, Hide, Env []string
+	// Taints holds those that the session starts with.
+	Taints []string
 	// Home, if set, beats the policy's.
 	Home                 string
 	Repository, SSHAgent bool
@@ -148,7 +151,13 @@ func (w *wrapped) open() (etc map[string]string, err error) {
 		}},
 		Remember: w.Remember, Adopt: w.adopt, Notify: w.Notify,
 	})
-	return etc, err
+	if err != nil {
+		return etc, err
+	}
+	for _, name := range w.Taints {
+		w.supervisor.Session.Taint(session.Taint{ID: session.NewID(), Name: name, Rule: "--taint", Time: time.Now().UTC()})
+	}
+	return etc, nil
 }
 
 // prepare checks that the policy fits the run, and makes what its rules need.
@@ -158,6 +167,11 @@ func (r *Run) prepare() (*inspect.Inspector, error) {
 			return nil, err
 		}
 	}
+	taints, err := r.Policy.FindTaints(r.Taints)
+	if err != nil {
+		return nil, fmt.Errorf("--taint: %w", err)
+	}
+	r.Taints = taints.List()
 	for _, port := range r.hostPorts() {
 		if slices.ContainsFunc(r.Publish, func(p Published) bool { return p.Host == port || p.Inside == port }) {
 			return nil, fmt.Errorf("port %d is given to both --host-port and --publish, which would be a loop: keep one", port)

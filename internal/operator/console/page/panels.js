@@ -39,7 +39,8 @@ export const sessions = (o, ui) => table({
   row: s => h('tr', {'data-key': s.id},
     h('td', h('span.name', s.id), under(s.name !== s.id && s.name, ...s.addresses.filter(a => a !== s.id), s.mac !== s.id && s.mac)),
     h('td', s.state === 'active' && s.monitored && ui.live ? h('span.badge.deny', 'monitored') : s.state === 'active' ? h(`span.badge.${ui.live ? 'allow' : 'gone'}`, ui.live ? 'active' : o.last ? 'ended' : 'unknown')
-      : [h('span.badge.kill', o.status.mode === 'serve' ? 'quarantined' : 'killed'), under(s.rule, s.why)]),
+      : [h('span.badge.kill', o.status.mode === 'serve' ? 'quarantined' : 'killed'), under(s.rule, s.why)],
+      s.taints?.map(t => h('div.under', h('span.badge.ask', t.name), ` by ${t.rule} at ${clock(t.time)}`))),
     h('td.number', number(s.flows)),
     h('td.number', s.state === 'active' ? button('.danger', 'kill', 'Kill', {...ui, id: s.id})
       : o.status.mode === 'serve' && button('', 'release', 'Release', {...ui, id: s.id}))),
@@ -120,5 +121,6 @@ export const answer = a => [
   h('p', verdict(a), ' ', h('b.name', a.target)),
   h('dl', term('Why', [a.why, ' ', h('span.faint', `(${a.reason})`)]), term('Rule', rule(a)),
     term('TLS', a.inspected !== undefined && (a.inspected ? 'inspected' : 'not inspected')), term('Secrets', a.secrets?.join(', ')),
+    term('Taints', a.taints?.join(', ')),
     weighed('Matches', a.matches), weighed('Near', a.near_misses), term('To allow', a.remedy), term('Note', a.note)),
 ];

@@ -1,6 +1,7 @@
 package show
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,6 +42,7 @@ func (i *item) add(label, text string) {
 func title(k diff.Kind) string {
 	return map[diff.Kind]string{
 		diff.Reachable: "Now reachable", diff.Askable: "Now reachable with approval", diff.NoLongerInspected: "No longer inspected",
+		diff.NoLongerTaints: "No longer taints", diff.Taints: "Now taints",
 		diff.NoLongerKilled: "No longer killed", diff.NeedsApproval: "Now needs approval", diff.Inspected: "Now inspected, and HTTP only",
 		diff.Unreachable: "Now unreachable", diff.Killed: "Now killed",
 	}[k]
@@ -127,6 +129,13 @@ func (p *Page) change(c diff.Change) item {
 		if r.ExceptPaths != nil {
 			text += " except " + p.list(r.ExceptPaths, 0)
 		}
+		if r.Actions != nil {
+			var each []string
+			for _, a := range r.Actions {
+				each = append(each, string(a))
+			}
+			text += ", to " + p.list(each, 0)
+		}
 		i.add("requests", text)
 	}
 	i.add("from", list(c.Sources))
@@ -141,6 +150,11 @@ func (p *Page) change(c diff.Change) item {
 			i.add("until", period.Until.Format(time.RFC3339))
 		}
 	}
+	var sets []string
+	for _, set := range c.Tainted {
+		sets = append(sets, cmp.Or(strings.Join(set, " and "), "none"))
+	}
+	i.add("taints", strings.Join(sets, "; or "))
 	i.add("example", c.Example.String())
 	i.add("was", answer(c.Before))
 	i.add("now", answer(c.After))
@@ -149,6 +163,9 @@ func (p *Page) change(c diff.Change) item {
 
 func answer(a diff.Answer) string {
 	text := fmt.Sprintf("%s (%s)", a.Outcome, a.Reason)
+	if a.Taints != "" {
+		text += ", tainting " + string(a.Taints) + ","
+	}
 	if a.Rule != "" {
 		text += fmt.Sprintf(", rule %q", a.Rule)
 	}

@@ -60,6 +60,8 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 
 // sweep brings the table and the kernel's entries into line with each other.
 func (t *Table) sweep() error {
+	t.sweeping.Lock()
+	defer t.sweeping.Unlock()
 	began := time.Now()
 	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(t.marks.Of(packet.Forward)).MarkMask(t.marks.CarriedMask()), nil)
 	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)

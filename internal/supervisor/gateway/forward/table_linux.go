@@ -56,6 +56,9 @@ type Table struct {
 	stop            context.CancelFunc
 	stopped         chan struct{}
 
+	// sweeping is held from a sweep's look at the kernel until it has acted on it.
+	sweeping sync.Mutex
+
 	mu    sync.Mutex
 	flows map[key]*flow
 }
@@ -95,6 +98,9 @@ func (t *Table) Close() {
 	t.nudger.close()
 	_, _ = t.kernel.Close(), t.express.Close()
 }
+
+// Flush returns when the kernel passes no more packets of the flows that have been cut.
+func (t *Table) Flush() error { return t.sweep() }
 
 // Admit records an allowed packet's decision, and returns its fate.
 func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) packet.Fate {

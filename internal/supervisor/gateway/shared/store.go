@@ -34,6 +34,7 @@ type Entry struct {
 	Rule      string       `json:"rule"`
 	Reason    string       `json:"reason,omitempty"`
 	Taint     string       `json:"taint,omitempty"`
+	Spares    string       `json:"spares,omitempty"`
 	Approved  Approved     `json:"approved,omitzero"`
 }
 
@@ -62,6 +63,8 @@ type Node interface {
 	End(Entry)
 	// Leased says whether the others wait for this node before they let a tainting answer pass.
 	Leased(bool)
+	// Settle returns when all that the node has been told is carried out. It alone may call the store, and be called at any time.
+	Settle() error
 }
 
 // item is all that is known under one identifier.
@@ -82,6 +85,8 @@ type Store struct {
 	node         Node
 	wake         chan struct{}
 	synced       chan struct{}
+	tried        chan struct{}
+	markTried    func()
 	stop         func()
 
 	mu     sync.Mutex
@@ -109,7 +114,8 @@ func New(c Config) (*Store, error) {
 
 // Start tells the node what it knew before, and keeps it in step until Close.
 func (s *Store) Start(self string, known Known, node Node) {
-	s.self, s.node = self, node
+	s.self, s.node, s.tried = self, node, make(chan struct{})
+	s.markTried = sync.OnceFunc(func() { close(s.tried) })
 	node.Leased(false)
 	s.End(known.Ended...)
 	for _, e := range known.Entries {
@@ -132,6 +138,9 @@ func (s *Store) Close() { s.stop() }
 
 // Synced is closed once the node has had all that etcd had, in this life or an earlier one.
 func (s *Store) Synced() <-chan struct{} { return s.synced }
+
+// Tried is closed once the node has synced in this life, or each member has failed it.
+func (s *Store) Tried() <-chan struct{} { return s.tried }
 
 // Problem says why the node may not know what the others do.
 func (s *Store) Problem() error {

@@ -50,6 +50,9 @@ func (s *Store) run(ctx context.Context) {
 		s.mu.Lock()
 		s.problem = fmt.Errorf("etcd cannot be reached: %w", err)
 		s.mu.Unlock()
+		if turn+1 >= len(s.etcd.members) {
+			s.markTried()
+		}
 		s.etcd.client.CloseIdleConnections()
 		select {
 		case <-ctx.Done():
@@ -94,6 +97,7 @@ func (s *Store) follow(ctx context.Context, member string) error {
 	}
 	s.merge(listing)
 	s.extend(until)
+	s.markTried()
 
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
@@ -259,7 +263,14 @@ func (s *Store) announcement(knows int64) operation {
 // push sends all that is waiting. After a failure, the next merge finds out what is still to be sent.
 func (s *Store) push(ctx context.Context, member string) error {
 	for {
-		batch := s.batch()
+		s.mu.Lock()
+		knows, isNews := s.knows, s.told < s.knows
+		s.mu.Unlock()
+		if isNews && s.node.Settle() != nil { // the node reports that, and the others must go on waiting for it
+			knows = 0
+			time.AfterFunc(time.Second, s.rouse)
+		}
+		batch := s.batch(knows)
 		if batch == nil {
 			return nil
 		}
@@ -269,11 +280,11 @@ func (s *Store) push(ctx context.Context, member string) error {
 	}
 }
 
-func (s *Store) batch() (batch []operation) {
+func (s *Store) batch(knows int64) (batch []operation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.told < s.knows {
-		batch, s.told = append(batch, s.announcement(s.knows)), s.knows
+	if s.told < knows {
+		batch, s.told = append(batch, s.announcement(knows)), knows
 	}
 	for id := range s.unsent {
 		if len(batch) >= 2*maxBatch {
