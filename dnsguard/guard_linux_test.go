@@ -2,12 +2,14 @@ package dnsguard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -124,6 +126,9 @@ func (f *fixture) reload(policy *rules.Policy) {
 // ask sends a query for a name's A record, and returns what waits for the reply: the address, or else the code.
 func (f *fixture) ask(network, name string) (reply func() string) {
 	conn, err := dns.Dial(network, f.at[network])
+	if errors.Is(err, syscall.ECONNRESET) { // the reset can overtake the end of connect
+		return err.Error
+	}
 	check(f.T, err)
 	f.Cleanup(func() { _ = conn.Close() })
 	check(f.T, conn.SetDeadline(time.Now().Add(patience)))

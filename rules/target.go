@@ -78,7 +78,10 @@ func ParseTarget(text string) (f Flow, err error) {
 		if !strings.HasPrefix(ref, "refs/") {
 			ref = "refs/heads/" + ref
 		}
-		f.Action = map[bool]outline.Action{false: outline.Update, true: outline.Delete}[deletes] + outline.Action(ref)
+		f.Action = outline.Update + outline.Action(ref)
+		if deletes {
+			f.Action = outline.Delete + outline.Action(ref)
+		}
 	}
 	return f, nil
 }

@@ -25,7 +25,7 @@ type block []outline.Setting
 func (l *linter) blocks(kind string) iter.Seq[block] {
 	return func(yield func(block) bool) {
 		for start, s := range l.settings {
-			if s.Attribute != "" || s.Block[(len(s.Block)-1)&^1] != kind {
+			if path := pairs(s.Block); s.Attribute != "" || path[(len(path)-1)&^1] != kind {
 				continue
 			}
 			end := start + 1
@@ -37,6 +37,14 @@ func (l *linter) blocks(kind string) iter.Seq[block] {
 			}
 		}
 	}
+}
+
+// pairs leaves out the one block that holds others and has no label, so that types and labels alternate.
+func pairs(path []string) []string {
+	if len(path) > 1 && path[0] == "dns" {
+		return path[1:]
+	}
+	return path
 }
 
 func (b block) get(attribute string) outline.Setting {
@@ -58,7 +66,7 @@ func (b block) values(attribute string) (values []string) {
 func (b block) text(attribute string) string { return strings.Join(b.values(attribute), " ") }
 
 func (b block) String() string {
-	words := slices.Clone(b[0].Block)
+	words := slices.Clone(pairs(b[0].Block))
 	for i := 1; i < len(words); i += 2 {
 		words[i] = strconv.Quote(words[i])
 	}

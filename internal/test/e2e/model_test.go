@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -73,11 +74,7 @@ tool "everything" {
 func TestRealModel(t *testing.T) {
 	l := newLab(t)
 	ollama := l.realOllama()
-	template, err := os.ReadFile("../../../deploy/model/chat.tmpl")
-	check(t, err)
-	ollama.create("POSTERN_CHAT_MODEL", api.CreateRequest{
-		Model: "chat", Template: string(template), Parameters: map[string]any{"stop": []string{"<|im_end|>"}, "temperature": 0, "num_thread": 1},
-	})
+	ollama.createChat()
 	ollama.create("POSTERN_EMBED_MODEL", api.CreateRequest{Model: "embed", Parameters: map[string]any{"num_thread": 1}})
 	check(t, ollama.Create(t.Context(), &api.CreateRequest{
 		Model: "toolless", From: "chat", Template: "{{ range .Messages }}{{ .Content }}\n{{ end }}",
@@ -196,6 +193,16 @@ func (l *lab) realOllama() realOllama {
 	}})
 	eventually(l.t, func() bool { return client.Heartbeat(l.t.Context()) == nil }, func() string { return "Ollama did not start" })
 	return realOllama{client, l.t}
+}
+
+// createChat imports the chat model with weights of eight bits, as Ollama's own library has the small ones.
+func (o realOllama) createChat() {
+	template, err := os.ReadFile("../../../deploy/model/chat.tmpl")
+	check(o.t, err)
+	o.create("POSTERN_CHAT_MODEL", api.CreateRequest{
+		Model: "chat", Template: string(template), Quantize: "q8_0",
+		Parameters: map[string]any{"stop": []string{"<|im_end|>"}, "temperature": 0, "num_thread": runtime.NumCPU()},
+	})
 }
 
 // create imports the folder that a variable names. `ollama create` cannot: it

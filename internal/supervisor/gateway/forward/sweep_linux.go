@@ -30,6 +30,9 @@ const (
 	tcpClose       = 8
 )
 
+// closing sets IP_CT_TCP_FLAG_CLOSE_INIT: the flag, and then its mask.
+const closing = 0x0404
+
 func (t *Table) run(ctx context.Context, failed func(error)) {
 	defer close(t.stopped)
 	ticker := time.NewTicker(sweepInterval)
@@ -159,7 +162,10 @@ func (t *Table) revoke(kernel tracker, entry conntrack.Flow) error {
 		return gone(kernel.Delete(identity(entry)))
 	}
 	changed := t.given(entry, packet.Closed)
-	changed.Timeout = revokedSeconds
+	// Only an entry that both ends have closed gives way to a new connection from the same port.
+	tcp := *entry.ProtoInfo.TCP
+	tcp.State, tcp.OriginalFlags, tcp.ReplyFlags = tcpClose, closing, closing
+	changed.Timeout, changed.ProtoInfo.TCP = revokedSeconds, &tcp
 	if err := kernel.Update(changed); err != nil {
 		return gone(err)
 	}
