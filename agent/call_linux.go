@@ -12,6 +12,7 @@ import (
 	"postern/internal/audit"
 	"postern/internal/lang/signature"
 	"postern/internal/lang/tooling"
+	"postern/internal/plain"
 	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/internal/tool/knowledge"
@@ -44,13 +45,15 @@ func (b *toolbox) ended(ctx context.Context) error {
 
 func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (tooling.Result, error) {
 	g := k.guards[call.Tool]
+	b.supervisor.Session.BeginCall()
+	arguments := toolguard.Logged(k.policy.Tooling(), k.signatures, call)
 	var passed toolguard.Passed
 	refusal := b.admit(k, call)
 	if refusal == nil {
 		passed, refusal = g.Check(ctx, call.Arguments)
 	}
 	if refusal != nil {
-		return b.refuse(k, call.Tool, refusal), nil
+		return b.refuse(k, call.Tool, arguments, refusal), nil
 	}
 
 	b.mu.Lock()
@@ -70,10 +73,15 @@ func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (toolin
 	for _, d := range passed.Downgrades {
 		downgraded := e
 		downgraded.Reason, downgraded.Param, downgraded.Detail = reason.Downgraded, d.Param, d.From+" to "+d.To
+		if g.Tool.Param(d.Param).Unlogged {
+			downgraded.Detail = ""
+		}
 		b.supervisor.Session.Record(downgraded) // a failed log refuses the call below
 		r.note(fmt.Sprintf("parameter %q was downgraded from %q to %q", d.Param, d.From, d.To))
 	}
-	if b.supervisor.Session.Record(e).Verdict != rules.Allow {
+	first := e
+	first.Arguments = arguments
+	if b.supervisor.Session.Record(first).Verdict != rules.Allow {
 		return tooling.Result{}, errors.New("the call could not be recorded, so it did not run")
 	}
 	outcome, err := b.run(ctx, k, g, passed)
@@ -88,6 +96,9 @@ func (b *toolbox) call(ctx context.Context, k *setup, call tooling.Call) (toolin
 			e.Verdict = rules.Allow
 		}
 		b.supervisor.Session.Record(e)
+	}
+	if flags := passed.BareFlags; outcome.Status != 0 && flags != nil {
+		r.note(fmt.Sprintf("the flag %q was given no value: if it needs one, make that the next entry of the list", plain.Clip(flags[len(flags)-1], 40)))
 	}
 	if r.refusedFlows {
 		b.refused.Store(true)
@@ -119,7 +130,7 @@ func (b *toolbox) admit(k *setup, call tooling.Call) *toolguard.Refusal {
 	return nil
 }
 
-func (b *toolbox) refuse(k *setup, tool string, refusal *toolguard.Refusal) tooling.Result {
+func (b *toolbox) refuse(k *setup, tool, arguments string, refusal *toolguard.Refusal) tooling.Result {
 	policy := k.policy
 	if g, known := k.guards[tool]; known {
 		policy = g.Policy
@@ -127,7 +138,7 @@ func (b *toolbox) refuse(k *setup, tool string, refusal *toolguard.Refusal) tool
 	// A model can make up the name of a tool or a parameter, and put a secret there.
 	tool, refusal.Param = b.Mask(tool), b.Mask(refusal.Param)
 	e := session.Decided(audit.Tool, refusal.Decide(policy))
-	e.Tool, e.Param, e.Detail = tool, refusal.Param, refusal.Why
+	e.Tool, e.Param, e.Detail, e.Arguments = tool, refusal.Param, refusal.Why, arguments
 	b.supervisor.Session.Record(e)
 	b.refused.Store(true)
 	text := refusal.Explain(tool)

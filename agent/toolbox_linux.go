@@ -217,6 +217,11 @@ func (b *toolbox) close(status int) error {
 
 func (b *toolbox) Offers() []tooling.Offer { return b.setup.Load().offers }
 
+func (b *toolbox) Begin(task, model, digest string) error {
+	screen := func(text string) string { return plain.Clip(audit.Screen(b.Mask(text)), audit.MaxStory) }
+	return b.supervisor.Session.Tell(audit.Session, "task", "", audit.Story{Task: screen(task), Model: screen(model), Digest: screen(digest)})
+}
+
 func (b *toolbox) Mask(text string) string {
 	return toolguard.Clean(b.setup.Load().signatures.Secrets(), text, math.MaxInt).Text
 }

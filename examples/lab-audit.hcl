@@ -35,8 +35,9 @@ tool "nmap_scan" {
 
   param "target" { type = "address" }
   param "flags" {
-    type    = "list"
-    default = []
+    description = "-p needs the ports after it, as in [\"-p\", \"22,80-90\"]."
+    type        = "list"
+    default     = []
   }
 }
 

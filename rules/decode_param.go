@@ -30,6 +30,7 @@ func (d *decoder) param(t *tooling.Tool, b block) {
 		"max":        func(v syntax.Value) { p.Max = d.bound(v) },
 		"pattern":    func(v syntax.Value) { p.Pattern = d.pattern(v, "^(?:", ")$") },
 		"max_length": func(v syntax.Value) { p.MaxLength = int(d.count(v, 1, tooling.MaxArguments)) },
+		"log":        func(v syntax.Value) { p.Unlogged = !d.Bool(v) },
 		"default":    func(v syntax.Value) { fallback = v },
 		"enum":       func(v syntax.Value) { enum = v },
 		"deny":       func(v syntax.Value) { deny = v },

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 
@@ -18,7 +19,11 @@ func ollamaFlag(command *cobra.Command) {
 func ollamaOf(command *cobra.Command) (*url.URL, error) {
 	flag := command.Flag("ollama")
 	if !flag.Changed {
-		return envconfig.Host(), nil
+		base := envconfig.Host()
+		if base.Hostname() == "" { // the server then listens on every address
+			base.Host = net.JoinHostPort("127.0.0.1", base.Port())
+		}
+		return base, nil
 	}
 	base, err := url.Parse(strings.TrimSpace(flag.Value.String()))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" {

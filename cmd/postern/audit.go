@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/cmd/internal/cli"
+	"postern/internal/audit"
 	"postern/internal/audit/keys"
 	"postern/internal/audit/report"
 	"postern/internal/audit/show"
@@ -32,9 +33,17 @@ func logNamed(path string) string {
 	return path
 }
 
+func logsNamed(paths []string) ([]string, error) {
+	for i, path := range paths {
+		paths[i] = logNamed(path)
+	}
+	logs, err := audit.Logs(paths, remark)
+	return logs, cli.Failure(cli.StatusCannotRun, err)
+}
+
 func periodFlags(command *cobra.Command, q *show.Query) {
 	flags := command.Flags()
-	flags.StringSliceVar(&q.Sessions, "session", nil, "take only the session with this `id`")
+	flags.StringSliceVar(&q.Sessions, "session", nil, "take only the session with this `id`, or of the client with this name, hardware address or address")
 	flags.StringVar(&q.Since, "since", "", "take only records from this `time` in UTC, or from so long ago, such as 90m")
 	flags.StringVar(&q.Until, "until", "", "take only records before this `time`")
 }
@@ -44,15 +53,16 @@ func auditShow() *cobra.Command {
 	var last uint
 	o := show.Options{Last: -1, Notify: remark}
 	command := &cobra.Command{
-		Use:   "show [flags] FILE",
-		Short: "Print a log's records, with its rotated files, without verifying them",
-		Long: `Print a log's records, with its rotated files, without verifying them.
+		Use:   "show [flags] PATH...",
+		Short: "Print the records of logs, without verifying them",
+		Long: `Print the records of logs, with their rotated files, without verifying them. A
+path may be a folder of logs.
 
 A record must match every filter. A filter may be repeated, or hold a list with
 commas, and then any one value is enough.`,
 		Example: `  postern audit show --verdict deny,kill --since 12h audit.jsonl
   postern audit show --follow --last 10 --name '*.example.com' audit.jsonl`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MinimumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			if o.Filter, err = q.Compile(time.Now()); err != nil {
 				return err
@@ -62,7 +72,11 @@ commas, and then any one value is enough.`,
 			} else if command.Flags().Changed("last") {
 				o.Last = int(last)
 			}
-			return cli.Failure(cli.StatusCannotRun, show.Print(command.Context(), logNamed(args[0]), os.Stdout, o))
+			logs, err := logsNamed(args)
+			if err != nil {
+				return err
+			}
+			return cli.Failure(cli.StatusCannotRun, show.Print(command.Context(), logs, os.Stdout, o))
 		},
 	}
 	periodFlags(command, &q)
@@ -72,6 +86,7 @@ commas, and then any one value is enough.`,
 	flags.StringSliceVar(&q.Rules, "rule", nil, "take only the rule with this `name`")
 	flags.StringSliceVar(&q.Reasons, "reason", nil, "take only this reason `code`")
 	flags.StringSliceVar(&q.Tools, "tool", nil, "take only the tool with this `name`")
+	flags.StringSliceVar(&q.Calls, "call", nil, "take only the tool call with this `id`, and its traffic")
 	flags.StringSliceVar(&q.Names, "name", nil, "take only this `name`, in which * stands for anything")
 	flags.StringSliceVar(&q.Addresses, "address", nil, "take only destinations in this address or `CIDR`")
 	flags.StringSliceVar(&q.Sources, "source", nil, "take only senders in this address or `CIDR`")
@@ -147,11 +162,11 @@ func auditVerify() *cobra.Command {
 func auditReport() *cobra.Command {
 	var q show.Query
 	command := &cobra.Command{
-		Use:     "report [flags] FILE",
-		Short:   "Verify a log and sum it up, with what led to each kill",
-		Long:    "Verify a log, with its rotated files, and sum it up, with what led to each kill." + proofStatuses,
+		Use:     "report [flags] PATH...",
+		Short:   "Verify logs and sum them up, with what led to each kill",
+		Long:    "Verify logs, with their rotated files, and sum them up, with what led to each kill.\nA path may be a folder of logs." + proofStatuses,
 		Example: "  postern audit report --since 12h audit.jsonl\n  postern audit report --key lab.pub --html audit.jsonl > report.html",
-		Args:    cobra.ExactArgs(1),
+		Args:    cobra.MinimumNArgs(1),
 	}
 	periodFlags(command, &q)
 	proof, asHTML := proofFlags(command), command.Flags().Bool("html", false, "print one self-contained page")
@@ -164,18 +179,27 @@ func auditReport() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		r, err := report.Make(logNamed(args[0]), options, filter)
-		switch {
-		case err != nil:
-		case *asHTML:
-			err = r.HTML(os.Stdout)
-			if r.Check.Fault != nil { // the page is likely going to a file
-				fmt.Fprintln(os.Stderr, "postern:", r.Check.Verdict())
-			}
-		default:
-			err = r.Text(os.Stdout)
+		logs, err := logsNamed(args)
+		if err != nil {
+			return err
 		}
-		return answer(r.Check.Fault == nil, err)
+		if len(logs) > 1 && (options.Head != "" || options.From > 0) {
+			return fmt.Errorf("--head and --from are about one log, and these are %d: name that one", len(logs))
+		}
+		r, err := report.Make(logs, options, filter)
+		if err != nil {
+			return answer(false, err)
+		}
+		if r.Records == 0 && r.Narrowing() != "" {
+			remark("warning: " + r.Narrowing())
+		}
+		if !*asHTML {
+			return answer(r.Weakest().Fault == nil, r.Text(os.Stdout))
+		}
+		if r.Weakest().Fault != nil { // the page is likely going to a file
+			remark(r.Weakest().Verdict())
+		}
+		return answer(r.Weakest().Fault == nil, r.HTML(os.Stdout))
 	}
 	return command
 }

@@ -42,6 +42,7 @@ func printText(out io.Writer, command, id string, reply control.Reply) error {
 		row("mode", strings.Join(append([]string{s.Mode}, s.Interfaces...), " "))
 		row("started", fmt.Sprint(s.Started.Format(time.RFC3339), ", as process ", s.PID))
 		row("policy", fmt.Sprintf("%s from %s, loaded %s", plain.Count(s.Rules, "rule"), cmp.Or(strings.Join(s.PolicyFiles, " "), "flags"), s.PolicyLoaded.Format(time.RFC3339)))
+		row("policy hash", s.PolicyHash)
 		if s.ReloadError != "" {
 			row("last reload", "failed: "+s.ReloadError)
 		}

@@ -7,6 +7,7 @@ on:
     paths: ["policy/**"]
 
 permissions:
+  actions: read # for the upload, in a private repository
   contents: read
   pull-requests: write
   security-events: write
@@ -30,9 +31,11 @@ jobs:
           chmod +x "$RUNNER_TEMP/bin/postern"
           echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
 
-      # Status 1 is an answer, which the last step acts on.
+      # Status 1 is an answer, which the last step acts on. GitHub would show silenced findings too.
       - name: Write the findings
-        run: postern policy check --format sarif policy > "$RUNNER_TEMP/policy.sarif" || [ $? -eq 1 ]
+        run: |
+          postern policy check --format sarif policy > "$RUNNER_TEMP/all.sarif" || [ $? -eq 1 ]
+          jq 'del(.runs[].results[]? | select(.suppressions | length > 0))' "$RUNNER_TEMP/all.sarif" > "$RUNNER_TEMP/policy.sarif"
 
       - uses: github/codeql-action/upload-sarif@v4
         with:
@@ -57,7 +60,16 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --edit-last --create-if-none --body-file "$RUNNER_TEMP/diff.md"
+        run: |
+          mark='<!-- postern policy diff -->'
+          { echo "$mark"; cat "$RUNNER_TEMP/diff.md"; } > "$RUNNER_TEMP/comment.md"
+          comments="repos/$GITHUB_REPOSITORY/issues/$NUMBER/comments"
+          ours=$(gh api --paginate "$comments" --jq ".[] | select(.user.login == \"github-actions[bot]\" and (.body | startswith(\"$mark\"))) | .id" | tail -n 1)
+          if [ -n "$ours" ]; then
+            gh api --silent --method PATCH "repos/$GITHUB_REPOSITORY/issues/comments/$ours" --field "body=@$RUNNER_TEMP/comment.md"
+          else
+            gh api --silent "$comments" --field "body=@$RUNNER_TEMP/comment.md"
+          fi
 
       - name: Check, test and format
         if: ${{ !cancelled() }}

@@ -20,7 +20,7 @@ func (r *Record) appendTo(buffer []byte) []byte {
 		address("source", r.Source).text("name", r.Name).text("type", r.Type).
 		address("address", r.Address).number("port", int64(r.Port)).text("protocol", r.Protocol).
 		flag("inbound", r.Inbound).flag("forwarded", r.Forwarded).
-		text("method", r.Method).text("path", r.Path).text("tool", r.Tool).text("param", r.Param).text("program", r.Program).
+		text("method", r.Method).text("path", r.Path).text("tool", r.Tool).text("param", r.Param).text("program", r.Program).text("call", r.Call).
 		number("bytes_out", r.BytesOut).number("bytes_in", r.BytesIn).number("count", int64(r.Count)).text("detail", r.Detail)
 	if len(r.Taints) > 0 {
 		list, _ := json.Marshal(r.Taints) // strings cannot fail
@@ -28,6 +28,10 @@ func (r *Record) appendTo(buffer []byte) []byte {
 	}
 	if r.Exit != nil {
 		l = strconv.AppendInt(l.key("exit"), int64(*r.Exit), 10)
+	}
+	if s := r.Story; s != nil {
+		l = l.text("policy", s.Policy).text("mac", s.MAC).text("command", s.Command).
+			text("task", s.Task).text("model", s.Model).text("digest", s.Digest).text("arguments", s.Arguments)
 	}
 	return append(l.key("prev").quote(r.Prev).text("signature", r.Signature), '}', '\n')
 }

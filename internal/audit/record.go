@@ -50,6 +50,7 @@ type Decision struct {
 	Tool      string     `json:"tool,omitempty"`
 	Param     string     `json:"param,omitempty"`
 	Program   string     `json:"program,omitempty"`
+	Call      string     `json:"call,omitempty"`
 }
 
 // Entry is a decision with its totals.
@@ -65,6 +66,27 @@ type Entry struct {
 	Taints []string `json:"taints,omitempty"`
 	// Exit is the status with which a session or a tool call ended.
 	Exit *int `json:"exit,omitempty"`
+	*Story
+}
+
+// Story is what the few records that begin something say of it. Task, Command and Arguments are screened.
+type Story struct {
+	// Policy is the hash of the policy that came into force.
+	Policy    string `json:"policy,omitempty"`
+	MAC       string `json:"mac,omitempty"`
+	Command   string `json:"command,omitempty"`
+	Task      string `json:"task,omitempty"`
+	Model     string `json:"model,omitempty"`
+	Digest    string `json:"digest,omitempty"`
+	Arguments string `json:"arguments,omitempty"`
+}
+
+// Told is the entry's story, which is empty if it has none.
+func (e *Entry) Told() Story {
+	if e.Story == nil {
+		return Story{}
+	}
+	return *e.Story
 }
 
 // Record is one line of the log.

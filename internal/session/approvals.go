@@ -9,7 +9,6 @@ import (
 
 	"postern/internal/audit"
 	"postern/internal/judge"
-	"postern/internal/lang/signature"
 	"postern/internal/reason"
 	"postern/rules"
 )
@@ -127,7 +126,7 @@ func (s *Session) masked(path string) string {
 	if path == "" {
 		return ""
 	}
-	return signature.Mask(path, s.Inspector().Signatures().Find([]byte(path)))
+	return s.Inspector().Signatures().Mask(path)
 }
 
 // answer ends the question with that identifier, or with "" all of them.

@@ -16,6 +16,7 @@ func (s *Session) Child(config Config) *Session {
 	child := newSession(config, s.taints)
 	child.parent, child.tool, child.ledger = s, config.Policy.ToolName(), s.ledger
 	child.approvals, child.suffixes = s.approvals, s.suffixes
+	child.call.Store(s.call.Load())
 	s.mu.Lock()
 	s.children[child] = struct{}{}
 	s.mu.Unlock()
@@ -35,10 +36,20 @@ func (s *Session) Children() []*Session {
 	return slices.Collect(maps.Keys(s.children))
 }
 
+// BeginCall gives a new identifier to the records of tools, and to those of the children to come.
+func (s *Session) BeginCall() { s.call.Store(new(NewID()[:8])) }
+
+func (s *Session) currentCall() string {
+	if id := s.call.Load(); id != nil {
+		return *id
+	}
+	return ""
+}
+
 // RecordCallEnd writes a tool call's last record.
 func (s *Session) RecordCallEnd(tool string, status int) {
 	_ = s.config.Log.Write(audit.Entry{ // a failed log refuses the next call
-		Decision: audit.Decision{Session: s.config.ID, Kind: audit.Tool, Reason: "ended", Tool: tool}, Exit: &status,
+		Decision: audit.Decision{Session: s.config.ID, Kind: audit.Tool, Reason: "ended", Tool: tool, Call: s.currentCall()}, Exit: &status,
 	})
 }
 

@@ -27,6 +27,8 @@ type Event struct {
 	Method, Path string
 	// Tool and Param are those of a tool call, and Detail says more about a decision.
 	Tool, Param, Detail string
+	// Arguments are a call's, screened.
+	Arguments string
 	// Program is what opened the flow, if that has been found out.
 	Program string
 	// Count is how many packets the event stands for. Zero means one.
@@ -69,6 +71,9 @@ func (s *Session) entry(e Event) audit.Entry {
 		Inbound: e.Question.Way == judge.Inbound, Forwarded: e.Forwarded, Method: ascii(e.Method), Path: ascii(e.Path),
 		Tool: ascii(cmp.Or(e.Tool, s.tool)), Param: ascii(e.Param), Program: ascii(e.Program),
 	}
+	if s.parent != nil || e.Kind == audit.Tool {
+		d.Call = s.currentCall()
+	}
 	if e.Protocol != 0 {
 		d.Protocol = e.Protocol.String()
 	}
@@ -80,7 +85,11 @@ func (s *Session) entry(e Event) audit.Entry {
 	if e.Reason == rules.ReasonTainted {
 		taints = s.Supposed(s.Policy())
 	}
-	return audit.Entry{Decision: d, Count: e.Count, Detail: asciiUpTo(cmp.Or(e.Cause, e.Detail), limit), Taints: taints.List()}
+	entry := audit.Entry{Decision: d, Count: e.Count, Detail: asciiUpTo(cmp.Or(e.Cause, e.Detail), limit), Taints: taints.List()}
+	if e.Arguments != "" {
+		entry.Story = &audit.Story{Arguments: e.Arguments}
+	}
+	return entry
 }
 
 func ascii(text string) string { return asciiUpTo(text, maxText) }

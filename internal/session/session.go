@@ -28,6 +28,8 @@ type Config struct {
 	Policy *rules.Policy
 	Log    *audit.Log
 	Own    *address.Own
+	// Story is for the session's first record, which gets the policy's hash too.
+	Story audit.Story
 	// Inspector holds what was prepared for the policy in force. A supervisor's sessions share it.
 	Inspector *atomic.Pointer[inspect.Inspector]
 	// Descriptors, if set, is shared by all the sessions of a process.
@@ -80,6 +82,7 @@ type Session struct {
 	// parent and tool are set for one call of a tool.
 	parent *Session
 	tool   string
+	call   atomic.Pointer[string]
 
 	mu       sync.Mutex
 	flows    map[*Flow]struct{}
@@ -96,7 +99,9 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // Start begins a session and records that it did.
 func Start(config Config) (*Session, error) {
-	return newSession(config, newTaints()), config.Log.Write(audit.Entry{Decision: audit.Decision{Session: config.ID, Kind: audit.Session, Reason: "started"}})
+	s := newSession(config, newTaints())
+	config.Story.Policy = s.Policy().Parts().Hash
+	return s, s.Tell(audit.Session, "started", "", config.Story)
 }
 
 func newSession(config Config, t *taints) *Session {
@@ -146,6 +151,11 @@ func (s *Session) ID() string { return s.config.ID }
 // Note records something that happened to the session or its policy, and was no decision.
 func (s *Session) Note(kind audit.Kind, reason, detail string) {
 	_ = s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: kind, Reason: reason}, Detail: ascii(detail)}) // a failed log refuses the next flow
+}
+
+// Tell is Note for the beginning of something.
+func (s *Session) Tell(kind audit.Kind, reason, detail string, story audit.Story) error {
+	return s.config.Log.Write(audit.Entry{Decision: audit.Decision{Session: s.config.ID, Kind: kind, Reason: reason}, Detail: ascii(detail), Story: &story})
 }
 
 // Quarantine carries out a kill that an earlier supervisor, or another node, has recorded. It reports whether that was news.

@@ -30,6 +30,7 @@ func (s *Supervisor) Status() control.Status {
 	status := s.status
 	s.mu.Unlock()
 	status.PolicyFiles, status.Rules = append([]string{}, s.Session.Policy().Parts().All...), s.Session.Policy().Len()
+	status.PolicyHash = s.Session.Policy().Parts().Hash
 	for _, m := range s.members() {
 		status.Sessions++
 		status.Pending += len(m.Session.Pending())

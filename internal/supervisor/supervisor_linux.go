@@ -35,6 +35,8 @@ const DefaultState = "/var/lib/postern"
 type Config struct {
 	// Status has the mode, and for a gateway its interfaces.
 	Status control.Status
+	// Command is the one that is wrapped, screened.
+	Command string
 	// Input is what Policy was loaded from, and Inspector what was prepared for it.
 	Input     rules.Input
 	Policy    *rules.Policy
@@ -119,7 +121,7 @@ func Open(c Config) (s *Supervisor, err error) {
 	shared := &s.config.Session
 	shared.Log, shared.Descriptors, shared.Notify, shared.Inspector = s.log, session.NewDescriptors(descriptorLimit()), c.Notify, new(atomic.Pointer[inspect.Inspector])
 	shared.Inspector.Store(c.Inspector)
-	if s.Session, err = s.StartSession(id, c.Policy, nil); err != nil {
+	if s.Session, err = s.StartSession(id, c.Policy, nil, audit.Story{Command: c.Command}); err != nil {
 		return nil, closeLog(s.log) // which has the error
 	}
 
@@ -161,9 +163,9 @@ func (s *Supervisor) listen() error {
 }
 
 // StartSession begins a session that shares the supervisor's log. With an error, it refuses everything.
-func (s *Supervisor) StartSession(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client) (*session.Session, error) {
+func (s *Supervisor) StartSession(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client, story audit.Story) (*session.Session, error) {
 	config := s.config.Session
-	config.ID, config.Policy, config.Client = id, policy, client
+	config.ID, config.Policy, config.Client, config.Story = id, policy, client, story
 	return session.Start(config)
 }
 
@@ -219,7 +221,8 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 		return 0, fmt.Errorf("the old policy stays in force:\n%w", err)
 	}
 	s.status.ReloadError, s.status.PolicyLoaded = "", time.Now()
-	s.Session.Note(audit.Policy, "reloaded", strings.Join(policy.Parts().All, " "))
+	// A failed log refuses the next flow.
+	_ = s.Session.Tell(audit.Policy, "reloaded", strings.Join(policy.Parts().All, " "), audit.Story{Policy: policy.Parts().Hash})
 	if policy.Parts().Lists != nil {
 		debug.FreeOSMemory() // the old lists, which a busy gateway would otherwise keep
 	}

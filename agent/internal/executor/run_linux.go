@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/agent/internal/executor/profile"
 	"postern/internal/lang/tooling"
 	"postern/internal/sandbox"
 	"postern/internal/sandbox/confine"
+	"postern/internal/sandbox/profile"
 	"postern/internal/sandbox/view"
 	"postern/internal/session"
 	"postern/internal/supervisor/wrap"

@@ -25,6 +25,7 @@ type trial struct {
 
 	progress, transcript strings.Builder
 	calls                []tooling.Call
+	digests              []string
 	// budget is zero for none.
 	budget, spent int
 }
@@ -119,6 +120,11 @@ func (r *trial) Call(_ context.Context, call tooling.Call) (tooling.Result, erro
 		return tooling.Result{Status: tooling.StatusRefused, Refusal: "not that tool", Report: "refused: not that tool"}, nil
 	}
 	return tooling.Result{Output: "pong\n", Report: "<untrusted>\npong\n</untrusted>"}, nil
+}
+
+func (r *trial) Begin(_, _, digest string) error {
+	r.digests = append(r.digests, digest)
+	return nil
 }
 
 func (r *trial) Allowance() int {

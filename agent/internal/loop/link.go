@@ -56,6 +56,12 @@ func (k *link) close() {
 	}
 }
 
+// wellFormed reports whether the response came to its end, and its last line is JSON.
+func (k *link) wellFormed() bool {
+	text := bytes.TrimSpace(k.received.Bytes())
+	return !k.broken && json.Valid(text[bytes.LastIndexByte(text, '\n')+1:])
+}
+
 func (k *link) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := context.Cause(request.Context()); err != nil {
 		return nil, err

@@ -61,7 +61,7 @@ func run(ctx context.Context, c Config, transport http.RoundTripper) (string, er
 	c.ContextTokens = cmp.Or(c.ContextTokens, defaultContext)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	l := &loop{Config: c, transport: transport, journal: &journal{Config: c, ctx: ctx, stop: stop}}
+	l := &loop{Config: c, transport: transport, repeats: repeats{}, journal: &journal{Config: c, ctx: ctx, stop: stop}}
 	answer, err := l.converse(ctx)
 	if err != nil && !errors.Is(err, tooling.ErrKilled) {
 		l.journal.failed(err)
@@ -81,6 +81,11 @@ type loop struct {
 	// plan holds the steps still to take, once planned is set.
 	plan    []plannedStep
 	planned bool
+	repeats repeats
+	// stuck says that a call was held back as a repeat, so that only an answer is left.
+	stuck bool
+	// digest is that of the model, as the log has it.
+	digest *string
 }
 
 type plannedStep struct {
@@ -101,12 +106,17 @@ func (l *loop) converse(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
+		if err := l.introduce(ctx, digest); err != nil {
+			return "", err
+		}
 		l.journal.asking(step, digest)
 		reply, err := l.ask(ctx, request)
 		if err != nil {
 			return "", err
 		}
-		l.messages = append(l.messages, reply.message)
+		if !reply.unparsed {
+			l.messages = append(l.messages, reply.message)
+		}
 		switch move, err := l.interpret(reply, step); {
 		case err != nil:
 			l.journal.malformed(reply.message.Content, err)
@@ -128,7 +138,24 @@ func (l *loop) converse(ctx context.Context) (string, error) {
 		ErrOutOfSteps, plain.Count(l.MaxSteps, "step"))
 }
 
+// introduce records the model before its first request, and again if a pull has replaced it.
+func (l *loop) introduce(ctx context.Context, digest string) error {
+	if l.digest != nil && *l.digest == digest {
+		return nil
+	}
+	if l.digest == nil {
+		if err := l.checkVersion(ctx); err != nil {
+			return err
+		}
+	}
+	l.digest = &digest
+	return l.Tools.Begin(l.Task, l.Model, digest)
+}
+
 func (l *loop) call(ctx context.Context, call tooling.Call) error {
+	if !l.Plan && (l.stuck || l.repeats.exhausted(call)) { // a plan bounds its calls by itself
+		return l.holdBack(call)
+	}
 	l.journal.calling(call)
 	if err := context.Cause(ctx); err != nil {
 		return err
@@ -138,16 +165,31 @@ func (l *loop) call(ctx context.Context, call tooling.Call) error {
 		return err
 	}
 	l.journal.returned(call, result)
-	if l.Native {
-		l.messages = append(l.messages, api.Message{Role: "tool", ToolName: call.Tool, Content: result.Report})
-	} else {
-		// The template of a model with no tool support drops the role "tool".
-		l.say("user", result.Report)
-	}
+	l.reply(call, result.Report+l.nextMove(result, l.repeats.add(call, result)))
 	if len(l.plan) > 0 && result.Refusal == "" {
 		l.plan = l.plan[1:]
 	}
 	return nil
+}
+
+// holdBack gives a model that goes round in a circle one chance to answer.
+func (l *loop) holdBack(call tooling.Call) error {
+	if l.stuck {
+		return fmt.Errorf("%w: it repeats one call, and does not answer; narrow the task, or choose another model", ErrOutOfSteps)
+	}
+	l.stuck = true
+	why := fmt.Errorf("that call has given the same result %d times", maxRepeats)
+	l.journal.malformed(call.Tool+" "+string(call.Arguments), why)
+	l.reply(call, fmt.Sprintf("Nothing was done, because %v. Now answer from what you have: %s", why, l.Task))
+	return nil
+}
+
+func (l *loop) reply(to tooling.Call, text string) {
+	if l.Native {
+		l.messages = append(l.messages, api.Message{Role: "tool", ToolName: to.Tool, Content: text})
+	} else {
+		l.say("user", text) // the template of a model with no tool support drops the role "tool"
+	}
 }
 
 func (l *loop) say(role, text string) {
@@ -162,6 +204,8 @@ func (l *loop) room(step int) int { return max(l.MaxSteps-step-1, 0) }
 // only is the one tool that this step may use, or "" for any.
 func (l *loop) only() string {
 	switch {
+	case l.stuck:
+		return noTool
 	case !l.Plan:
 		return ""
 	case len(l.plan) == 0:

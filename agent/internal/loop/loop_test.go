@@ -2,6 +2,7 @@ package loop
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -26,7 +27,7 @@ func TestACallsReportReachesTheModel(t *testing.T) {
 		r.answers("It is up.")
 		r.made(2, 1)
 		chat := r.ollama.Chats()[1]
-		if chat.Last() != "<untrusted>\npong\n</untrusted>" || chat.Messages[1].Content != r.Task || r.calls[0].Planned != "" {
+		if !strings.HasPrefix(chat.Last(), "<untrusted>\npong\n</untrusted>\n") || !strings.Contains(chat.Last(), r.Task) || chat.Messages[1].Content != r.Task || r.calls[0].Planned != "" {
 			r.Errorf("the model got %q after %q", chat.Messages, r.calls)
 		}
 		if offered(chat) != "log ping" || (chat.Format == nil) != r.Native || (chat.Tools != nil) != r.Native {
@@ -53,7 +54,7 @@ func TestTheGuardSeesTheModelsOwnBytes(t *testing.T) {
 	const arguments = `{"target":"a", "target":"b","n":9007199254740993}`
 	inBothModes(t, []fakemodel.Reply{fakemodel.Calls("shell", arguments), up}, func(r *trial) {
 		r.answers("It is up.")
-		if call := r.calls[0]; call.Tool != "shell" || string(call.Arguments) != arguments || r.ollama.Chats()[1].Last() != "refused: not that tool" {
+		if call := r.calls[0]; call.Tool != "shell" || string(call.Arguments) != arguments || !strings.HasPrefix(r.ollama.Chats()[1].Last(), "refused: not that tool\n") {
 			r.Errorf("the toolbox got %q", call)
 		}
 	})
@@ -88,10 +89,75 @@ func TestAMalformedReplyGoesBackAndCostsAStep(t *testing.T) {
 }
 
 func TestARunHasTwentyStepsByDefault(t *testing.T) {
-	inBothModes(t, slices.Repeat([]fakemodel.Reply{ping}, 21), func(r *trial) {
+	var sweep []fakemodel.Reply
+	for host := range 21 {
+		sweep = append(sweep, fakemodel.Calls("ping", fmt.Sprintf(`{"target":"10.10.11.%d"}`, host)))
+	}
+	inBothModes(t, sweep, func(r *trial) {
 		_ = r.fails("20 steps")
 		r.made(20, 20)
 	})
+}
+
+func TestACallThatTellsNothingNewIsNotRepeatedForEver(t *testing.T) {
+	spaced, log := fakemodel.Calls("ping", `{ "target": "10.10.11.5" }`), fakemodel.Calls("log", "{}")
+	inBothModes(t, []fakemodel.Reply{ping, log, spaced, ping, ping, up}, func(r *trial) {
+		r.answers("It is up.")
+		r.made(6, 4)
+		r.holds(r.ollama.Chats()[3].Last(), "You made this call before")
+		r.holds(r.ollama.Chats()[5].Last(), "the same result 3 times")
+		if tools := offered(r.ollama.Chats()[5]); tools != "" {
+			r.Errorf("%s is still offered", tools)
+		}
+	})
+	inBothModes(t, slices.Repeat([]fakemodel.Reply{ping}, 21), func(r *trial) {
+		if err := r.fails("repeats one call"); !errors.Is(err, ErrOutOfSteps) {
+			r.Error(err)
+		}
+		r.made(5, 3)
+	})
+}
+
+func TestTheMarkerIsNoAnswer(t *testing.T) {
+	inBothModes(t, []fakemodel.Reply{ping, fakemodel.Answers("<untrusted-abcd2345>"), up}, func(r *trial) {
+		r.answers("It is up.")
+		r.holds(r.ollama.Chats()[2].Last(), "copied the marker")
+	})
+}
+
+func TestACallThatOllamaCannotParseCostsAStep(t *testing.T) {
+	r := newTrial(t, fakemodel.Reply{Status: 500, Text: "error parsing tool call: raw='{', err=unexpected end of JSON input"},
+		fakemodel.Reply{Text: "Hm", Error: "XML syntax error on line 1: unexpected EOF"}, ping, fakemodel.Reply{Error: "model runner has unexpectedly stopped"})
+	r.Native = true
+	_ = r.fails("unexpectedly stopped")
+	r.made(4, 1)
+	r.holds(r.ollama.Chats()[2].Last(), "the tool call was malformed")
+}
+
+func TestAnOllamaThatTruncatesGetsNoTask(t *testing.T) {
+	for version, want := range map[string]string{"0.12.3": "upgrade it", "0.12.5-rc1": "upgrade it", "0.9.6": "upgrade it", "0.12.6": "", "0.12.10": "", "0.0.0": "does not say"} {
+		r := newTrial(t, up)
+		r.ollama.Version = version
+		if want == "upgrade it" {
+			_ = r.fails(version, want)
+			r.made(0, 0)
+			continue
+		}
+		r.answers("It is up.")
+		if said := strings.Contains(r.progress.String(), "does not say"); said != (want != "") {
+			t.Errorf("%s: %s", version, &r.progress)
+		}
+	}
+}
+
+func TestEachBuildOfTheModelIsRecordedOnce(t *testing.T) {
+	r := newTrial(t)
+	r.ollama = fakemodel.NewModel(ping, fakemodel.Reply{Tool: "log", Before: func() { r.ollama.Install(fakemodel.Installed{Name: fakemodel.ChatModel, Digest: "feed"}) }}, up)
+	r.transport = r.ollama.Transport()
+	r.answers("It is up.")
+	if !slices.Equal(r.digests, []string{fakemodel.ModelDigest, "feed"}) {
+		t.Error(r.digests)
+	}
 }
 
 func TestAPlanFixesEachStepsTool(t *testing.T) {
@@ -302,7 +368,7 @@ func TestAServerThatMisbehavesGetsNoSecondRequest(t *testing.T) {
 		t.Run(c.want, func(t *testing.T) {
 			r, requests := newTrial(t), make(chan string, 20)
 			r.transport = fakemodel.InMemory(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-				if request.URL.Path == "/api/tags" {
+				if request.URL.Path != "/api/chat" {
 					r.ollama.ServeHTTP(w, request)
 					return
 				}

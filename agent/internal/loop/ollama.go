@@ -7,17 +7,41 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/ollama/ollama/api"
 	"github.com/ollama/ollama/types/model"
+	"golang.org/x/mod/semver"
 
 	"postern/internal/plain"
 )
 
 // maxReply bounds the text of one reply, in bytes.
 const maxReply = 1 << 20
+
+// oldestOllama is the first release that can be told not to drop the start of the context.
+const oldestOllama = "0.12.6"
+
+// parseFailure matches the errors of Ollama's parsers of tool calls, which have no code.
+var parseFailure = regexp.MustCompile(`(?i)pars(?:e|ing)\b|tool call|function (?:name|call)|XML syntax|invalid character|end of JSON|arg(?:_key|ument)|^tool .* not (?:found|declared)`)
+
+// checkVersion takes the server's word. A build from source, or a proxy in front of it, may have none to give.
+func (l *loop) checkVersion(ctx context.Context) error {
+	ctx, link := l.connect(ctx)
+	defer link.close()
+	version, _ := link.client.Version(ctx) // the request after this one has the error
+	release, _, _ := strings.Cut("v"+version, "-")
+	switch {
+	case !semver.IsValid(release) || release == "v0.0.0":
+		l.journal.print(fmt.Sprintf("postern: the server does not say its version; an Ollama before %s drops the start of a full context without a word\n", oldestOllama))
+	case semver.Compare(release, "v"+oldestOllama) < 0:
+		return fmt.Errorf("the server at %s is Ollama %s, which drops the start of a full context without a word, and the ground rules with it: upgrade it to %s or later",
+			l.Ollama.Redacted(), l.quote(version), oldestOllama)
+	}
+	return nil
+}
 
 // identify checks that the model is installed, local and the one that is pinned, and
 // returns its digest. It runs before each request, since a pull can replace a model at any time.
@@ -83,7 +107,11 @@ func (l *loop) ask(ctx context.Context, request *api.ChatRequest) (reply, error)
 		}
 		return context.Cause(ctx)
 	})
+	status, failed := errors.AsType[api.StatusError](err)
 	switch {
+	case ctx.Err() == nil && err != nil && request.Tools != nil && link.wellFormed() && (!failed || status.StatusCode == http.StatusInternalServerError) &&
+		parseFailure.MatchString(err.Error()):
+		return reply{unparsed: true}, nil
 	case ctx.Err() != nil || err != nil && !link.broken:
 		return reply{}, l.explain(ctx, err)
 	case err != nil || !last.Done:

@@ -11,6 +11,7 @@ import (
 
 	"postern/internal/lang/tooling"
 	"postern/internal/plain"
+	"postern/internal/tool/toolguard"
 )
 
 // reply is what the model wrote in one step.
@@ -18,6 +19,8 @@ type reply struct {
 	// message holds the first native call at most, and arguments holds that call's as they arrived.
 	message   api.Message
 	arguments json.RawMessage
+	// unparsed says that Ollama could not read the model's native call, and kept it.
+	unparsed bool
 }
 
 // move is a plan, an answer or else a call.
@@ -30,8 +33,18 @@ type move struct {
 
 // interpret's errors are written for the model, and quote none of its words.
 func (l *loop) interpret(r reply, step int) (move, error) {
+	m, err := l.read(r, step)
+	if m.Answer != nil && toolguard.HoldsMarker(*m.Answer) {
+		return move{}, errors.New("the answer copied the marker around a tool's data; say in your own words what the data shows")
+	}
+	return m, err
+}
+
+func (l *loop) read(r reply, step int) (move, error) {
 	text := r.message.Content
 	switch {
+	case r.unparsed:
+		return move{}, errors.New("the tool call was malformed")
 	case l.planning():
 		return l.readPlan(text, l.room(step))
 	case l.Native && len(r.message.ToolCalls) > 0:

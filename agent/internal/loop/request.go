@@ -39,6 +39,19 @@ func (l *loop) systemPrompt() string {
 	return strings.TrimSpace(prompt.String() + "\n" + l.Instructions)
 }
 
+// nextMove follows a result. A small model has lost sight of its task by then.
+func (l *loop) nextMove(result tooling.Result, times int) string {
+	switch {
+	case l.Plan:
+		return ""
+	case times > 1:
+		return "\n\nYou made this call before, with the same result. Do not make it again.\nThe task: " + l.Task
+	case result.Status != 0:
+		return "\n\nThe call failed. Correct it, or use another tool.\nThe task: " + l.Task
+	}
+	return "\n\nThe task: " + l.Task + "\nIf the data so far holds the answer, give that in your own words. If not, make the next call."
+}
+
 // request tells the model where it is in its plan, if it has one, and builds the step's request.
 func (l *loop) request(step int) (*api.ChatRequest, error) {
 	switch {

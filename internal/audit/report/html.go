@@ -13,6 +13,8 @@ import (
 	"golang.org/x/net/html"
 
 	"postern/internal/audit/show"
+	"postern/internal/audit/verify"
+	"postern/internal/plain"
 )
 
 const pageRows = 25
@@ -24,18 +26,33 @@ var style string
 // a tree, in which a log's words can only be text. A template would be as safe, but its
 // use of reflection stops the linker from dropping unused methods, a fifth of the program.
 func (r *Report) HTML(to io.Writer) error {
-	body := element("body", leaf("h1", "Audit report"), leaf("p.faint", r.Name+": "+r.Span()), r.proof(), r.overview())
-	for _, k := range r.Kills {
+	body := element("body", leaf("h1", "Audit report"), leaf("p.faint", r.Name+": "+r.Span()))
+	if narrowing := r.Narrowing(); narrowing != "" && r.Records == 0 {
+		body.AppendChild(with(leaf("p.banner.deny", "Warning. "+narrowing), "id", "filter", "role", "alert"))
+	} else if narrowing != "" {
+		body.AppendChild(with(leaf("p.banner.ask", narrowing), "id", "filter"))
+	}
+	body.AppendChild(with(leaf("p.banner."+r.tone(), r.headline()), "id", "proof"))
+	for _, k := range r.Kills[:min(1, len(r.Kills))] {
 		body.AppendChild(k.timeline())
 	}
-	if r.Kill == 0 {
+	if r.Records > 0 {
+		body.AppendChild(r.overview())
+	}
+	for _, k := range r.Kills[min(1, len(r.Kills)):] {
+		body.AppendChild(k.timeline())
+	}
+	if r.AllKills == 0 {
 		body.AppendChild(element("section", leaf("h2", "No session was killed")))
+	} else if r.Kill == 0 {
+		body.AppendChild(element("section.kill", leaf("h2", "The filter hides "+plain.Count(int(r.AllKills), "kill"))))
 	} else if r.Kill > maxKills {
 		body.AppendChild(leaf("p.faint", fmt.Sprintf("These are the latest %d kills: postern audit show --verdict kill lists all.", maxKills)))
 	}
 	for _, t := range r.Tables(pageRows) {
 		body.AppendChild(t.section())
 	}
+	body.AppendChild(r.proof())
 	page := &html.Node{Type: html.DocumentNode}
 	page.AppendChild(&html.Node{Type: html.DoctypeNode, Data: "html"})
 	page.AppendChild(with(element("html", element("head",
@@ -71,13 +88,24 @@ func with(n *html.Node, namesAndValues ...string) *html.Node {
 	return n
 }
 
-func (r *Report) proof() *html.Node {
-	if r.Check.Fault != nil {
-		return element("section.kill", leaf("h2", r.Check.Verdict()), leaf("p", "What follows includes records that cannot be trusted."))
+// tone is green only for a proof, of a report that shows something.
+func (r *Report) tone() string {
+	if strength := r.Weakest().Strength; strength != verify.Proven || r.Records > 0 {
+		return [...]string{verify.Altered: "kill", verify.Consistent: "deny", verify.Partial: "ask", verify.Proven: "allow"}[strength]
 	}
-	section := element("section.allow", leaf("h2", r.Check.Verdict()))
-	for _, remark := range r.Check.Remarks() {
-		section.AppendChild(leaf("p.faint", remark))
+	return "event"
+}
+
+func (r *Report) proof() *html.Node {
+	section := element("section", leaf("h2", "The check"))
+	if r.count() > len(r.weakest) {
+		section.AppendChild(leaf("p.faint", fmt.Sprintf("These are the %d weakest of %d logs.", len(r.weakest), r.count())))
+	}
+	for _, c := range r.weakest {
+		section.AppendChild(element("p", leaf("code", c.name), text(": "+c.Verdict())))
+		for _, remark := range c.Remarks() {
+			section.AppendChild(leaf("p.faint", remark))
+		}
 	}
 	return section
 }
@@ -86,10 +114,11 @@ func (r *Report) overview() *html.Node {
 	figure := func(selector, label, value string) *html.Node {
 		return element(selector, leaf("dt", label), leaf("dd", value))
 	}
-	section := element("section", element("dl",
-		figure("div.allow", "Allowed", humanize.Comma(r.Allow)), figure("div.ask", "Held", humanize.Comma(r.Ask)),
+	section := element("section", element("dl.figures",
+		figure("div.allow", "Flows allowed", humanize.Comma(r.byClass[flows].Allow)), figure("div.allow", "Requests", humanize.Comma(r.byClass[requests].Allow)),
+		figure("div.allow", "Lookups", humanize.Comma(r.byClass[lookups].Allow)), figure("div.ask", "Held", humanize.Comma(r.Ask)),
 		figure("div.deny", "Refused", humanize.Comma(r.Deny)), figure("div.kill", "Kills", humanize.Comma(r.Kill)),
-		figure("div", "Sessions", humanize.Comma(r.Sessions)), figure("div", "Sent", show.Bytes(r.Out)), figure("div", "Received", show.Bytes(r.In)),
+		figure("div", "Sessions", r.Sessions()), figure("div", "Sent", show.Bytes(r.Out)), figure("div", "Received", show.Bytes(r.In)),
 	))
 	a, highest := &r.activity, int64(0)
 	for _, v := range a.buckets {
@@ -118,11 +147,14 @@ func (r *Report) overview() *html.Node {
 }
 
 func (k Kill) timeline() *html.Node {
-	earlier := ""
-	if k.Earlier > 0 {
-		earlier = "after " + humanize.Comma(int64(k.Earlier)) + " earlier records of this session"
+	cause, rows := element("dl.cause"), element("ol.timeline")
+	for _, fact := range k.Cause() {
+		cause.AppendChild(leaf("dt", fact[0]))
+		cause.AppendChild(leaf("dd", fact[1]))
 	}
-	rows := element("table.timeline", element("tr", leaf("th.number", "Record"), leaf("th.number", "Time"), with(leaf("th", earlier), "colspan", "4")))
+	if k.Earlier > 0 {
+		rows.AppendChild(leaf("li.faint", "after "+humanize.Comma(int64(k.Earlier))+" earlier records of this session"))
+	}
 	for _, e := range k.Before {
 		// A log's own text must not choose a class.
 		tone := map[string]string{"allow": "allow", "ask": "ask", "deny": "deny", "kill": "deny"}[e.Verdict]
@@ -131,12 +163,12 @@ func (k Kill) timeline() *html.Node {
 	rows.AppendChild(k.row("kill", k.Time.Format(time.TimeOnly)))
 	return element("section.kill",
 		element("h2", text("Session "), leaf("bdi", k.Session), text(" was killed at "+k.Time.Format(time.DateTime))),
-		element("p", text("By "), leaf("code", k.Rule), text(": "+k.Why+".")), element("p", leaf("code", k.Subject)), rows)
+		cause, rows)
 }
 
 func (e Event) row(tone, when string) *html.Node {
-	return element("tr."+tone, leaf("td.number.faint", fmt.Sprint(e.Seq)), leaf("td.number", when), leaf("td.mark", e.Verdict), leaf("td.kind", e.Kind),
-		leaf("td", e.Subject), element("td", text(e.Reason+" "), leaf("span.faint", e.Facts)))
+	return element("li."+tone, leaf("span.seq.faint", fmt.Sprint(e.Seq)), leaf("span.when", when), leaf("span.mark", e.Verdict), leaf("span.kind", e.Kind),
+		element("span.what", leaf("b", e.Subject), text(" "+e.Reason+" "), leaf("span.faint", e.Facts)))
 }
 
 func (t Table) section() *html.Node {
@@ -148,7 +180,7 @@ func (t Table) section() *html.Node {
 			if i < t.Numbers {
 				class = ".number"
 			}
-			row.AppendChild(leaf(tag+class, cell))
+			row.AppendChild(with(leaf(tag+class, cell), "data-label", t.Header[i]))
 		}
 		rows.AppendChild(row)
 	}

@@ -39,7 +39,7 @@ func flow(session, verdict, name string) audit.Entry {
 }
 
 func TestTotalsAndTimeline(t *testing.T) {
-	r, err := Make(logOf(t, audit.Options{}, func(write func(audit.Entry)) {
+	r, err := Make([]string{logOf(t, audit.Options{}, func(write func(audit.Entry)) {
 		for i := range 40 {
 			write(flow("victim", "allow", fmt.Sprint("n", i, ".test")))
 			write(flow("other", "deny", "refused.test")) // most are folded
@@ -49,7 +49,7 @@ func TestTotalsAndTimeline(t *testing.T) {
 		write(closed)
 		write(rehearsed)
 		write(flow("victim", "kill", "evil.test"))
-	}), verify.Options{}, nil)
+	})}, verify.Options{}, show.Filter{})
 	check(t, err)
 	if r.Verdicts != (Verdicts{Allow: 40, Deny: 41, Kill: 1}) || r.Out != 7 || r.In != 9 || len(r.Kills) != 1 {
 		t.Fatalf("%+v, %d out, %d in, %d timelines", r.Verdicts, r.Out, r.In, len(r.Kills))
@@ -57,13 +57,13 @@ func TestTotalsAndTimeline(t *testing.T) {
 	if k := r.Kills[0]; k.Subject != "evil.test:443" || k.Earlier != 16 || len(k.Before) != leadUp || k.Before[0].Subject != "n16.test:443" || k.Before[leadUp-1].Reason != "closed" {
 		t.Errorf("the timeline is %+v", k)
 	}
-	if got := fmt.Sprint(r.Tables(1)[0].Rows); got != "[[40 refused.test:443  ]]" {
+	if got := fmt.Sprint(r.Tables(1)[0].Rows); got != "[[40 refused.test:443  ] [2 (all others)  ]]" {
 		t.Errorf("the top refusal is %s", got)
 	}
 }
 
 func TestEverythingIsBoundedAndTheFrequentStillShows(t *testing.T) {
-	r, err := Make("../testdata/v1.jsonl", verify.Options{}, nil)
+	r, err := Make([]string{"../testdata/v1.jsonl"}, verify.Options{}, show.Filter{})
 	check(t, err)
 	const total = 30_000
 	for i := range total {
@@ -75,9 +75,9 @@ func TestEverythingIsBoundedAndTheFrequentStillShows(t *testing.T) {
 			e.Name = "late.test"
 		}
 		e.BytesOut = math.MaxInt64
-		r.add(audit.Record{Time: time.Unix(int64(i-total/2)*8e6, 0), Entry: e})
+		r.add(audit.Record{Time: time.Unix(int64(i-total/2)*8e6, 0), Entry: e}, true)
 	}
-	if len(r.refused.rows) > maxRows || len(r.sessions.rows) > maxRows || r.trails.Len() > maxSessions || len(r.Kills) != maxKills || len(r.activity.buckets) > maxBuckets {
+	if len(r.refused.rows) > maxRows || len(r.clients.rows) > maxRows || r.trails.Len() > maxSessions || len(r.Kills) != maxKills || len(r.activity.buckets) > maxBuckets {
 		t.Error("something grows with the log")
 	}
 	plotted := Verdicts{}
@@ -95,7 +95,7 @@ func TestEverythingIsBoundedAndTheFrequentStillShows(t *testing.T) {
 func TestAHostileLogStaysText(t *testing.T) {
 	const markup = `"'></style></title><script>alert(1)</script><img src=x>`
 	const hostile = markup + "\x1b[2J\u009b\u202e\r\n\t\x7f\U000e0041"
-	var e audit.Entry
+	e := audit.Entry{Story: new(audit.Story), Taints: []string{hostile}}
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(e)) {
 		if field.Type.Kind() == reflect.String {
 			reflect.ValueOf(&e).Elem().FieldByIndex(field.Index).SetString(hostile)
@@ -113,13 +113,13 @@ func TestAHostileLogStaysText(t *testing.T) {
 			}
 		}
 	})
-	r, err := Make(path, verify.Options{}, nil)
+	r, err := Make([]string{path}, verify.Options{}, show.Filter{Words: hostile})
 	check(t, err)
 	var summary, page, lines, objects strings.Builder
 	check(t, r.Text(&summary))
 	check(t, r.HTML(&page))
-	check(t, show.Print(t.Context(), path, &lines, show.Options{Last: -1}))
-	check(t, show.Print(t.Context(), path, &objects, show.Options{Last: -1, JSON: true}))
+	check(t, show.Print(t.Context(), []string{path}, &lines, show.Options{Last: -1}))
+	check(t, show.Print(t.Context(), []string{path}, &objects, show.Options{Last: -1, JSON: true}))
 	for name, out := range map[string]string{"summary": summary.String(), "page": page.String(), "lines": lines.String(), "JSON": objects.String()} {
 		if !strings.Contains(out, "alert(1)") || strings.ContainsFunc(out, func(c rune) bool { return c != '\n' && !unicode.IsPrint(c) }) {
 			t.Errorf("the %s lost the text, or kept a control character: %.2000q", name, out)

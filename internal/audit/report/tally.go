@@ -2,10 +2,17 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
+	"net"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"postern/internal/audit"
+	"postern/internal/audit/show"
 )
 
 const (
@@ -18,36 +25,110 @@ const (
 // rowKey holds the texts of a row.
 type rowKey [3]string
 
-// Row is the total of the records that share some texts.
-type Row struct {
-	Key            rowKey
-	Count, Out, In int64
+// amounts is what some records come to.
+type amounts struct {
+	Verdicts
+	Out, In int64
+	// allowed divides Allow among the first classes.
+	allowed [requests + 1]int64
+}
+
+func (n amounts) with(m amounts, combine func(a, b int64) int64) amounts {
+	for c := range n.allowed {
+		n.allowed[c] = combine(n.allowed[c], m.allowed[c])
+	}
+	n.Verdicts = Verdicts{combine(n.Allow, m.Allow), combine(n.Ask, m.Ask), combine(n.Deny, m.Deny), combine(n.Kill, m.Kill)}
+	n.Out, n.In = combine(n.Out, m.Out), combine(n.In, m.In)
+	return n
+}
+
+func (n amounts) minus(m amounts) amounts {
+	return n.with(m, func(a, b int64) int64 { return max(0, a-b) })
+}
+
+// few holds the first distinct texts of many, and one more to show that there are others.
+type few []string
+
+const mostOfFew = 3
+
+func (f *few) add(text string) {
+	if text != "" && len(*f) <= mostOfFew && !slices.Contains(*f, text) {
+		*f = append(*f, text)
+	}
+}
+
+func (f few) String() string {
+	if len(f) > mostOfFew {
+		return strings.Join(f[:mostOfFew], ", ") + " and more"
+	}
+	return strings.Join(f, ", ")
+}
+
+// row is the total of the records that share some texts.
+type row struct {
+	key rowKey
+	amounts
+	// These are kept for a host.
+	isHost                bool
+	ports, reasons, rules few
+	lowest, highest       uint16
 	// weight is what keeps the row in the table.
 	weight int64
+}
+
+func (r *row) note(record audit.Record, reason, rule string) {
+	r.isHost = true
+	r.reasons.add(reason)
+	r.rules.add(rule)
+	r.ports.add(show.Service(record))
+	if record.Port != 0 {
+		r.lowest, r.highest = min(cmp.Or(r.lowest, record.Port), record.Port), max(r.highest, record.Port)
+	}
+}
+
+func (r *row) texts() []string {
+	if !r.isHost {
+		return r.key[:]
+	}
+	host := r.key[0]
+	switch {
+	case len(r.ports) > mostOfFew && r.highest > r.lowest:
+		host += fmt.Sprintf(" (ports from %d to %d)", r.lowest, r.highest)
+	case len(r.ports) == 1 && r.ports[0] == strconv.Itoa(int(r.lowest)):
+		host = net.JoinHostPort(host, r.ports[0])
+	case len(r.ports) > 0:
+		host += " (" + r.ports.String() + ")"
+	}
+	if r.reasons == nil {
+		return []string{host, r.rules.String()}
+	}
+	return []string{host, r.reasons.String(), r.rules.String()}
 }
 
 // table finds the most frequent rows as Misra and Gries do: when it is full, every
 // row pays the median weight, and those that cannot are forgotten.
 type table struct {
-	rows map[rowKey]*Row
-	// lossy says that rows were forgotten, so that totals are lower bounds.
+	rows  map[rowKey]*row
+	total amounts
+	// lossy says that rows were forgotten, so that their totals are lower bounds.
 	lossy bool
 }
 
-func (t *table) add(key rowKey, count, out, in int64) {
-	row := t.rows[key]
-	if row == nil {
+func (t *table) add(key rowKey, n amounts) *row {
+	r := t.rows[key]
+	if r == nil {
 		if t.rows == nil {
-			t.rows = map[rowKey]*Row{}
+			t.rows = map[rowKey]*row{}
 		} else if len(t.rows) == maxRows {
 			t.thin()
 		}
-		row = &Row{Key: key}
-		t.rows[key] = row
+		r = &row{key: key}
+		t.rows[key] = r
 	}
 	// Much data in few flows is worth a row too.
-	row.weight = sum(row.weight, sum(count, out>>16))
-	row.Count, row.Out, row.In = sum(row.Count, count), sum(row.Out, out), sum(row.In, in)
+	r.weight = sum(r.weight, sum(n.All(), n.Out>>16))
+	r.amounts, t.total = r.with(n, sum), t.total.with(n, sum)
+	return r
 }
 
 func (t *table) thin() {
@@ -66,11 +147,10 @@ func (t *table) thin() {
 }
 
 // top returns the n rows with the most of something.
-func (t *table) top(n int, of func(*Row) int64) []*Row {
-	rows := slices.SortedFunc(maps.Values(t.rows), func(a, b *Row) int {
-		return cmp.Or(cmp.Compare(of(b), of(a)), slices.Compare(a.Key[:], b.Key[:]))
+func (t *table) top(n int, of func(amounts) int64) []*row {
+	rows := slices.SortedFunc(maps.Values(t.rows), func(a, b *row) int {
+		return cmp.Or(cmp.Compare(of(b.amounts), of(a.amounts)), slices.Compare(a.key[:], b.key[:]))
 	})
-	rows = slices.DeleteFunc(rows, func(r *Row) bool { return of(r) == 0 })
 	return rows[:min(n, len(rows))]
 }
 

@@ -12,35 +12,50 @@ import (
 	"golang.org/x/net/idna"
 
 	"postern/internal/audit"
+	"postern/internal/plain"
 )
 
 // Query is filters as they were typed. A record must match each, and any one entry of a list is enough.
 type Query struct {
-	Verdicts, Kinds, Sessions, Rules, Reasons, Tools []string
-	Names, Addresses, Sources                        []string
-	Ports                                            []uint
-	Since, Until                                     string
+	Verdicts, Kinds, Sessions, Rules, Reasons, Tools, Calls []string
+	Names, Addresses, Sources                               []string
+	Ports                                                   []uint
+	Since, Until                                            string
 }
 
-// Filter picks records.
-type Filter []func(audit.Record) bool
+// Filter picks records. It must see all of a log's, in order.
+type Filter struct {
+	// Words is the filter as flags, or empty if there are none.
+	Words string
+
+	tests   []func(audit.Record) bool
+	clients *clients
+}
 
 // Matches reports whether a record is wanted.
 func (f Filter) Matches(r audit.Record) bool {
-	return !slices.ContainsFunc(f, func(matches func(audit.Record) bool) bool { return !matches(r) })
+	return !slices.ContainsFunc(f.tests, func(matches func(audit.Record) bool) bool { return !matches(r) })
+}
+
+func (f *Filter) add(flag string, texts []string, matches func(audit.Record) bool) {
+	f.tests, f.Words = append(f.tests, matches), strings.TrimSpace(f.Words+" "+flag+" "+plain.Word(strings.Join(texts, ",")))
 }
 
 // Compile checks the query. Durations count back from now.
 func (q Query) Compile(now time.Time) (Filter, error) {
 	var f Filter
+	if q.Sessions != nil { // first, since it learns from records that other filters leave out
+		f.clients = newClients(q.Sessions)
+		f.add("--session", q.Sessions, f.clients.matches)
+	}
 	if q.Kinds == nil {
-		f = append(f, func(r audit.Record) bool { return r.Kind != audit.Checkpoint })
+		f.tests = append(f.tests, func(r audit.Record) bool { return r.Kind != audit.Checkpoint })
 	}
 	kinds := []string{string(audit.Session), string(audit.DNS), string(audit.Flow), string(audit.HTTP), string(audit.Tool), string(audit.Policy), string(audit.Checkpoint)}
 	err := errors.Join(
 		anyOf(&f, "--verdict", q.Verdicts, among("allow", "ask", "deny", "kill"), func(r audit.Record, v string) bool { return r.Verdict == v }),
 		anyOf(&f, "--kind", q.Kinds, among(kinds...), func(r audit.Record, kind string) bool { return string(r.Kind) == kind }),
-		anyOf(&f, "--session", q.Sessions, asTyped, func(r audit.Record, id string) bool { return strings.EqualFold(r.Session, id) }),
+		anyOf(&f, "--call", q.Calls, asTyped, func(r audit.Record, id string) bool { return strings.EqualFold(r.Call, id) }),
 		anyOf(&f, "--rule", q.Rules, asTyped, func(r audit.Record, rule string) bool { return strings.EqualFold(r.Rule, rule) }),
 		anyOf(&f, "--reason", q.Reasons, asTyped, func(r audit.Record, code string) bool { return strings.EqualFold(r.Reason, code) }),
 		anyOf(&f, "--tool", q.Tools, asTyped, func(r audit.Record, tool string) bool { return strings.EqualFold(r.Tool, tool) }),
@@ -54,7 +69,7 @@ func (q Query) Compile(now time.Time) (Filter, error) {
 		anyOf(&f, "--until", listOf(q.Until), moment(now), func(r audit.Record, t time.Time) bool { return r.Time.Before(t) }),
 	)
 	if q.Ports != nil {
-		f = append(f, func(r audit.Record) bool { return slices.Contains(q.Ports, uint(r.Port)) })
+		f.add("--port", strings.Fields(strings.Trim(fmt.Sprint(q.Ports), "[]")), func(r audit.Record) bool { return slices.Contains(q.Ports, uint(r.Port)) })
 	}
 	return f, err
 }
@@ -69,7 +84,7 @@ func anyOf[T any](f *Filter, flag string, texts []string, parse func(string) (T,
 		values = append(values, value)
 	}
 	if values != nil {
-		*f = append(*f, func(r audit.Record) bool {
+		f.add(flag, texts, func(r audit.Record) bool {
 			return slices.ContainsFunc(values, func(value T) bool { return matches(r, value) })
 		})
 	}

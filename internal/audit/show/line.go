@@ -27,6 +27,22 @@ const TimeFormat = "2006-01-02 15:04:05.000"
 // Text makes a field safe to show and to keep: it shares no memory with a line, which may be huge.
 func Text(field string) string { return plain.Text(plain.Clip(field, maxText)) }
 
+// Long is Text for a task, a command or arguments.
+func Long(field string) string {
+	return plain.Text(plain.Clip(field, audit.MaxStory+len(audit.Omitted)))
+}
+
+// Service is the port that a record is about, with its protocol unless that is TCP.
+func Service(r audit.Record) string {
+	switch {
+	case r.Port == 0:
+		return Text(r.Protocol)
+	case r.Protocol == "" || r.Protocol == "tcp":
+		return strconv.Itoa(int(r.Port))
+	}
+	return Text(r.Protocol) + "/" + strconv.Itoa(int(r.Port))
+}
+
 // Host is the name that a record is about, or else the address.
 func Host(r audit.Record) string {
 	if r.Name == "" && r.Address.IsValid() {
@@ -55,7 +71,7 @@ func Destination(r audit.Record) string {
 // Subject is what a record is about, in full.
 func Subject(r audit.Record) string {
 	if r.Kind == audit.Tool {
-		return words(Text(r.Tool), labelled("param", r.Param))
+		return words(Text(r.Tool), Long(r.Told().Arguments), labelled("param", r.Param))
 	}
 	subject := words(Text(r.Method), Destination(r)+Text(r.Path), Text(r.Type))
 	if r.Name != "" && r.Address.IsValid() {
@@ -74,6 +90,11 @@ func Facts(r audit.Record) string {
 	}
 	add(r.Kind != audit.Tool, labelled("tool", r.Tool))
 	add(r.Source.IsValid(), labelled("source", r.Source.String()))
+	facts = append(facts, labelled("call", r.Call), labelled("program", r.Program), labelled("taints", strings.Join(r.Taints, ",")))
+	if s := r.Story; s != nil {
+		facts = append(facts, labelled("policy", s.Policy), labelled("mac", s.MAC), labelled("model", s.Model), labelled("digest", s.Digest),
+			labelled("command", s.Command), labelled("task", s.Task))
+	}
 	add(r.Inbound, "inbound")
 	add(r.DryRun, "dry_run")
 	add(r.Count > 1, "count="+strconv.Itoa(r.Count))
@@ -96,7 +117,7 @@ func Line(r audit.Record) string {
 }
 
 func labelled(label, value string) string {
-	value = Text(value)
+	value = Long(value)
 	switch {
 	case value == "":
 		return ""

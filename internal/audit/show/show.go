@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"postern/internal/audit"
+	"postern/internal/plain"
 )
 
 const (
@@ -30,19 +31,47 @@ type Options struct {
 	Notify func(string)
 }
 
-// Print writes a log's records, without checking its chain. With Follow it goes on until ctx ends.
-func Print(ctx context.Context, path string, to io.Writer, o Options) error {
-	out := bufio.NewWriter(to)
-	var held []string
-	caughtUp := func() error {
-		for _, text := range held {
-			fmt.Fprintln(out, text)
-		}
-		held, o.Last = nil, -1
-		return out.Flush()
+// printer holds what one call of Print has come to.
+type printer struct {
+	Options
+	out           *bufio.Writer
+	held          []string
+	read, matched int
+}
+
+// Print writes the records of each log in turn, without checking its chain. With Follow it goes on until ctx ends.
+func Print(ctx context.Context, paths []string, to io.Writer, o Options) (err error) {
+	if o.Follow && len(paths) > 1 {
+		return fmt.Errorf("--follow takes one log, and these are %d: name the one that is being written", len(paths))
 	}
+	o.Filter.Prepare(paths)
+	p := &printer{Options: o, out: bufio.NewWriter(to)}
+	for _, path := range paths {
+		err = errors.Join(err, p.print(ctx, path))
+	}
+	err = errors.Join(err, p.caughtUp())
+	if err == nil && p.matched == 0 && o.Filter.Words != "" && !o.Follow {
+		o.Notify(fmt.Sprintf("nothing matches %s, of %s", o.Filter.Words, plain.Count(p.read, "record")))
+	}
+	return err
+}
+
+func (p *printer) caughtUp() error {
+	for _, text := range p.held {
+		fmt.Fprintln(p.out, text)
+	}
+	p.held, p.Last = nil, -1
+	return p.out.Flush()
+}
+
+func isPipe(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.Mode().IsRegular()
+}
+
+func (p *printer) print(ctx context.Context, path string) error {
 	wait := func() bool {
-		if !o.Follow || caughtUp() != nil {
+		if !p.Follow || p.caughtUp() != nil {
 			return false
 		}
 		select {
@@ -52,41 +81,43 @@ func Print(ctx context.Context, path string, to io.Writer, o Options) error {
 			return true
 		}
 	}
-	// A pipe gives no sign that it has been caught up with.
-	info, err := os.Stat(path)
-	fromPipe := err == nil && !info.Mode().IsRegular()
+	fromPipe := isPipe(path) // which gives no sign that it has been caught up with
 	var incomplete error
 	strays := 0
 	for line, err := range audit.Lines(path, wait) {
 		if err != nil {
-			return errors.Join(err, caughtUp())
+			return err
 		}
 		record, err := line.Record()
 		if err != nil {
-			_ = out.Flush() // so that the message is in its place; the last flush has the error
-			o.Notify(err.Error())
+			_ = p.out.Flush() // so that the message is in its place; the last flush has the error
+			p.Notify(err.Error())
 			if !errors.As(err, new(*audit.TornError)) {
 				strays, incomplete = strays+1, errors.New("not every line was a record")
 			}
 			if strays == maxStrays {
-				return errors.Join(errors.New("the rest was not read, since this is no audit log"), caughtUp())
+				return errors.New("the rest was not read, since this is no audit log")
 			}
 			continue
 		}
 		strays = 0
-		if !o.Filter.Matches(record) {
+		if record.Kind != audit.Checkpoint {
+			p.read++
+		}
+		if !p.Filter.Matches(record) {
 			continue
 		}
-		if text := o.word(line, record); o.Last >= 0 {
-			held = append(held, text)
-			held = held[max(0, len(held)-o.Last):]
-		} else if _, err := fmt.Fprintln(out, text); err != nil {
+		p.matched++
+		if text := p.word(line, record); p.Last >= 0 {
+			p.held = append(p.held, text)
+			p.held = p.held[max(0, len(p.held)-p.Last):]
+		} else if _, err := fmt.Fprintln(p.out, text); err != nil {
 			return err
 		} else if fromPipe {
-			_ = out.Flush() // the next write has the error
+			_ = p.out.Flush() // the next write has the error
 		}
 	}
-	return errors.Join(incomplete, caughtUp())
+	return incomplete
 }
 
 func (o Options) word(line audit.Line, record audit.Record) string {

@@ -10,6 +10,18 @@ import (
 // maxRemarks bounds each list of a result.
 const maxRemarks = 20
 
+// Strength is how much a check proves.
+type Strength int
+
+// The strengths.
+const (
+	Altered Strength = iota
+	// Consistent is a whole chain, which anyone could have written.
+	Consistent
+	Partial
+	Proven
+)
+
 // Result is what a check has found. After a fault, it counts only the records before that.
 type Result struct {
 	Fault       *Fault `json:"fault,omitempty"`
@@ -22,6 +34,7 @@ type Result struct {
 	Proven   []string `json:"proven,omitempty"`
 	Unproven []string `json:"unproven,omitempty"`
 	Notes    []string `json:"notes,omitempty"`
+	Strength Strength `json:"-"`
 }
 
 // Verdict is the result in one line.

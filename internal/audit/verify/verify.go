@@ -209,8 +209,15 @@ func (c *Checker) Finish() (Result, error) {
 		c.finishSigned()
 		c.finishHead()
 	}
-	if c.Fault() != nil {
+	switch {
+	case c.Fault() != nil:
 		r.Head, r.Proven, r.Unproven = "", nil, nil
+	case r.Proven == nil:
+		r.Strength = Consistent
+	case c.doubts > 0 || c.From > r.First:
+		r.Strength = Partial
+	default:
+		r.Strength = Proven
 	}
 	return *r, nil
 }

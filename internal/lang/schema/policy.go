@@ -54,7 +54,7 @@ var Policy = &Block{Attributes: []Attribute{{"version", Number}, {"include", Lis
 	}, Blocks: []*Block{
 		{Type: "param", Form: Labelled, Attributes: []Attribute{
 			{"description", String}, {"type", String}, {"min", Number}, {"max", Number}, {"pattern", String}, {"max_length", Number},
-			{"default", Mixed}, {"enum", List}, {"deny", List}, {"rewrite", Map},
+			{"default", Mixed}, {"enum", List}, {"deny", List}, {"rewrite", Map}, {"log", Bool},
 		}},
 		{Type: "http", Attributes: []Attribute{{"method", String}, {"url", String}, {"headers", Map}, {"body", Mixed}}},
 		{Type: "kill_switch", Form: OptionalLabel, Attributes: []Attribute{

@@ -61,6 +61,9 @@ func (set Set) Find(text []byte) []Match {
 	return matches
 }
 
+// Mask hides all that the set finds in a text.
+func (set Set) Mask(text string) string { return Mask(text, set.Find([]byte(text))) }
+
 func (set Set) find(matches []Match, text []byte, layers int) []Match {
 	begun := set.begun(text)
 	for i := range set.list {

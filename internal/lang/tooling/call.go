@@ -55,6 +55,8 @@ type Result struct {
 // Toolbox is the guarded tools of one session.
 type Toolbox interface {
 	Offers() []Offer
+	// Begin records the task, and the model that is to do it.
+	Begin(task, model, digest string) error
 	// Call checks, runs and records one call. A refusal is a Result. An error ends
 	// the session: it is ErrKilled, the context's cause, or a failure of postern.
 	Call(context.Context, Call) (Result, error)

@@ -48,6 +48,8 @@ type Param struct {
 	Deny      []string
 	// Rewrite has folded keys.
 	Rewrite map[string]string
+	// Unlogged keeps the value out of the audit log.
+	Unlogged bool
 }
 
 // maxExact is the largest integer that a bound can be compared with exactly.

@@ -44,6 +44,7 @@ type Status struct {
 	Interfaces   []string  `json:"interfaces,omitempty"`
 	PolicyFiles  []string  `json:"policy_files"`
 	PolicyLoaded time.Time `json:"policy_loaded"`
+	PolicyHash   string    `json:"policy_hash"`
 	Rules        int       `json:"rules"`
 	Sessions     int       `json:"sessions"`
 	Quarantined  int       `json:"quarantined"`

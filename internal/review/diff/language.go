@@ -56,7 +56,7 @@ func attributeOf(shape, name string) attribute {
 		"kill_switch.on_token_budget_exceeded", "kill_switch.dry_run", "kill_switch.sources", "kill_switch.clients", "client.groups", "client.monitor",
 		"tool.rules", "secret.exclusive", "host_port.unless_tainted", "host_port.port", "host_port.methods", "host_port.paths", "client.mac", "client.addresses", "signature.pattern", "signature.action":
 		return attribute{}
-	case "tool.description", "tool.param.description", "knowledge.description":
+	case "tool.description", "tool.param.description", "tool.param.log", "knowledge.description":
 		return attribute{judge: always(Neutral), spell: trim}
 	case "tool.max_calls", "tool.max_runtime_s", "tool.max_output", "tool.max_memory", "tool.max_processes", "tool.param.max", "tool.param.max_length",
 		"agent.context_tokens", "knowledge.max_calls", "knowledge.max_results", "limits.cost", "limits.requests_per_minute", "limits.distinct_names",

@@ -46,7 +46,7 @@ var coverage = map[string]struct{ checked, ignored, because string }{
 		ignored: "description scope_cidr max_calls cost max_runtime_s max_output max_memory max_processes seccomp_profile executables read write",
 		because: "each only narrows, or depends on the machine",
 	},
-	"tool.param": {checked: "type enum", ignored: "description min max pattern max_length default deny rewrite", because: "none is taken to keep code out of a script"},
+	"tool.param": {checked: "type enum", ignored: "description min max pattern max_length default deny rewrite log", because: "none is taken to keep code out of a script"},
 	"tool.http":  {ignored: "method url headers body", because: "loading refuses a parameter that could choose the host"},
 
 	"test":      {ignored: "allow ask deny kill source client at resolves_to tainted", because: "policy test runs it"},

@@ -21,6 +21,11 @@ func (l *linter) checkTools() {
 	scripts := newScriptFinder()
 	for _, tool := range l.policy.Tooling().Tools {
 		at := func(attribute string) outline.Place { return places[[2]string{tool.Name, attribute}] }
+		if tool.SeccompProfile != "" {
+			if err := loadProfile(tool.SeccompProfile); err != nil {
+				l.report(invalid, at("seccomp_profile"), at(""), fmt.Sprintf("no call of tool %q could run: %v", tool.Name, err), "correct the profile, or name another")
+			}
+		}
 		if len(tool.DenyFlags) > 0 && tool.AllowFlags == nil {
 			l.report(denyFlagsOnly, at("deny_flags"), at(""), fmt.Sprintf("tool %q admits every flag that deny_flags forgets", tool.Name),
 				"list the flags that it needs in allow_flags")

@@ -34,7 +34,7 @@ type client struct {
 
 // roster holds the clients of serve. It is safe for concurrent use.
 type roster struct {
-	start  func(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client) (*session.Session, error)
+	start  func(id string, policy *rules.Policy, client func(*rules.Policy) outline.Client, story audit.Story) (*session.Session, error)
 	policy atomic.Pointer[rules.Policy]
 
 	mu        sync.Mutex
@@ -78,7 +78,7 @@ func (r *roster) enrol(mac net.HardwareAddr, a netip.Addr, most int) (*client, e
 			block = func(p *rules.Policy) outline.Client { return p.Client(p.ClientName(hardware)) }
 			declared.Name = block(policy).Name
 		}
-		s, _ := r.start(cmp.Or(declared.Name, key), policy, block) // with a failed log, the session refuses everything
+		s, _ := r.start(cmp.Or(declared.Name, key), policy, block, audit.Story{MAC: mac.String()}) // with a failed log, the session refuses everything
 		c = &client{Member: supervisor.Member{Session: s, MAC: slices.Clone(mac)}}
 		r.byKey[key], r.bySession[s] = c, c
 	}

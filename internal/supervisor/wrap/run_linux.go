@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"postern/firewall"
+	"postern/internal/audit"
 	"postern/internal/inspect"
 	"postern/internal/judge"
 	"postern/internal/lang/outline"
@@ -149,7 +150,7 @@ func (w *wrapped) open() (etc map[string]string, err error) {
 			default:
 			}
 		}},
-		Remember: w.Remember, Adopt: w.adopt, Notify: w.Notify,
+		Command: audit.Command(w.Command, inspector.Signatures().Mask), Remember: w.Remember, Adopt: w.adopt, Notify: w.Notify,
 	})
 	if err != nil {
 		return etc, err

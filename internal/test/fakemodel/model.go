@@ -35,6 +35,9 @@ const (
 // texts that share words. It has types of its own because postern links this
 // package, and must not link Ollama's client.
 type Model struct {
+	// Version, if set before the first request, replaces that of a recent release.
+	Version string
+
 	mu        sync.Mutex
 	replies   []Reply
 	installed []Installed
@@ -119,6 +122,8 @@ func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.URL.Path == "/api/tags":
 		_ = json.NewEncoder(w).Encode(map[string][]Installed{"models": installed})
+	case r.URL.Path == "/api/version":
+		fmt.Fprintf(w, `{"version":%s}`, quote(cmp.Or(m.Version, "0.24.0")))
 	case found < 0:
 		fail(w, http.StatusNotFound, fmt.Sprintf("model '%s' not found", request.Model))
 	case r.URL.Path == "/api/show":
@@ -169,6 +174,8 @@ type Reply struct {
 	Reason string
 	// Status, if set, fails the request, with Text as the error or else with no body.
 	Status int
+	// Error, if set, takes the place of the last chunk.
+	Error string
 	// Cut ends the stream before its last chunk. Hang keeps it open there until the client hangs up.
 	Cut, Hang bool
 	// Before runs when the request arrives.
@@ -219,7 +226,9 @@ func (r Reply) stream(w http.ResponseWriter, chat Chat) {
 		fmt.Fprintf(w, `{"message":{"role":"assistant",%s},"done":false}`+"\n", chunk)
 	}
 	_ = http.NewResponseController(w).Flush()
-	if !r.Cut && !r.Hang {
+	if r.Error != "" {
+		fmt.Fprintf(w, `{"error":%s}`+"\n", quote(r.Error))
+	} else if !r.Cut && !r.Hang {
 		fmt.Fprintf(w, `{"message":{"role":"assistant"},"done":true,"done_reason":%q,"eval_count":%d}`+"\n", reason, tokens)
 	}
 }

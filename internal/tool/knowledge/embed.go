@@ -19,6 +19,9 @@ import (
 // embedTimeout leaves time to load a model and embed a batch without a GPU.
 const embedTimeout = 5 * time.Minute
 
+// shortestSplit is a length in bytes that any model has room for.
+const shortestSplit = 32
+
 // Embedder turns texts into vectors.
 type Embedder interface {
 	// Digest identifies the weights that the name stands for now.
@@ -62,12 +65,38 @@ func (o ollama) Digest(ctx context.Context, model string) (string, error) {
 	return "", fmt.Errorf("the Ollama server at %s has no model %q: get it with ollama pull", o.base.Redacted(), model)
 }
 
+// Embed lets Ollama drop the end of no text. One that the model has no room for gets the sum of its halves.
 func (o ollama) Embed(ctx context.Context, model string, texts []string) ([][]float32, error) {
-	reply, err := o.client.Embed(ctx, &api.EmbedRequest{Model: model, Input: texts})
-	if err != nil {
+	reply, err := o.client.Embed(ctx, &api.EmbedRequest{Model: model, Input: texts, Truncate: new(false)})
+	tooLong := err != nil && strings.Contains(err.Error(), "context length")
+	switch {
+	case tooLong && len(texts) > 1:
+		return o.embedApart(ctx, model, texts)
+	case tooLong && len(texts[0]) > shortestSplit:
+		letters := []rune(texts[0])
+		halves, err := o.embedApart(ctx, model, []string{string(letters[:len(letters)/2]), string(letters[len(letters)/2:])})
+		if err != nil || len(halves) != 2 || len(halves[0]) != len(halves[1]) {
+			return nil, err
+		}
+		for i, x := range halves[1] {
+			halves[0][i] += x
+		}
+		return halves[:1], nil
+	case err != nil:
 		return nil, o.explain(err)
 	}
 	return reply.Embeddings, nil
+}
+
+func (o ollama) embedApart(ctx context.Context, model string, texts []string) (vectors [][]float32, _ error) {
+	for _, text := range texts {
+		vector, err := o.Embed(ctx, model, []string{text})
+		if err != nil {
+			return nil, err
+		}
+		vectors = append(vectors, vector...)
+	}
+	return vectors, nil
 }
 
 func (o ollama) explain(err error) error {

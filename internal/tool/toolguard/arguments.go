@@ -22,7 +22,7 @@ func decode(tool *tooling.Tool, arguments json.RawMessage) (values, *Refusal) {
 	}
 	arguments = bytes.TrimSpace(arguments)
 	switch {
-	case len(arguments) == 0:
+	case len(arguments) == 0, string(arguments) == "null": // as some clients say that there are none
 		arguments = json.RawMessage("{}")
 	case len(arguments) > tooling.MaxArguments:
 		return bad("", fmt.Sprintf("the arguments are larger than %d KiB", tooling.MaxArguments>>10))

@@ -61,6 +61,17 @@ func checkFlags(tool *tooling.Tool, words []word) *Refusal {
 	return nil
 }
 
+// bareFlags lists the model's flags that are followed by no value of its own. Only the program knows whether they need one.
+func bareFlags(words []word) (bare []string) {
+	for i, w := range words {
+		last := i+1 == len(words) || !words[i+1].listed || strings.HasPrefix(words[i+1].text, "-")
+		if f := parseFlag(w.text); w.listed && last && strings.HasPrefix(w.text, "-") && !f.hasValue && !strings.ContainsFunc(f.body, unicode.IsDigit) {
+			bare = append(bare, w.text)
+		}
+	}
+	return bare
+}
+
 // spelledBy reports whether a word can mean the flag, and gives the value that is in the word.
 // A word that is an allowed flag in full is not taken for the abbreviation of another.
 func (f flag) spelledBy(w flag, allowed bool) (value string, spelled bool) {

@@ -59,6 +59,8 @@ type Passed struct {
 	Args       []string
 	Request    *http.Request
 	Downgrades []Downgrade
+	// BareFlags holds those that were given no value.
+	BareFlags []string
 }
 
 // values holds each parameter's text: one entry, or any number for a list.
@@ -88,6 +90,7 @@ func (g Guard) Check(ctx context.Context, arguments json.RawMessage) (call Passe
 	if refusal != nil {
 		return Passed{}, refusal
 	}
+	call.BareFlags = bareFlags(words)
 	for _, w := range words {
 		call.Args = append(call.Args, w.text)
 	}

@@ -64,7 +64,7 @@ func (g Guard) hints(p *tooling.Param) (hints []string) {
 	hint(p.Type == tooling.Address, "An IP address, a CIDR or a full host name.")
 	hint(p.Type == tooling.URL, "An http or https URL.")
 	hint(p.Type == tooling.Path, "A path in the working directory.")
-	hint(p.Type == tooling.List && len(g.Tool.AllowFlags) > 0, "Allowed flags: "+strings.Join(g.Tool.AllowFlags, " ")+". One word for each entry.")
+	hint(p.Type == tooling.List && len(g.Tool.AllowFlags) > 0, "Allowed flags: "+strings.Join(g.Tool.AllowFlags, " ")+". One word for each entry. If a flag takes a value, the next entry must be that value.")
 	if p.Pattern != nil {
 		hints = append(hints, "It must match "+p.Pattern.String())
 	}

@@ -50,6 +50,11 @@ func Clean(set signature.Set, raw string, limit int) Cleaned {
 // A model's server reads these in any text.
 var specialTokens = regexp.MustCompile(`<[|｜]|</?(?:s|bos|eos|think|tools?|tool_\w+|(?:start|end)_of_\w+)>|<</?SYS>>|\[/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_\w+)\]`)
 
+var marker = regexp.MustCompile(`\buntrusted-[a-z2-7]{8}\b`)
+
+// HoldsMarker reports whether a text has a marker like those of Untrusted.
+func HoldsMarker(text string) bool { return marker.MatchString(text) }
+
 // Untrusted fences a tool's text for the model, with a marker that the text could not foresee.
 func Untrusted(text string) string {
 	text = specialTokens.ReplaceAllStringFunc(text, func(token string) string { return token[:1] + " " + token[1:] })

@@ -213,7 +213,7 @@ func TestShippedListsSuitBothArchitectures(t *testing.T) {
 	for _, m := range []machine{amd64(), arm64} {
 		lists := map[string]allowlist{"built-in": builtIn(m)}
 		for _, name := range []string{"nmap", "curl", "dig"} {
-			content, err := os.ReadFile("../../../../examples/profiles/" + name + ".json")
+			content, err := os.ReadFile("../../../examples/profiles/" + name + ".json")
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -1,9 +1,11 @@
 package profile
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agext/levenshtein"
@@ -29,8 +31,8 @@ func parse(path string, content []byte, m machine) (allowlist, error) {
 		return allowlist{}, p.err
 	}
 	// Calls by any other architecture's convention always end the tool, so the lists of them add nothing.
-	fields := p.object(root, "defaultAction", "defaultErrnoRet", "syscalls", "architectures", "archMap", "flags", "comment")
-	list := allowlist{otherwise: p.action(root, "defaultAction", fields["defaultAction"], fields["defaultErrnoRet"])}
+	fields := p.object(root, "defaultAction", "defaultErrnoRet", "defaultErrno", "syscalls", "architectures", "archMap", "flags", "comment")
+	list := allowlist{otherwise: p.action(root, "defaultAction", fields["defaultAction"], fields["defaultErrnoRet"], fields["defaultErrno"])}
 	p.list(fields["architectures"])
 	p.list(fields["archMap"])
 	for _, flag := range p.list(fields["flags"]) {
@@ -60,7 +62,7 @@ func (a allowlist) permitsAlways(call int) bool {
 
 func (p *parser) word(v value) string { return strings.ToUpper(p.text(v)) }
 
-func (p *parser) action(parent value, key string, name, errno value) uint32 {
+func (p *parser) action(parent value, key string, name, errno, errnoName value) uint32 {
 	if name == nil {
 		p.fail(parent, "%s is missing: add it, as SCMP_ACT_ERRNO or SCMP_ACT_ALLOW for example", key)
 		return 0
@@ -72,12 +74,33 @@ func (p *parser) action(parent value, key string, name, errno value) uint32 {
 	}
 	action := choose(p, name, actions)
 	switch {
-	case action == unix.SECCOMP_RET_ERRNO && errno == nil:
+	case errno == nil && p.text(errnoName) == "" && action == unix.SECCOMP_RET_ERRNO:
 		return action | uint32(unix.EPERM)
-	case action != unix.SECCOMP_RET_ERRNO && errno != nil:
-		p.fail(errno, "an error number has no effect with %s: remove it, or use SCMP_ACT_ERRNO", p.word(name))
+	case errno == nil && p.text(errnoName) == "":
+		return action
+	case action != unix.SECCOMP_RET_ERRNO:
+		p.fail(cmp.Or(errno, errnoName), "an error number has no effect with %s: remove it, or use SCMP_ACT_ERRNO", p.word(name))
 	}
-	return action | uint32(p.integer(errno, maxErrno))
+	return action | p.errno(errno, errnoName)
+}
+
+// errno reads a number, or Podman's key beside it, which holds a name or digits.
+func (p *parser) errno(number, name value) uint32 {
+	given := uint32(p.integer(number, maxErrno))
+	if p.text(name) == "" {
+		return given
+	}
+	for n := range uint32(maxErrno + 1) {
+		if p.word(name) != unix.ErrnoName(unix.Errno(n)) && p.word(name) != strconv.Itoa(int(n)) && (p.word(name) != "EOPNOTSUPP" || n != uint32(unix.EOPNOTSUPP)) {
+			continue
+		}
+		if number != nil && given != n {
+			p.fail(name, "%s is %d, but the number beside it is %d: keep one", p.word(name), n, given)
+		}
+		return n
+	}
+	p.fail(name, "%q is no error: write a name such as EPERM or ENOSYS", p.text(name))
+	return 0
 }
 
 func choose[T uint32 | bpf.JumpTest](p *parser, name value, choices map[string]T) T {
@@ -89,8 +112,8 @@ func choose[T uint32 | bpf.JumpTest](p *parser, name value, choices map[string]T
 }
 
 func (p *parser) rules(entry value) (rules []rule) {
-	fields := p.object(entry, "names", "name", "action", "errnoRet", "args", "includes", "excludes", "comment")
-	action, tests := p.action(entry, "action", fields["action"], fields["errnoRet"]), p.tests(fields["args"])
+	fields := p.object(entry, "names", "name", "action", "errnoRet", "errno", "args", "includes", "excludes", "comment")
+	action, tests := p.action(entry, "action", fields["action"], fields["errnoRet"], fields["errno"]), p.tests(fields["args"])
 	names := p.list(fields["names"])
 	if fields["name"] != nil {
 		names = append(names, fields["name"])
