@@ -19,7 +19,12 @@ type Visit struct {
 	Monitored   bool
 	// Pinned holds the names that it was given the same address for earlier.
 	Pinned []rules.Name
+	// To is who is at the address.
+	To Peer
 }
+
+// Peer is what a flow's plan depends on, if it goes to a gateway's segment.
+type Peer struct{ InSegment, Quarantined, Monitored bool }
 
 // supposed adds the approvals that a visit is supposed to get to those that there are.
 type supposed struct {
@@ -38,6 +43,9 @@ func (j Judge) Follow(v Visit) (steps []Plan) {
 	j.Approvals = supposed{given, j.Approvals}
 	ask := func(q Question) Plan {
 		q.Monitored = v.Monitored
+		if q.Protocol != 0 && q.Address.IsValid() {
+			q.ToClient, q.Quarantined, q.ToMonitored = v.To.InSegment, v.To.Quarantined, v.To.Monitored
+		}
 		p := j.Ask(q)
 		for p.Carry == Hold && q.Way != Lookup {
 			steps = append(steps, p)

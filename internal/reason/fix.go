@@ -27,6 +27,8 @@ type Attempt struct {
 	Ports []string
 	// ToProxy says that the client took the flow's address for a proxy, and asked that for the name.
 	ToProxy bool
+	// NoFlags says that the fix is for the policy file of a supervisor that is running.
+	NoFlags bool
 }
 
 // Fix gives the flag or the change of policy that would allow an attempt. It is empty where none
@@ -175,13 +177,23 @@ func allowIt(a Attempt, policy *rules.Policy) string {
 		return a.newRule()
 	}
 	flags := a.flags(a.Name.String())
+	if a.NoFlags && flags != "" {
+		flags = a.newRule()
+	}
 	if suffix, icann := publicsuffix.PublicSuffix(a.Name.String()); flags != "" && !a.Address.IsValid() && !icann && !strings.Contains(suffix, ".") {
 		flags += "\nif it leads to a private address, write a rule with domains and resolves_to instead"
 	}
 	return flags
 }
 
-func allowAddress(a Attempt, _ *rules.Policy) string { return a.flags(a.Address.String()) }
+func allowAddress(a Attempt, _ *rules.Policy) string {
+	flags := a.flags(a.Address.String())
+	if a.NoFlags && flags != "" {
+		a.Name = rules.Name{}
+		return a.newRule()
+	}
+	return flags
+}
 
 func (a Attempt) flags(host string) string {
 	ports := a.Ports

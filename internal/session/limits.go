@@ -19,13 +19,12 @@ func newLedger(gateway bool) *budget.Ledger {
 	return budget.NewLedger(budget.Forever)
 }
 
-// charge pays for an allowed event, and returns the decision that then stands.
-func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
-	var cost budget.Cost
+// price is what an allowed event costs, and under which limits.
+func (s *Session) price(e *Event) (limits []*budget.Limit, cost budget.Cost) {
 	switch policy := s.Policy(); {
 	case e.Kind == audit.HTTP:
 		cost.Request = true
-	case e.Kind == audit.Flow && opened != nil:
+	case e.Kind == audit.Flow:
 		cost.Flow = true
 	case e.Kind == audit.DNS && policy.AsksUpstream(e.Name):
 		if threshold, on := policy.Tunnelling(); on {
@@ -34,17 +33,33 @@ func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
 		}
 		cost.Name, cost.Bytes = e.Name.String(), int64(len(e.Name.String()))
 	default:
-		return e.Decision
+		return nil, cost
 	}
-	limits := s.judge().Limits(&e.Plan)
-	if len(limits) == 0 && cost.Disclosure.Labels == "" {
-		return e.Decision
-	}
-	switch over := s.ledger.Spend(limits, cost); {
+	return s.judge().Limits(&e.Plan), cost
+}
+
+// overrun is the decision that stands for an allowed event, given what has run out.
+func (s *Session) overrun(e *Event, over budget.Overrun) rules.Decision {
+	switch {
 	case over.Tunnelling:
 		return s.Policy().DecideTunnelling(e.Source)
 	case over.Limit != nil:
 		return s.Policy().DecideExceeded(over.Limit, over.Resource, e.Source)
+	}
+	return e.Decision
+}
+
+// charge pays for an allowed event, and returns the decision that then stands. A flow pays when it is opened.
+func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
+	if e.Kind == audit.Flow && opened == nil {
+		return e.Decision
+	}
+	limits, cost := s.price(e)
+	if len(limits) == 0 && cost.Disclosure.Labels == "" {
+		return e.Decision
+	}
+	if over := s.ledger.Spend(limits, cost); over != (budget.Overrun{}) {
+		return s.overrun(e, over)
 	}
 	if cost.Flow {
 		opened.mu.Lock()

@@ -42,7 +42,7 @@ type Config struct {
 	Client  func(*rules.Policy) outline.Client
 	Monitor bool
 	// PeerAt, if set, says who is at an address.
-	PeerAt func(netip.Addr) Peer
+	PeerAt func(netip.Addr) judge.Peer
 	// PinsLost, if set, reports whether the client may hold answers that the session knows nothing of.
 	PinsLost func() bool
 	// Unsure, if set and true, says that the session may have taints that nobody here knows of. Refresh must follow a change.
@@ -63,9 +63,6 @@ type Config struct {
 	// returned between the two, so that the client cannot act on its refusal.
 	Dead <-chan struct{}
 }
-
-// Peer is what a flow's plan depends on, if it goes to a gateway's segment.
-type Peer struct{ InSegment, Quarantined, Monitored bool }
 
 // Session is safe for concurrent use.
 type Session struct {

@@ -112,8 +112,8 @@ func (s *Supervisor) Flows() (list []control.Flow) {
 	return list
 }
 
-// find takes a session's identifier, or its client's name, hardware address or address.
-func (s *Supervisor) find(id string) (Member, error) {
+// present takes a session's identifier, or its client's name, hardware address or address.
+func (s *Supervisor) present(id string) (Member, bool) {
 	mac, _ := net.ParseMAC(id)
 	_, a, _ := rules.ParseHost(id)
 	members := s.members()
@@ -124,14 +124,34 @@ func (s *Supervisor) find(id string) (Member, error) {
 		},
 	} {
 		if i := slices.IndexFunc(members, matches); i >= 0 {
-			return members[i], nil
+			return members[i], true
 		}
 	}
+	return Member{}, false
+}
+
+// declared finds a client block in the same ways.
+func (s *Supervisor) declared(id string) (outline.Client, bool) {
+	mac, _ := net.ParseMAC(id)
+	_, a, _ := rules.ParseHost(id)
 	for _, c := range s.Session.Policy().Clients() {
 		if s.config.Clients != nil && (c.Name == id || mac != nil && slices.Equal(c.MAC, mac) || slices.Contains(c.Addresses, a)) {
-			return s.config.Clients.Enrol(c)
+			return c, true
 		}
 	}
+	return outline.Client{}, false
+}
+
+// find gives a client that has sent nothing yet a session.
+func (s *Supervisor) find(id string) (Member, error) {
+	if m, found := s.present(id); found {
+		return m, nil
+	}
+	if c, found := s.declared(id); found {
+		return s.config.Clients.Enrol(c)
+	}
+	mac, _ := net.ParseMAC(id)
+	_, a, _ := rules.ParseHost(id)
 	if s.Status().Shared && (a.IsValid() || len(mac) == 6) { // it may be a client of another node
 		stranger := outline.Client{MAC: mac}
 		if a.IsValid() {

@@ -11,7 +11,6 @@ import (
 	"postern/internal/audit"
 	"postern/internal/operator/control"
 	"postern/internal/reason"
-	"postern/internal/review/explain"
 	"postern/rules"
 )
 
@@ -21,20 +20,13 @@ const (
 	maxPendingShown = 200
 )
 
-// Explain asks the policy that is in force.
-func (s *Supervisor) Explain(q explain.Question) (explain.Answer, error) {
-	if s.config.Clients == nil {
-		q.Source = "" // as in its flows
-	}
-	return explain.For(s.Session.Policy()).Explain(q)
-}
-
 // Overview is all that the console shows.
 func (s *Supervisor) Overview() *control.Overview {
 	o := &control.Overview{Now: time.Now(), Status: s.Status(), Sessions: s.Sessions(), Flows: s.Flows(), Pending: s.Pending()}
 	o.Flows, o.Pending = o.Flows[max(0, len(o.Flows)-maxFlowsShown):], o.Pending[:min(len(o.Pending), maxPendingShown)]
+	o.Approvals = s.Approvals()
 	past, policy := s.history.Snapshot(o.Now), s.Session.Policy()
-	o.Plots, o.Refusals = past.Plots, describeRecords(past.Refusals, policy)
+	o.Plots, o.Refusals, o.Forgotten = past.Plots, describeRecords(past.Refusals, policy), past.Forgotten
 	for _, f := range past.Top {
 		f.Method, f.Path = "", ""
 		d := describeRecord(f.Record, policy)

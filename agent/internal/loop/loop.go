@@ -95,7 +95,7 @@ type plannedStep struct {
 
 func (l *loop) converse(ctx context.Context) (string, error) {
 	l.say("system", l.systemPrompt())
-	l.say("user", l.Task)
+	l.say("user", l.opening())
 	opening := len(l.messages)
 	for step := 1; step <= l.MaxSteps; step++ {
 		request, err := l.request(step)

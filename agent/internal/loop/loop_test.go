@@ -27,7 +27,7 @@ func TestACallsReportReachesTheModel(t *testing.T) {
 		r.answers("It is up.")
 		r.made(2, 1)
 		chat := r.ollama.Chats()[1]
-		if !strings.HasPrefix(chat.Last(), "<untrusted>\npong\n</untrusted>\n") || !strings.Contains(chat.Last(), r.Task) || chat.Messages[1].Content != r.Task || r.calls[0].Planned != "" {
+		if !strings.HasPrefix(chat.Last(), "<untrusted>\npong\n</untrusted>\n") || !strings.Contains(chat.Last(), r.Task) || !strings.HasPrefix(chat.Messages[1].Content, r.Task) || r.calls[0].Planned != "" {
 			r.Errorf("the model got %q after %q", chat.Messages, r.calls)
 		}
 		if offered(chat) != "log ping" || (chat.Format == nil) != r.Native || (chat.Tools != nil) != r.Native {

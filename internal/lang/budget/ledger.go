@@ -68,7 +68,12 @@ func (o Overrun) worse(other Overrun) Overrun {
 
 // Spend charges every limit and the domain's allowance or, if one has no room, none.
 // Once the bytes are gone there is room for nothing, since nothing could be sent.
-func (l *Ledger) Spend(limits []*Limit, c Cost) (over Overrun) {
+func (l *Ledger) Spend(limits []*Limit, c Cost) Overrun { return l.weigh(limits, c, true) }
+
+// Lacks says what Spend would, and charges nothing.
+func (l *Ledger) Lacks(limits []*Limit, c Cost) Overrun { return l.weigh(limits, c, false) }
+
+func (l *Ledger) weigh(limits []*Limit, c Cost, pay bool) (over Overrun) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -94,7 +99,7 @@ func (l *Ledger) Spend(limits []*Limit, c Cost) (over Overrun) {
 			}
 		}
 	}
-	if over.Limit != nil {
+	if over.Limit != nil || !pay {
 		return over
 	}
 	l.tunnels.pay(now, quoted)

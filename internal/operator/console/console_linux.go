@@ -107,7 +107,7 @@ func (c *Console) command(w http.ResponseWriter, r *http.Request) {
 		reply, err = control.Explain(c.follower.socket, explain.Question{
 			Target: strings.TrimSpace(body.Target), Source: strings.TrimSpace(body.Source), ResolvesTo: strings.TrimSpace(body.ResolvesTo),
 		})
-	case "approve", "reject", "kill", "release":
+	case "approve", "reject", "withdraw", "kill", "release", "untaint":
 		reply, err = control.Call(c.follower.socket, command, body.ID)
 	default:
 		http.NotFound(w, r)

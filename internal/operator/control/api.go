@@ -31,7 +31,7 @@ type Supervisor interface {
 	Approvals() []Pending
 	Withdraw(id string) (revoked int, err error)
 	Overview() *Overview
-	// Explain asks the policy that is in force.
+	// Explain answers for a client as it is now.
 	Explain(explain.Question) (explain.Answer, error)
 }
 

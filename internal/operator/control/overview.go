@@ -9,11 +9,14 @@ import (
 
 // Overview is all that the console shows at one moment. Status has the full counts of the lists that are cut short.
 type Overview struct {
-	Now      time.Time `json:"now"`
-	Status   Status    `json:"status"`
-	Sessions []Session `json:"sessions,omitempty"`
-	Flows    []Flow    `json:"flows,omitempty"`
-	Pending  []Pending `json:"pending,omitempty"`
+	Now       time.Time `json:"now"`
+	Status    Status    `json:"status"`
+	Sessions  []Session `json:"sessions,omitempty"`
+	Flows     []Flow    `json:"flows,omitempty"`
+	Pending   []Pending `json:"pending,omitempty"`
+	Approvals []Pending `json:"approvals,omitempty"`
+	// Forgotten counts the records of refusals that are only in the log by now.
+	Forgotten int `json:"forgotten,omitempty"`
 	// Refusals and Kills begin with the latest, and Top with the most frequent.
 	Refusals []Decision     `json:"refusals,omitempty"`
 	Top      []Decision     `json:"top,omitempty"`

@@ -47,9 +47,11 @@ type Kill struct {
 // Snapshot is a copy of what is remembered. Its lists begin with the latest, or the most frequent.
 type Snapshot struct {
 	Refusals []audit.Record
-	Top      []Frequent
-	Kills    []Kill
-	Plots    []Plot
+	// Forgotten counts the records of refusals before those.
+	Forgotten int
+	Top       []Frequent
+	Kills     []Kill
+	Plots     []Plot
 }
 
 func steps() [3]time.Duration {
@@ -100,6 +102,7 @@ func (h *History) Snapshot(now time.Time) (s Snapshot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s.Refusals, s.Top = unroll(h.refusals[:], h.nRefusals), h.top.list()
+	s.Forgotten = h.nRefusals - len(s.Refusals)
 	for _, k := range unroll(h.kills[:], h.nKills) {
 		s.Kills = append(s.Kills, Kill{k.record, k.before[:k.n]})
 	}

@@ -15,14 +15,14 @@ func withEgress(egress string) string {
 func TestFilesAsPeopleSaveThemReadTheSame(t *testing.T) {
 	for format, clean := range map[string]string{
 		"k8s":         withEgress("to: [{ipBlock: {cidr: 10.0.0.0/8}}]"),
-		"tool-json":   "{\n\t\"tool\": \"dig\",\n\t\"scope_cidr\": [\"10.0.0.0/8\"]\n}\n",
+		"tool-json":   "{\n\t\"tool\": \"dig\",\n\t\"max_runtime_s\": 120,\n\t\"scope_cidr\": [\"10.0.0.0/8\"]\n}\n",
 		"smokescreen": "version: v1\ndefault:\n  action: enforce\n  allowed_domains: [a.example]\n",
 		"squid":       ".a.example\nb.example\n",
 	} {
 		want := string(must(imported(t, Import{Format: format}, clean)).Text)
 		for _, variant := range []string{
 			"\ufeff" + clean, strings.ReplaceAll(clean, "\n", "  \r\n\r\n"), strings.TrimSpace(clean), strings.ReplaceAll(clean, "a.example", "A.Example."),
-			must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)),
+			strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "120,", "120.0,"), must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)),
 		} {
 			if got, err := imported(t, Import{Format: format}, variant); string(got.Text) != want || !strings.Contains(want, "allow") {
 				t.Errorf("%q gives %v:\n%s\nwant:\n%s", variant, err, got.Text, want)

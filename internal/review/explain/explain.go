@@ -30,6 +30,23 @@ type Question struct {
 type Asker struct {
 	judge.Judge
 	Monitored bool
+	// Live, if set, is the client's session. Its operator has a form and a policy file, and no flags.
+	Live Session
+}
+
+// Session is a client as it is now.
+type Session interface {
+	Foresee(judge.Visit) []judge.Plan
+	// Pinned lists the addresses that it was given for a name, the latest first.
+	Pinned(rules.Name) []netip.Addr
+}
+
+// field names the place for a name's address.
+func (k Asker) field() string {
+	if k.Live != nil {
+		return "“Resolves to”"
+	}
+	return "--resolves-to"
 }
 
 // Suppose gives a policy as it holds for a client and at a time, either of which may be zero. A
@@ -69,7 +86,9 @@ func (q Question) suppose(policy *rules.Policy, f *rules.Flow) (_ *rules.Policy,
 
 // Answer uses the audit log's names for what they share.
 type Answer struct {
-	Target   string     `json:"target"`
+	Target string `json:"target"`
+	// Session is whom the answer is for, if it is for one that runs.
+	Session  string     `json:"session,omitempty"`
 	Verdict  string     `json:"verdict"`
 	Rule     string     `json:"rule,omitempty"`
 	Reason   string     `json:"reason"`
@@ -106,12 +125,14 @@ func (k Asker) Explain(q Question) (Answer, error) {
 	}
 	policy := k.Policy
 	k.Monitored = k.Monitored || policy.Speaker(f.Source).Monitor
-	supposed, err := parseAddress("--resolves-to", q.ResolvesTo)
+	supposed, err := parseAddress(k.field(), q.ResolvesTo)
 	switch {
 	case err != nil:
 		return Answer{}, err
 	case supposed.IsValid() && !f.Name.IsValid():
-		return Answer{}, fmt.Errorf("--resolves-to is for a name, and %q is an address: leave it out", q.Target)
+		return Answer{}, fmt.Errorf("%s is for a name, and %q is an address: leave it out", k.field(), q.Target)
+	case !supposed.IsValid() && k.Live != nil:
+		supposed = append(k.Live.Pinned(f.Name), supposed)[0]
 	}
 	f = Resolve(policy, f, supposed)
 	f.Own = new(address.Own).Contains(f.Address)
@@ -120,7 +141,7 @@ func (k Asker) Explain(q Question) (Answer, error) {
 	a := Answer{
 		Target: q.Target, Verdict: e.Verdict.String(), Rule: e.Rule, Reason: string(e.Reason), DryRun: e.DryRun,
 		Position: policy.Position(e.Rule), Address: f.Address, Why: reason.Sentence(e.Reason), Method: f.Method, Path: f.Path,
-		Remedy: reason.Fix(reason.Attempt{Flow: whole(f, e), Decision: e.Decision}, policy), Taints: e.Taints.List(),
+		Remedy: reason.Fix(reason.Attempt{Flow: whole(f, e), Decision: e.Decision, NoFlags: k.Live != nil && policy.Parts().All != nil}, policy), Taints: e.Taints.List(),
 	}
 	if e.Reason == rules.ReasonZone {
 		a.Position = ""
@@ -177,6 +198,9 @@ func (k Asker) follow(f rules.Flow, way judge.Way) []judge.Plan {
 	v := judge.Visit{Flow: f, Way: way, Opening: judge.TLS, Monitored: k.Monitored}
 	if f.Method != "" {
 		v.Opening = judge.HTTP
+	}
+	if k.Live != nil {
+		return k.Live.Foresee(v)
 	}
 	return k.Follow(v)
 }

@@ -30,7 +30,7 @@ func (k Asker) notes(f rules.Flow, outcome judge.Plan) (list []string) {
 	case outcome.Question.Way == judge.Lookup:
 		list = append(list, "the lookup's answer is withheld, so no flow follows")
 	case named && !f.Address.IsValid():
-		list = append(list, "where the name leads can change this: ask again with --resolves-to ADDRESS")
+		list = append(list, "where the name leads can change this: ask again with "+k.field()+" and its address")
 	}
 	if f.Protocol != rules.TCP || !f.Name.IsValid() || !f.Address.IsValid() {
 		return list

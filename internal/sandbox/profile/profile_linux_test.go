@@ -127,6 +127,18 @@ func TestRulesApplyAsInDocker(t *testing.T) {
 	}
 }
 
+func TestErrorsMayBeNamedAsInPodman(t *testing.T) {
+	list := mustParse(t, `{"defaultAction": "SCMP_ACT_ERRNO", "defaultErrnoRet": 38, "defaultErrno": "ENOSYS", "syscalls": [
+		{"names": ["execve"], "action": "SCMP_ACT_ALLOW"},
+		{"names": ["swapon"], "action": "SCMP_ACT_ERRNO", "errnoRet": 1, "errno": "EPERM"},
+		{"names": ["socket"], "action": "SCMP_ACT_ERRNO", "errno": "EINVAL"}]}`, amd64())
+	for call, want := range map[string]uint32{"read": absent, "swapon": refused, "socket": unix.SECCOMP_RET_ERRNO | uint32(unix.EINVAL)} {
+		if got := decide(t, list, amd64(), call); got != want {
+			t.Errorf("%s gave %#x, want %#x", call, got, want)
+		}
+	}
+}
+
 func TestProfileAsPeopleSaveIt(t *testing.T) {
 	clean := withRules(`{"names": ["read"], "action": "SCMP_ACT_ALLOW"}`)
 	for _, source := range []string{
@@ -163,6 +175,8 @@ func TestWhatCannotBeEnforcedIsAnError(t *testing.T) {
 		withRules(`{"names": [null], "action": "SCMP_ACT_ALLOW"}`):                     "p.json:3: this is not text",
 		withRules(`{"action": "SCMP_ACT_ALLOW"}`):                                      "p.json:3: this rule names no call",
 		withRules(`{"names": ["read"], "action": "SCMP_ACT_ERRNO", "errnoRet": 4096}`): "from 0 to 4095",
+
+		withRules(`{"names": ["read"], "action": "SCMP_ACT_ERRNO", "errno": "EPREM"}`): "EPREM",
 
 		read(`"Action": "SCMP_ACT_KILL"`):                                    `p.json:3: "Action" is given twice`,
 		read(`"errnoRet": 1`):                                                "no effect with SCMP_ACT_ALLOW",

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/reason"
 	"postern/internal/session"
@@ -20,14 +21,14 @@ func (s *server) receivers(a netip.Addr) (list []*session.Session, known bool) {
 	return slices.DeleteFunc(list, func(s *session.Session) bool { return s == nil }), user != nil || neighbour != nil || s.near.isRouted(a)
 }
 
-func (s *server) peerAt(a netip.Addr) session.Peer {
+func (s *server) peerAt(a netip.Addr) judge.Peer {
 	if !s.near.contains(a) {
-		return session.Peer{}
+		return judge.Peer{}
 	}
 	to, _ := s.receivers(a)
 	owner := s.Session.Policy().Owner(a)
 	watched := owner.Monitor || owner.Name == "" && len(to) > 0 && !slices.ContainsFunc(to, func(to *session.Session) bool { return !to.Monitored(a) })
-	return session.Peer{
+	return judge.Peer{
 		InSegment: true, Monitored: s.config.Monitor || watched,
 		Quarantined: slices.ContainsFunc(to, func(to *session.Session) bool { return to.Killed() != nil }),
 	}

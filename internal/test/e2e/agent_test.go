@@ -287,6 +287,29 @@ func TestOperatorSteersARunningCall(t *testing.T) {
 	p.wait().exits(122, "killed by postern ctl kill")
 }
 
+func TestMCPCallThatIsCancelledGetsNoReply(t *testing.T) {
+	l := newLab(t)
+	command := l.command("/run/bin/postern-agent", "mcp", "--audit", l.base+"/audit.jsonl", l.policy(`
+		tool "wait" { command = ["sleep", "600"] }
+		tool "greet" { command = ["echo", "hello"] }`))
+	in, err := command.StdinPipe()
+	check(t, err)
+	p := l.start(command)
+	send := func(message string) { fmt.Fprintln(in, `{"jsonrpc": "2.0", `+message+"}") }
+	send(`"id": "first", "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}`)
+	p.await(`"first"`)
+	send(`"method": "notifications/initialized"`)
+	send(`"id": "given-up", "method": "tools/call", "params": {"name": "wait"}`)
+	l.awaitRecord("kind=tool tool=wait verdict=allow")
+	send(`"method": "notifications/cancelled", "params": {"requestId": "given-up"}`)
+	send(`"id": "next", "method": "tools/call", "params": {"name": "greet", "arguments": null}`)
+	p.await("hello")
+	check(t, in.Close())
+	if replies := p.wait().exits(0).stdout.String(); strings.Contains(replies, "given-up") {
+		t.Errorf("the cancelled call was answered: %s", replies)
+	}
+}
+
 func TestMCPClientListsAndCallsTools(t *testing.T) {
 	l := newLab(t)
 	l.web("10.10.11.5:80")

@@ -115,24 +115,61 @@ func (b *browser) shows(selector string, texts ...string) {
 	}
 }
 
-// click uses the mouse, and so fails on what is covered or disabled.
-func (b *browser) click(selector string) {
+// lacks waits until no visible element of the kind has the text.
+func (b *browser) lacks(selector, text string) {
+	b.lab.t.Helper()
+	b.until(fmt.Sprintf("![...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.includes(%q))", selector, text))
+}
+
+// fits checks a phone's width: nothing runs off the page, and no word of the elements is broken unless it fills a line.
+func (b *browser) fits(selector string) {
+	b.lab.t.Helper()
+	equal(b.lab.t, "the page's width", b.eval("document.documentElement.scrollWidth <= innerWidth"), "true")
+	equal(b.lab.t, "what is squeezed", b.eval(fmt.Sprintf(`(all => all.length == 0 ? 'no element' : all.filter(e => {
+		const box = e.getBoundingClientRect()
+		return box.width < innerWidth / 2 && box.height > 2 * parseFloat(getComputedStyle(e).lineHeight) - 3
+	}).map(e => e.innerText))([...document.querySelectorAll(%q)])`, selector)), "")
+}
+
+// picture saves the page for a person to look at, as it is and as it prints, if POSTERN_PICTURES names a folder.
+func (b *browser) picture(name string) {
+	if folder := os.Getenv("POSTERN_PICTURES"); folder != "" {
+		check(b.lab.t, os.WriteFile(folder+"/"+name+".png", b.send("Page.captureScreenshot", `{"captureBeyondViewport": true}`).Data, 0o600))
+		check(b.lab.t, os.WriteFile(folder+"/"+name+".pdf", b.send("Page.printToPDF", "{}").Data, 0o600))
+	}
+}
+
+// place brings an element into view, and gives its middle.
+func (b *browser) place(selector string) string {
 	b.lab.t.Helper()
 	element := fmt.Sprintf("document.querySelector(%q)", selector)
 	b.until(element + ".checkVisibility()")
 	b.eval(element + ".scrollIntoView({block: 'nearest'})")
-	place := b.eval("(r => `\"x\": ${r.x + r.width / 2}, \"y\": ${r.y + r.height / 2}`)(" + element + ".getBoundingClientRect())")
+	return b.eval("(r => `\"x\": ${r.x + r.width / 2}, \"y\": ${r.y + r.height / 2}`)(" + element + ".getBoundingClientRect())")
+}
+
+func (b *browser) point(place string) {
+	b.send("Input.dispatchMouseEvent", `{"type": "mouseMoved", %s}`, place)
+}
+
+// click uses the mouse, and so fails on what is covered or disabled.
+func (b *browser) click(selector string) {
+	b.lab.t.Helper()
+	b.clickAt(b.place(selector))
+}
+
+func (b *browser) clickAt(place string) {
 	for _, event := range []string{"mousePressed", "mouseReleased"} {
 		b.send("Input.dispatchMouseEvent", `{"type": %q, "button": "left", "clickCount": 1, %s}`, event, place)
 	}
 }
 
-// press types keys, in which \r is Enter, \t is Tab and \b is Backspace.
+// press types keys, in which \r is Enter, \t is Tab, \b is Backspace and \x1b is Escape.
 func (b *browser) press(keys string) {
 	for _, r := range keys {
 		key, code, text := string(r), 0, string(r)
-		if i := strings.IndexRune("\r\t\b", r); i >= 0 {
-			key, code, text = []string{"Enter", "Tab", "Backspace"}[i], int(r), strings.Trim(text, "\t\b")
+		if i := strings.IndexRune("\r\t\b\x1b", r); i >= 0 {
+			key, code, text = []string{"Enter", "Tab", "Backspace", "Escape"}[i], int(r), strings.Trim(text, "\t\b\x1b")
 		}
 		b.send("Input.dispatchKeyEvent", `{"type": "keyDown", "key": %q, "windowsVirtualKeyCode": %d, "text": %q}`, key, code, text)
 		b.send("Input.dispatchKeyEvent", `{"type": "keyUp", "key": %q, "windowsVirtualKeyCode": %d}`, key, code)

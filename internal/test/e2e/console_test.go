@@ -57,7 +57,6 @@ func TestConsoleInABrowser(t *testing.T) {
 	l.policy(rules + "\n" + `allow "later" { domains = ["b.test"] }`)
 	l.ctl("reload").exits(0)
 	l.policy("")
-	b.press("\r")
 	b.shows("#answer", "an allow rule matches", "later")
 	b.press("/x\r")
 	b.shows("#answer", "is not a target")
@@ -66,6 +65,8 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.shows("#pending", "a.test:80")
 	first := b.eval("document.querySelector('[data-do=reject]').dataset.id")
 	b.click("[data-do=reject]")
+	b.shows("#confirm", "Reject a.test:80")
+	b.click("#yes")
 	b.until(fmt.Sprintf("document.querySelector('[data-do=reject]').dataset.id != %q", first))
 	b.press("w\t\t")
 	b.until("document.activeElement.dataset.do == 'approve'")
@@ -90,6 +91,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	serversWereReset(t, ended, 1)
 	b.shows("#notices", "The supervisor has ended")
 	b.shows("#kills", "an operator said so", "a.test:80/approved")
+	b.lacks("#pending", "Approved")
 
 	// Nobody looks while the next run is killed, and another takes its place.
 	b.open("about:blank")
@@ -116,6 +118,141 @@ func TestConsoleInABrowser(t *testing.T) {
 	equal(t, "a button that is left", b.eval("document.querySelector('[data-do=kill]').disabled"), "true")
 	console.stop()
 	b.shows("#notices", "The console cannot be reached")
+}
+
+// ask fills Explain in, and sends it.
+func (b *browser) ask(target, client string) {
+	b.eval(fmt.Sprintf("(f => { f.target.value = %q; f.source.value = %q })(document.querySelector('#explain').elements)", target, client))
+	b.click("#explain button")
+}
+
+func TestConsoleAtAGateway(t *testing.T) {
+	s := newSegment(t)
+	anna, bob := s.machine(1, 1), s.machine(2, 2)
+	s.web("203.0.113.1:80", "10.10.11.7:80", "10.10.11.8:80", "10.10.11.20:80", "10.10.11.21:80")
+	ended := s.echoes("10.10.11.5:7", "[2001:db8:1::1]:7")
+	rules := `
+		client "anna" { mac = "` + anna.mac + `" }
+		allow "echo" { cidrs = ["10.10.11.5", "2001:db8:1::1"] }
+		allow "metered" {
+		  cidrs = ["10.10.11.7"]
+		  limits { flows_per_minute = 1 }
+		}
+		allow "records" {
+		  cidrs  = ["10.10.11.8"]
+		  taints = ["private"]
+		}
+		allow "web" {
+		  cidrs          = ["203.0.113.1"]
+		  unless_tainted = ["private"]
+		}
+		ask "racks" {
+		  cidrs     = ["10.10.11.20/31"]
+		  timeout_s = 600
+		}
+		kill "vault" { cidrs = ["10.10.0.10"] }
+	`
+	gateway := s.serve(rules)
+	_, link := s.console()
+	b := s.browser()
+	b.open(link)
+
+	// A machine is one client at both of its addresses.
+	four, six := anna.tcp("10.10.11.5:7"), anna.tcp("[2001:db8:1::1]:7")
+	b.shows("#sessions", "anna", anna.ipv4, anna.ipv6)
+	equal(t, "sessions", b.eval("document.querySelectorAll('#sessions tbody tr').length"), "1")
+	b.click("#flows [data-do=reset]")
+	b.shows("#confirm", "Reset [2001:db8:1::1]:7 of anna")
+	b.click("#yes")
+	wasReset(t, six)
+	serversWereReset(t, ended, 1)
+	alive(t, four)
+
+	// The answer follows the client's budgets and taints, by any of its names, with no second question.
+	b.ask("10.10.11.7:80", anna.ipv6)
+	b.shows("#answer", "for anna", "an allow rule matches")
+	equal(t, "the one flow, which asking did not spend", anna.reaches("10.10.11.7"), true)
+	b.shows("#answer", "deny", "flows_per_minute")
+	b.ask("203.0.113.1:80", anna.mac)
+	b.shows("#answer", "an allow rule matches")
+	anna.reaches("10.10.11.8")
+	b.shows("#answer", "deny", "records")
+	b.click("[data-do=untaint]")
+	b.click("#yes")
+	b.shows("#answer", "an allow rule matches")
+	b.ask("10.10.11.9:80", "anna")
+	b.shows("#answer", "add this rule to the policy", `cidrs   = ["10.10.11.9"]`)
+	rules += b.eval("document.querySelector('#answer .lines').innerText.replace(/.*\\n/, '')") + "\n"
+	s.policy(rules)
+	s.ctl("reload").exits(0)
+	b.shows("#answer", "an allow rule matches")
+	for _, c := range [][3]string{{"a.test:443", "nobody", `no client "nobody"`}, {"a.test:443", "", "no rule allows it"}, {"a.test:99999", "", "99999"}} {
+		b.ask(c[0], c[1])
+		b.shows("#answer", c[2])
+		b.lacks("#answer", "--")
+	}
+
+	// What is under the pointer stays there, though the question above it has gone.
+	for i, m := range []*machine{bob, anna} {
+		m.sh("curl -s -m 0.2 10.10.11.20")
+		b.until(fmt.Sprint("document.querySelectorAll('[data-do=approve]').length == ", i+1))
+	}
+	suggested := b.eval("[...document.querySelectorAll('#pending pre')].map(e => e.textContent).join('')")
+	s.bare("postern policy check " + s.write("pasted.hcl", rules+suggested)).exits(0)
+	first, place := b.eval("document.querySelector('[data-do=approve]').dataset.id"), b.place(".question:nth-child(2) [data-do=approve]")
+	b.picture("console-waiting")
+	b.point(place)
+	b.shows("#state", "paused")
+	s.ctl("reject " + first).exits(0)
+	b.until("document.title.includes('1 waiting')")
+	b.clickAt(place)
+	b.shows("#confirm", "Approve 10.10.11.20:80 for anna")
+	b.click("#yes")
+	b.ask("10.10.11.20:80", "anna")
+	b.shows("#answer", "(approved)")
+	b.shows("#approvals", "10.10.11.20:80", "anna", "racks")
+	b.click("[data-do=withdraw]")
+	b.shows("#confirm", "Withdraw 10.10.11.20:80 for anna")
+	b.click("#yes")
+	b.shows("#answer", "(ask_rule)")
+	b.lacks("#pending", "Approved")
+	s.audited("reason=withdrawn session=anna")
+
+	// The filter takes a pasted URL, and is never on unseen. Refusals that are pushed out are counted.
+	bob.sh("for i in $(seq 130); do echo >/dev/udp/10.10.12.$i/9; done; dig @10.77.0.1 pasted.example.com").exits(0)
+	b.shows("#refusals", "pasted.example.com", "earlier refusals can be found only in the log")
+	b.press("\x1b/https://user@Pasted.example.com/a/b?c=d")
+	b.shows("#refusals", "1 of ", "lookup of pasted.example.com")
+	b.shows("#sessions", "Nothing here matches")
+	b.press("\x1b")
+	b.shows("#sessions", "anna")
+	equal(t, "the filter", b.eval("document.querySelector('#filter').value"), "")
+
+	// A quarantine shows in the answer and on the card, across a restart under the open page.
+	b.ask("10.10.11.5:7", "anna")
+	b.shows("#answer", "an allow rule matches")
+	anna.reaches("10.10.0.10")
+	b.shows("#answer", "deny", "the client is quarantined")
+	b.shows("#kills .heading", "anna", "quarantined")
+	gateway.stop()
+	b.shows("#answer", "No supervisor")
+	s.serve(rules)
+	b.shows("#state", "live")
+	b.shows("#answer", "the client is quarantined")
+	b.shows("#kills .heading", "quarantined")
+	b.click("[data-do=release]")
+	b.click("#yes")
+	b.shows("#kills .heading", "released")
+	b.shows("#answer", "an allow rule matches")
+
+	anna.tcp("[2001:db8:1::1]:7")
+	bob.sh("dig @10.77.0.1 downloads.mirror.example.com; curl -s -m 0.2 10.10.11.21")
+	b.shows("#flows", "2001:db8:1::1")
+	b.shows("#refusals", "downloads.mirror")
+	b.picture("console")
+	b.resize(375, 700)
+	b.fits(".column td .name, .column td .link")
+	b.picture("console-phone")
 }
 
 func TestConsoleAnswersOnlyItsPage(t *testing.T) {

@@ -118,6 +118,13 @@ func TestLoopSaysHowToMendItsModel(t *testing.T) {
 	l.reached("10.10.11.5", "")
 }
 
+func TestLoopTakesAnOllamaHostWithOnlyAPort(t *testing.T) {
+	l := newLab(t)
+	check(t, l.ServeHTTP("127.0.0.1:11500", fakemodel.NewModel(fakemodel.Answers("Found.")).ServeHTTP))
+	l.env = append(l.env, "OLLAMA_HOST=:11500")
+	l.startLoop(loopPolicy).wait().exits(0, "Found.")
+}
+
 func TestLoopSendsItsContextOnlyToOllama(t *testing.T) {
 	l := newLab(t)
 	l.web("203.0.113.8:3128", "203.0.113.9:80")

@@ -20,6 +20,8 @@ type topics struct {
 	model api.ListModelResponse
 	// asked is the last text that it embedded.
 	asked string
+	// room, if set, is how many bytes of a text the model takes.
+	room int
 	// reply, if set, answers in place of the model.
 	reply http.HandlerFunc
 }
@@ -37,7 +39,10 @@ func (s *topics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(api.ListResponse{Models: []api.ListModelResponse{s.model}})
 		return
 	}
-	var request struct{ Input []string }
+	request := struct {
+		Input    []string
+		Truncate bool
+	}{Truncate: true}
 	_ = json.NewDecoder(r.Body).Decode(&request)
 	if s.reply != nil {
 		s.reply(w, r)
@@ -45,6 +50,13 @@ func (s *topics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var reply api.EmbedResponse
 	for _, s.asked = range request.Input {
+		if s.room > 0 && len(s.asked) > s.room {
+			if !request.Truncate {
+				replying(400, `{"error": "the input length exceeds the context length"}`)(w, r)
+				return
+			}
+			s.asked = s.asked[:s.room]
+		}
 		vector := []float32{0, 0, 7}
 		for i, synonyms := range [][]string{{"password", "credentials"}, {"smb", "samba"}} {
 			if text := strings.ToLower(s.asked); strings.Contains(text, synonyms[0]) || strings.Contains(text, synonyms[1]) {
@@ -84,6 +96,15 @@ func TestSearchCombinesWordsAndMeaning(t *testing.T) {
 	model.reply, model.model.Digest = nil, "ffff"
 	_, err = store.Search(t.Context(), "samba")
 	wantError(t, err, `digest "0123456789ab", but that name now has digest "ffff"`)
+}
+
+func TestTheEndOfALongTextIsEmbeddedToo(t *testing.T) {
+	model := newTopics()
+	model.room = 100
+	vectors, err := model.embedder().Embed(t.Context(), "topics", []string{"samba", strings.Repeat("word ", 70) + "password"})
+	if err != nil || len(vectors) != 2 || vectors[0][1] == 0 || vectors[1][0] == 0 {
+		t.Errorf("got %v, %v", vectors, err)
+	}
 }
 
 func replying(status int, body string) http.HandlerFunc {

@@ -5,11 +5,14 @@ import {plot} from './plot.js';
 import {between, clock, count} from './words.js';
 
 const $ = id => document.getElementById(id);
-const interval = 1000, patience = 10000;
+// stillness is how long the rows stay where they are after the pointer has moved over one with a button.
+const interval = 1000, patience = 10000, stillness = 5000;
 const ui = {filter: '', span: 0, live: false, approved: null};
 const dismissed = new Set(JSON.parse(sessionStorage.dismissed ?? '[]'));
 // view is the console's last answer, and trouble why there has been none since.
-let view = {}, trouble = null, timer, toastTimer, asked = 0;
+let view = {}, trouble = null, timer, toastTimer, asked = 0, stillUntil = 0;
+// question is what Explain was last asked, and is asked again at each refresh.
+let question = null;
 
 async function call(name, body) {
   const response = await fetch(`api/${name}`, {
@@ -27,6 +30,7 @@ async function refresh() {
   [view, trouble] = [fresh, error];
   if (trouble?.status !== 401) timer = setTimeout(refresh, interval);
   draw();
+  if (question) await answer(question);
 }
 
 // condition gives the style and word for the header, and what the operator should know of it.
@@ -49,7 +53,11 @@ function draw() {
   $('login').hidden = !locked;
   $('board').hidden = $('filter').hidden = !o;
   $('board').classList.toggle('stale', !ui.live);
-  show('state', h(`span.badge.${style}`, word));
+  const still = ui.live && Date.now() < stillUntil;
+  show('state', h(`span.badge.${still ? 'ask' : style}`, {title: still && 'The rows keep still while you point at them.'}, still ? 'paused' : word));
+  const kills = o ? [...o.kills ?? [], ...(view.earlier_kills ?? []).map(k => ({...k, earlier: true}))].filter(k => !dismissed.has(panels.killKey(k))) : [];
+  document.title = [kills.length && `${kills.length} killed`, ui.live && o.status.pending && `${o.status.pending} waiting`, watched && 'monitoring', word !== 'live' && word, 'postern'].filter(Boolean).join(' · ');
+  if (still) return;
   show('notices', news && h('p.notice', news),
     watched && h('p.notice.loud', h('b', 'Monitoring, not enforcing. '), `Whatever lacks only a rule is let through for ${watched}.`),
     o?.status.degraded && h('p.notice.loud', h('b', 'Degraded. '), `This node enforces only what it knows: ${o.status.degraded}`),
@@ -57,14 +65,13 @@ function draw() {
   show('waiting', word === 'waiting' && h('section.lone', h('h2', 'Waiting for a supervisor'),
     h('p', 'Start one, and it appears here:'), h('pre', `postern run --control ${view.socket} -- COMMAND`), h('p.faint', view.absent)));
   show('summary', o && [[o.status.mode, ...o.status.interfaces ?? []].join(' '), count(o.status.rules, 'rule'), `up ${between(o.status.started, o.now)}`].join(' · '));
-  const kills = o ? [...o.kills ?? [], ...view.earlier_kills ?? []].filter(k => !dismissed.has(panels.killKey(k))) : [];
-  document.title = [kills.length && `${kills.length} killed`, ui.live && o.status.pending && `${o.status.pending} waiting`, watched && 'monitoring', word !== 'live' && word, 'postern'].filter(Boolean).join(' · ');
   if (!o) return;
-  show('kills', panels.kills(kills, ui));
+  show('kills', panels.kills(kills, o, ui));
   show('plot', plot(o, ui.span));
-  for (const id of ['pending', 'sessions', 'flows', 'refusals', 'top']) show(id, panels[id](o, ui));
+  for (const id of ['pending', 'approvals', 'sessions', 'flows', 'refusals', 'top']) show(id, panels[id](o, ui));
   show('files', `Policy ${o.status.policy_files.join(', ') || 'from flags'}, loaded ${clock(o.status.policy_loaded)} · Log ${o.status.audit}`);
   $('pending').classList.toggle('held', Boolean(o.pending));
+  $('approvals').hidden = !ui.live || !o.approvals;
   $('explain').elements.source.hidden = o.status.mode !== 'serve';
 }
 
@@ -79,7 +86,7 @@ function confirmed(verb, what, consequence) {
   show('question', `${verb} `, h('span.name', what), '?');
   show('consequence', consequence);
   show('yes', verb);
-  $('yes').className = verb === 'Kill' || verb === 'Reset' ? 'primary danger' : 'primary';
+  $('yes').className = ['Kill', 'Reset', 'Reject', 'Withdraw'].includes(verb) ? 'primary danger' : 'primary';
   $('confirm').returnValue = '';
   $('confirm').showModal();
   return new Promise(resolve => $('confirm').addEventListener('close', () => resolve($('confirm').returnValue === 'yes'), {once: true}));
@@ -90,19 +97,33 @@ async function steer(command, id, done) {
   toast(done);
 }
 
-async function explain() {
-  const question = Object.fromEntries(new FormData($('explain')));
-  show('answer', await call('explain', question).then(panels.answer, error => h('p.failure', error.message)));
+async function answer(asking) {
+  const content = !ui.live ? h('p.faint', 'No supervisor is there to answer.') : await call('explain', asking).then(panels.answer, error => h('p.failure', error.message));
+  if (asking === question && Date.now() >= stillUntil) show('answer', content);
+}
+
+const explain = () => answer(question = Object.fromEntries(new FormData($('explain'))));
+
+function setFilter(text) {
+  ui.filter = text.trim().toLowerCase();
+  draw();
 }
 
 const actions = {
   async approve({id, what}) {
-    const question = view.overview.pending.find(p => p.id === id);
     if (!await confirmed('Approve', what, 'The held flows go on, and so do later ones of this session to the same destination.')) return;
     await steer('approve', id, `Approved ${what}`);
-    ui.approved = question;
+    ui.approved = id;
   },
-  reject: ({id, what}) => steer('reject', id, `Rejected ${what}`),
+  async reject({id, what}) {
+    if (await confirmed('Reject', what, 'The held flows are refused. If the client tries again, you are asked again.')) await steer('reject', id, `Rejected ${what}`);
+  },
+  async withdraw({id, what}) {
+    if (await confirmed('Withdraw', what, 'The flows that rest on this approval are cut, and the next one waits for you again.')) await steer('withdraw', id, `Withdrew ${what}`);
+  },
+  async untaint({id}) {
+    if (await confirmed('Untaint', id, 'It can again send to all that its taints had shut, with whatever it has read.')) await steer('untaint', id, `Untainted ${id}`);
+  },
   async kill({id}) {
     const consequence = view.overview.status.mode === 'serve' ? 'Its flows are cut, and it is quarantined until you release it.' : 'Its flows are cut, and its processes are ended. This cannot be undone.';
     if (await confirmed('Kill', id, consequence)) await steer('kill', id, `Killed ${id}`);
@@ -113,8 +134,8 @@ const actions = {
   async reset({id, what}) {
     if (await confirmed('Reset', what, 'This one flow is cut. The client may open another.')) await steer('kill', id, `Reset ${what}`);
   },
-  explain(question) {
-    for (const name of ['target', 'source', 'resolves_to']) $('explain').elements[name].value = question[name] ?? '';
+  explain(clicked) {
+    for (const name of ['target', 'source', 'resolves_to']) $('explain').elements[name].value = clicked[name] ?? '';
     $('explain').elements.target.focus();
     return explain();
   },
@@ -124,12 +145,14 @@ const actions = {
   },
   dismiss({id}) { sessionStorage.dismissed = JSON.stringify([...dismissed.add(id)].slice(-100)); },
   done() { ui.approved = null; },
+  unfilter() { setFilter($('filter').value = ''); },
   span({span}) { ui.span = Number(span); },
 };
 
 document.addEventListener('click', async event => {
   const data = event.target.closest('[data-do]')?.dataset;
   if (!data) return;
+  stillUntil = 0;
   try {
     await actions[data.do]({...data});
   } catch (error) {
@@ -139,21 +162,26 @@ document.addEventListener('click', async event => {
   refresh();
 });
 
+document.addEventListener('pointermove', event => {
+  const wasStill = stillUntil > 0;
+  stillUntil = event.target.closest?.(':is(tr, .question, .heading):has([data-id])') ? Date.now() + stillness : 0;
+  if (wasStill !== stillUntil > 0) draw();
+});
+
 // Keys only move the focus, so that typing into the wrong window decides nothing.
 document.addEventListener('keydown', event => {
   const target = {'/': $('filter'), e: $('explain').elements.target, w: $('pending'), s: $('sessions'), f: $('flows'), r: $('refusals')}[event.key];
-  if (event.target.matches('input')) {
-    if (event.key === 'Escape') event.target.blur();
-  } else if (target && !event.ctrlKey && !event.metaKey && !event.altKey && !$('confirm').open) {
+  stillUntil = 0;
+  if (event.key === 'Escape' && !$('confirm').open) {
+    if (!$('explain').contains(event.target)) actions.unfilter();
+    event.target.blur();
+  } else if (!event.target.matches('input') && target && !event.ctrlKey && !event.metaKey && !event.altKey && !$('confirm').open) {
     event.preventDefault();
     target.focus();
   }
 });
 
-$('filter').addEventListener('input', () => {
-  ui.filter = $('filter').value.trim().toLowerCase();
-  draw();
-});
+$('filter').addEventListener('input', () => setFilter($('filter').value));
 
 $('explain').addEventListener('submit', event => {
   event.preventDefault();

@@ -20,6 +20,13 @@ export function clock(time) {
   return (today ? '' : t.toLocaleDateString('en-GB', {day: 'numeric', month: 'short'}) + ' ') + t.toLocaleTimeString('en-GB');
 }
 
+// hostIn gives the host of a pasted URL, which may follow a method and lack its scheme.
+export function hostIn(text) {
+  const url = text.split(' ').pop();
+  if (url.indexOf('/') > 0) return URL.parse(url.includes('://') ? url : `http://${url}`)?.hostname.replace(/^\[|[\].]$/g, '') || null;
+  return null;
+}
+
 export function destination({protocol, name, address, port}) {
   const host = name || (port && address.includes(':') ? `[${address}]` : address);
   return (protocol === 'tcp' ? '' : `${protocol}://`) + host + (port ? `:${port}` : '');
