@@ -18,7 +18,7 @@ func TestRecordsAreEncodedAsTheStandardLibraryWould(t *testing.T) {
 	}
 	addresses := []string{"0.0.0.0", "192.0.2.1", "2001:db8::1", "::ffff:192.0.2.1", `fe80::1%a"<b`}
 	for range 5000 {
-		var record Record
+		record := Record{Entry: Entry{Story: new(Story)}}
 		for _, field := range reflect.VisibleFields(reflect.TypeFor[Record]()) {
 			if field.Anonymous || random.IntN(4) == 0 {
 				continue
@@ -41,6 +41,9 @@ func TestRecordsAreEncodedAsTheStandardLibraryWould(t *testing.T) {
 			default:
 				value.SetUint(random.Uint64())
 			}
+		}
+		if random.IntN(4) == 0 {
+			record.Story = nil
 		}
 		want, err := json.Marshal(record)
 		check(t, err)
