@@ -6,6 +6,7 @@ import (
 	"io"
 	"runtime/debug"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"postern/internal/lang/tooling"
@@ -21,10 +22,11 @@ func (s Session) ServeMCP(ctx context.Context, in io.ReadCloser) (int, error) {
 			defer cancel()
 			defer context.AfterFunc(session, cancel)()
 			result, err := box.Call(ctx, tooling.Call{Tool: request.Params.Name, Arguments: request.Params.Arguments})
+			if ctx.Err() != nil && session.Err() == nil {
+				return nil, errGivenUp
+			}
 			if err != nil {
-				if ctx.Err() == nil { // a client may give up on one call
-					fail(err)
-				}
+				fail(err)
 				return nil, err
 			}
 			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: result.Report}}, IsError: result.Status != 0}, nil
@@ -46,7 +48,7 @@ func (s Session) ServeMCP(ctx context.Context, in io.ReadCloser) (int, error) {
 				return next(ctx, method, request)
 			}
 		})
-		err := server.Run(session, &mcp.IOTransport{Reader: in, Writer: unclosed{s.Stdout}})
+		err := server.Run(session, &mcp.IOTransport{Reader: in, Writer: replies{s.Stdout}})
 		if session.Err() != nil {
 			err = context.Cause(session)
 		}
@@ -57,6 +59,18 @@ func (s Session) ServeMCP(ctx context.Context, in io.ReadCloser) (int, error) {
 	})
 }
 
-type unclosed struct{ io.Writer }
+// errGivenUp ends a call that its client cancelled.
+var errGivenUp = errors.New("the client gave the call up")
 
-func (unclosed) Close() error { return nil }
+// replies leaves out the reply to a cancelled call, which the library does only for the newest protocol.
+type replies struct{ to io.Writer }
+
+func (r replies) Write(line []byte) (int, error) {
+	message, _ := jsonrpc.DecodeMessage(line) // a batch is none, and is sent whole
+	if reply, ok := message.(*jsonrpc.Response); ok && reply.Error != nil && reply.Error.Error() == errGivenUp.Error() {
+		return len(line), nil
+	}
+	return r.to.Write(line)
+}
+
+func (replies) Close() error { return nil }

@@ -24,6 +24,8 @@ type browser struct {
 
 func (l *lab) browser() *browser {
 	l.t.Helper()
+	defer func(before bool) { l.asRoot = before }(l.asRoot)
+	l.asRoot = false // Chromium will not start as root
 	program, err := exec.LookPath("chromium")
 	if err != nil {
 		program = "chromium-browser" // as Fedora has it
