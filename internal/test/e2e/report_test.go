@@ -84,6 +84,7 @@ func TestReportAddsUp(t *testing.T) {
 	s := newSegment(t)
 	anna, bob := s.machine(1, 1), s.machine(2, 2)
 	s.web("203.0.113.1:80", "10.10.11.20:80")
+	s.Resolver.Set("a.test. 60 A 203.0.113.1")
 	gateway := s.serve(`
 		client "anna" { mac = "` + anna.mac + `" }
 		allow "web" { domains = ["a.test"] }
