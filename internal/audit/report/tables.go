@@ -99,7 +99,7 @@ func (t *table) note(shown int) string {
 func (r *Report) runTable(n int) Table {
 	t := Table{Title: "Runs", Header: []string{"Started", "Session", "Exit status", "Command or task"}}
 	for _, one := range slices.Backward(r.runs[max(0, len(r.runs)-n):]) {
-		t.Rows = append(t.Rows, []string{one.began.Format(time.DateTime), one.session, cmp.Or(one.exit, "none yet"), cmp.Or(one.command, one.task)})
+		t.Rows = append(t.Rows, []string{one.began.Format(time.DateTime), one.session, cmp.Or(one.exit, "none yet"), cmp.Or(one.command, one.task, "none recorded")})
 	}
 	if r.allRuns > len(t.Rows) {
 		t.Note = "the last of " + humanize.Comma(int64(r.allRuns))
