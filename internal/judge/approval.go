@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"net/http"
 	"net/netip"
 	"strings"
 
@@ -47,7 +48,7 @@ func (j Judge) Awaited(f rules.Flow) Approval {
 func exchangeOf(f rules.Flow) (method, path string) {
 	repository, announces := strings.CutSuffix(f.Path, "/info/refs")
 	switch {
-	case !announces || f.Method != "GET":
+	case !announces || f.Method != http.MethodGet:
 		return f.Method, f.Path
 	case f.Push:
 		return "POST", repository + "/git-receive-pack"

@@ -42,11 +42,12 @@ func (r *Report) HTML(to io.Writer) error {
 	for _, k := range r.Kills[min(1, len(r.Kills)):] {
 		body.AppendChild(k.timeline())
 	}
-	if r.AllKills == 0 {
+	switch {
+	case r.AllKills == 0:
 		body.AppendChild(element("section", leaf("h2", "No session was killed")))
-	} else if r.Kill == 0 {
+	case r.Kill == 0:
 		body.AppendChild(element("section.kill", leaf("h2", "The filter hides "+plain.Count(int(r.AllKills), "kill"))))
-	} else if r.Kill > maxKills {
+	case r.Kill > maxKills:
 		body.AppendChild(leaf("p.faint", fmt.Sprintf("These are the latest %d kills: postern audit show --verdict kill lists all.", maxKills)))
 	}
 	for _, t := range r.Tables(pageRows) {

@@ -59,11 +59,12 @@ func (i *importer) hosts(verdict, label string, list hostList, usual portset.Set
 	for _, port := range slices.Sorted(maps.Keys(list)) {
 		var names, cidrs []string
 		for _, h := range list[port] {
-			if h.cidr.IsSingleIP() {
+			switch {
+			case h.cidr.IsSingleIP():
 				cidrs = append(cidrs, h.cidr.Addr().String())
-			} else if h.cidr.IsValid() {
+			case h.cidr.IsValid():
 				cidrs = append(cidrs, h.cidr.String())
-			} else {
+			default:
 				names = append(names, h.glob)
 			}
 		}

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ func (k Asker) notes(f rules.Flow, outcome judge.Plan) (list []string) {
 	switch named := f.Name.IsValid(); {
 	case outcome.Inspect == rules.InspectAll && f.Method == "":
 		list = append(list, `this admits only the connection; each request is judged too: ask again with "GET https://host/path"`)
-	case outcome.Carry == judge.ReadBody && f.Method == "POST":
+	case outcome.Carry == judge.ReadBody && f.Method == http.MethodPost:
 		list = append(list, "what the body asks for is judged too: ask again with #BRANCH or #TOOL after the path")
 	case f.Address.IsLoopback() && !named, f.Name.String() == "localhost":
 		list = append(list, "this holds for the explicit proxy; under run, the loopback is the command's own, and --host-port joins it to the host's")

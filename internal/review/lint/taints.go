@@ -89,7 +89,7 @@ func (l *linter) checkExit(r *rule, used outline.Taints) {
 			how = "spell data in the names that it looks up"
 		}
 		return slices.ContainsFunc(r.entries, func(e entry) bool {
-			return (sends || strings.HasPrefix(e.destination.String(), "*")) && !l.shuts(&e, taint)
+			return (sends || strings.HasPrefix(e.String(), "*")) && !l.shuts(&e, taint)
 		})
 	})
 	if open != "" {
@@ -107,7 +107,7 @@ func (l *linter) shuts(e *entry, taint string) bool {
 }
 
 func (r *rule) lists(e *entry) bool {
-	text := e.destination.String()
+	text := e.String()
 	if prefix, err := netip.ParsePrefix(text); err == nil {
 		return slices.ContainsFunc(r.CIDRs, func(p netip.Prefix) bool { return p.Bits() <= prefix.Bits() && p.Contains(prefix.Addr()) })
 	}
