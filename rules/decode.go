@@ -123,7 +123,7 @@ func (d *decoder) read(s *schema.Block, r readers, bodies ...*hclsyntax.Body) {
 	}
 	for _, body := range bodies {
 		for _, inner := range body.Blocks {
-			if inner.Type == r.first {
+			if r.first != "" && inner.Type == r.first {
 				d.block(s, inner, r)
 			}
 		}
@@ -138,7 +138,7 @@ func (d *decoder) read(s *schema.Block, r readers, bodies ...*hclsyntax.Body) {
 			d.note(attribute.Name, attribute.NameRange, v)
 			r.attributes[attribute.Name](v)
 		}
-		for _, inner := range body.Blocks {
+		for inner := range d.Blocks(body) {
 			if inner.Type != r.first {
 				d.block(s, inner, r)
 			}

@@ -13,7 +13,7 @@ import (
 )
 
 func (d *decoder) newDraft(b block, verdict Verdict) *draft {
-	d.draft = &draft{name: b.label, verdict: verdict, place: syntax.Place(b.DefRange()), entries: map[string][]outline.Place{}}
+	d.draft = &draft{name: b.label, verdict: verdict, place: syntax.Place(b.DefRange())}
 	return d.draft
 }
 

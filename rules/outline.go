@@ -28,7 +28,10 @@ func (p *Policy) Outline() *outline.Policy {
 // Rules is the outline's rules, without the names in their files. Their type is internal, and no promise.
 func (p *Policy) Rules() iter.Seq[outline.Rule] {
 	return func(yield func(outline.Rule) bool) {
-		for i := 0; i < len(p.drafts) && yield(p.drafts[i].outline(p.rules[i])); i++ {
+		for i, d := range p.drafts {
+			if !yield(d.outline(p.rules[i])) {
+				return
+			}
 		}
 	}
 }
@@ -66,8 +69,12 @@ func (d *draft) outline(r *rule) outline.Rule {
 func (d *decoder) note(attribute string, at hcl.Range, v syntax.Value) {
 	switch {
 	case d.draft != nil && len(d.within) == 2:
-		for _, item := range v.Items {
-			d.draft.entries[attribute] = append(d.draft.entries[attribute], syntax.Place(item.Range))
+		if len(v.Items) > 0 {
+			list := outline.Entries{Attribute: attribute, Places: make([]outline.Place, len(v.Items))}
+			for i, item := range v.Items {
+				list.Places[i] = syntax.Place(item.Range)
+			}
+			d.draft.entries = append(d.draft.entries, list)
 		}
 	case d.within == nil, len(d.within) <= 2 && slices.Contains([]string{"allow", "ask", "deny", "kill", "inbound", "locals"}, d.within[0]), d.within[0] == "test":
 	default:

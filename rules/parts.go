@@ -244,7 +244,7 @@ func (g *gatherer) outline() (o outline.Parts) {
 			o.Powers = append(o.Powers, outline.Power{Word: "include", Place: syntax.Place(include.NameRange)})
 		}
 		for _, b := range p.body.Blocks {
-			if !slices.Contains([]string{"allow", "ask", "deny", "kill", "test", "locals"}, b.Type) {
+			if !syntax.IsRule(b.Type) && b.Type != "test" && b.Type != "locals" {
 				o.Powers = append(o.Powers, outline.Power{Word: b.Type, Place: syntax.Place(b.TypeRange)})
 			}
 		}
@@ -265,6 +265,10 @@ func Sources(path string) (sources []outline.Source, parts *outline.Parts, err e
 	for _, p := range g.parts {
 		if p.info != nil {
 			sources = append(sources, p.Source)
+		}
+		if p.body != nil {
+			for range g.Blocks(p.body) { //nolint:revive // going through them is what parses them
+			}
 		}
 	}
 	return sources, new(g.outline()), g.Err()

@@ -16,7 +16,7 @@ type draft struct {
 	place outline.Place
 	// filePlace is where its list file is named.
 	filePlace outline.Place
-	entries   map[string][]outline.Place
+	entries   []outline.Entries
 	verdict   Verdict
 	// domains is empty, but not nil, if file has them all.
 	domains       []outline.Pattern

@@ -3,16 +3,20 @@ package supervisor
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// heapGrowth trades memory under load for fewer collections.
-	heapGrowth = 300
+	// Between collections the heap may grow by headroom, kept within these percentages of what is live.
+	// So a small heap is seldom collected, and a large policy is not paid for four times.
+	headroom                = 48 << 20
+	leastGrowth, mostGrowth = 50, 300
 	// A supervisor that has allocated less than quiet in one restCheck is at rest. It then
 	// gives memory back if it has allocated more than worthwhile since it last did.
 	restCheck  = 5 * time.Second
@@ -22,15 +26,28 @@ const (
 	descriptors = 16384
 )
 
+// pace is the percentage in force. Setting it stops the world.
+var pace atomic.Uint64
+
 // TuneMemory lets the heap grow while there is work, and hands it back afterwards.
 func TuneMemory() (stop func()) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(heapGrowth)
+		paceCollector(struct{}{})
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	go growDescriptors()
 	go returnMemory(ctx)
 	return stop
+}
+
+// paceCollector runs again after each collection.
+func paceCollector(struct{}) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if growth := max(leastGrowth, min(100*headroom/(1+live[0].Value.Uint64()), mostGrowth)); pace.Swap(growth) != growth {
+		debug.SetGCPercent(int(growth))
+	}
+	runtime.AddCleanup(new(*int), paceCollector, struct{}{})
 }
 
 // descriptorLimit is the soft limit, which the runtime has raised to the hard one.

@@ -37,8 +37,7 @@ type Rule struct {
 	// Verdict is the type of its block.
 	Verdict string
 	Place   Place
-	// Entries holds the place of each entry of a list, by the name of its attribute.
-	Entries map[string][]Place
+	Entries []Entries
 	// File is where its list file is named. That file's entries follow those that are written.
 	File Place
 	// Clients is nil, and Expires zero, if there is no such limit.
@@ -132,4 +131,20 @@ type Client struct {
 type Clients struct {
 	Written []string
 	Members map[string]bool
+}
+
+// Entries holds the place of each entry of one of a rule's lists.
+type Entries struct {
+	Attribute string
+	Places    []Place
+}
+
+// Places gives the places of the entries of the list with that name.
+func (r Rule) Places(attribute string) []Place {
+	for _, list := range r.Entries {
+		if list.Attribute == attribute {
+			return list.Places
+		}
+	}
+	return nil
 }

@@ -18,7 +18,7 @@ func (l *linter) checkClients(inbound []outline.Rule) {
 				"write clients in place of sources, which holds for a machine at every address")
 		}
 		for i := 0; r.grants() && r.Clients == nil && i < len(r.Sources); i++ {
-			l.checkReserved(r.Sources[i], r.Entries["sources"][i], r.Place, r.String())
+			l.checkReserved(r.Sources[i], r.Places("sources")[i], r.Place, r.String())
 		}
 	}
 	for i := range inbound {

@@ -18,8 +18,8 @@ func (l *linter) checkOverlaps() {
 	}
 	uses := map[outline.Place]int{}
 	for _, r := range l.rules {
-		for _, places := range r.Entries {
-			for _, place := range places {
+		for _, list := range r.Entries {
+			for _, place := range list.Places {
 				uses[place]++
 			}
 		}
@@ -45,7 +45,7 @@ func (l *linter) checkOverlaps() {
 			}
 		}
 		for i, d := range r.except.members {
-			if place := r.Entries["except"][i]; !r.destinations.overlaps(d) {
+			if place := r.Places("except")[i]; !r.destinations.overlaps(d) {
 				l.report(redundant, place, r.Place, fmt.Sprintf("except %q takes nothing out of %s", d, r),
 					"except holds for its own rule alone: correct it, or write a deny rule, or "+removal(place, r))
 			}

@@ -85,8 +85,8 @@ func newRule(o *outline.Rule, tools []string) *rule {
 	r.entries = make([]entry, len(r.destinations.members))
 	for i, d := range r.destinations.members {
 		r.entries[i] = entry{destination: d, rule: r, place: o.File}
-		if i < len(o.Entries[attribute]) {
-			r.entries[i].place = o.Entries[attribute][i]
+		if i < len(o.Places(attribute)) {
+			r.entries[i].place = o.Places(attribute)[i]
 		}
 	}
 	return r

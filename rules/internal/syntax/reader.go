@@ -48,17 +48,24 @@ func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
 		r.Report(rangeAt(name, source, at), "up to here the file is mostly empty lines, punctuation or control characters", "remove them, or name the right file")
 		return nil
 	}
-	tokens, diagnostics := hclsyntax.LexConfig(source, name, hcl.InitialPos)
-	if !r.accept(diagnostics) || !r.screen(tokens) {
-		return nil
+	body := new(hclsyntax.Body)
+	for from := hcl.InitialPos; ; {
+		tokens, last, diagnostics := r.piece(name, from)
+		if !r.accept(diagnostics) || !r.screen(tokens) {
+			return nil
+		}
+		r.noteSilences(tokens)
+		piece := hcl.Range{Filename: name, Start: from, End: tokens[len(tokens)-1].Range.End}
+		if !last && onlyRules(tokens) {
+			body.Blocks = append(body.Blocks, &hclsyntax.Block{Type: deferred, TypeRange: piece})
+		} else if !r.parseInto(body, piece) {
+			return nil
+		}
+		if last {
+			return body
+		}
+		from = piece.End
 	}
-	r.noteSilences(tokens)
-	file, diagnostics := hclsyntax.ParseConfig(source, name, hcl.InitialPos)
-	if !r.accept(diagnostics) {
-		return nil
-	}
-	body, _ := file.Body.(*hclsyntax.Body)
-	return body
 }
 
 func rangeAt(name string, source []byte, offset int) hcl.Range {
