@@ -37,23 +37,14 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 	defer close(t.stopped)
 	ticker := time.NewTicker(sweepInterval)
 	defer ticker.Stop()
-	// A verdict that was on its way during one sweep makes its entry in time for the next.
-	for idle := 0; ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-t.hurry:
 		case <-ticker.C:
 		}
-		t.mu.Lock()
-		idle++
-		if len(t.flows) > 0 {
-			idle = 0
-		}
-		t.mu.Unlock()
-		if idle > 2 {
-			continue
-		}
+
 		if err := t.sweep(); err != nil {
 			failed(err)
 			time.Sleep(sweepInterval)
@@ -66,7 +57,7 @@ func (t *Table) sweep() error {
 	t.sweeping.Lock()
 	defer t.sweeping.Unlock()
 	began := time.Now()
-	entries, err := t.kernel.DumpFilter(conntrack.NewFilter().Mark(t.marks.Of(packet.Forward)).MarkMask(t.marks.CarriedMask()), nil)
+	entries, err := t.look()
 	revoked, finished, unmetered, over := t.reconcile(entries, began, err == nil)
 	for _, entry := range revoked {
 		err = errors.Join(err, t.revoke(t.kernel, entry))
@@ -76,6 +67,11 @@ func (t *Table) sweep() error {
 	}
 	for _, entry := range unmetered {
 		err = errors.Join(err, gone(t.kernel.Update(t.given(entry, packet.Metered))))
+	}
+	if err != nil {
+		t.mu.Lock()
+		t.doubt()
+		t.mu.Unlock()
 	}
 	for _, f := range over {
 		f.Close()
@@ -119,7 +115,7 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 	for k, f := range t.flows {
 		f.total(present)
 		if f.Context().Err() != nil || complete && began.Sub(f.seen) > absence {
-			delete(t.flows, k)
+			t.remove(k, f)
 			over = append(over, f)
 		}
 	}

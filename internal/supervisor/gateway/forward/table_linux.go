@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ti-mo/conntrack"
 
+	"postern/internal/judge"
 	"postern/internal/net/packet"
 	"postern/internal/session"
 	"postern/rules"
@@ -35,6 +37,9 @@ type flow struct {
 	past [2]int64
 	// spareCut keeps the flow's end from being taken for a cut.
 	spareCut func() bool
+	// found says that the kernel knows the flow by its key. manifold says that it has had
+	// several verdicts, or came from outside, where two destinations may be translated to one.
+	found, manifold atomic.Bool
 }
 
 // tracker is a connection to the kernel's table of flows.
@@ -61,6 +66,8 @@ type Table struct {
 
 	mu    sync.Mutex
 	flows map[key]*flow
+	// Sweeps walk the kernel's table until one has begun to after doubtUntil.
+	walked, doubtUntil time.Time
 }
 
 // Open resets whatever an earlier supervisor was forwarding, since nobody would audit it.
@@ -74,6 +81,7 @@ func Open(marks packet.Marks, failed func(error)) (*Table, error) {
 		return nil, errors.Join(err, kernel.Close())
 	}
 	if t.nudger, err = openNudger(); err == nil {
+		t.doubtUntil = time.Now()
 		err = t.sweep()
 	}
 	if err != nil {
@@ -114,7 +122,7 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		return packet.Drop // the sweep is about to end the old flow, and the client will try again
 	}
 	// The later packets of a metered flow come here only to be counted.
-	counting := f != nil && f.Metered()
+	counting, again := f != nil && f.Metered(), f != nil
 	switch {
 	case f == nil:
 		live, _ := s.Admit(e)
@@ -129,6 +137,7 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		f.Cut()
 		return packet.Refusal(p.Protocol)
 	}
+	f.manifold.Store(again || e.Question.Way == judge.Inbound)
 	if !counting {
 		f.Admitted(e)
 	}
@@ -183,19 +192,19 @@ func (t *Table) Answers(p packet.Packet) bool {
 	return f != nil && f.Context().Err() == nil
 }
 
-// cut stops a flow's packets at once, where a sweep would first walk all of the kernel's
-// table. The sweep still follows, for the flows that have no ports or were translated.
+// cut stops a flow's packets at once. A sweep still follows, for the flows that have no ports or were translated.
 func (t *Table) cut(k key, f *flow) {
 	defer t.wake()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.flows[k] != f || k.protocol != packet.TCP && k.protocol != packet.UDP {
+	if t.flows[k] != f {
 		return
 	}
-	entry, err := t.express.Get(conntrack.NewFlow(uint8(k.protocol), 0, k.source.Addr(), k.destination.Addr(), k.source.Port(), k.destination.Port(), 0, 0))
-	if err == nil && carried(entry) {
+	if entry, err := f.find(t.express, k); err == nil && carried(entry) {
 		f.count(entry)
-		_ = t.revoke(t.express, entry) // or else the sweep does it
+		if t.revoke(t.express, entry) != nil {
+			t.doubt()
+		}
 	}
 }
 

@@ -36,11 +36,13 @@ type kernel struct {
 	entries map[conntrack.Tuple]conntrack.Flow
 	// unlisted, if set, is the error of a dump.
 	unlisted error
+	walks    int
 }
 
 func (k *kernel) DumpFilter(conntrack.Filter, *conntrack.DumpOptions) ([]conntrack.Flow, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.walks++
 	if k.unlisted != nil {
 		return nil, k.unlisted
 	}
@@ -210,6 +212,46 @@ func TestOnlyFlowsThatASessionHoldsStayForwarded(t *testing.T) {
 			f.sweepAfter(0)
 			f.expect(p, stopped, false)
 			f.admit(f.client, control, packet.Refusal(protocol))
+		})
+	}
+}
+
+func TestKernelsTableIsWalkedOnlyInDoubt(t *testing.T) {
+	p, control := opening(packet.UDP, 7000), opening(packet.TCP, 7001)
+	walks := func(f *fixture, want int) {
+		f.Helper()
+		if f.kernel.walks != want {
+			f.Fatalf("%d walks, want %d", f.kernel.walks, want)
+		}
+	}
+	cutByReload := func(f *fixture) {
+		f.client.SetPolicy(f.policy(allowServer + "deny \"one\" {\ncidrs = [\"203.0.113.1/32\"]\nports = [7000]\n}"))
+		synctest.Wait()
+		f.sweepAfter(0)
+	}
+	withTable(t, "flows that are found by their keys", allowServer, func(f *fixture) {
+		f.open(control)
+		f.open(p)
+		f.sweepAfter(0)
+		cutByReload(f)
+		f.sweepAfter(walkInterval / 2)
+		f.expect(p, packet.Drop, false)
+		f.expect(control, packet.Forward, true)
+		walks(f, 1)
+		f.sweepAfter(walkInterval)
+		walks(f, 2)
+	})
+	for name, before := range map[string]func(*fixture){"its first verdict": func(*fixture) {}, "a second verdict": func(f *fixture) { f.open(p) }} {
+		withTable(t, "an entry that "+name+" makes after the flow has gone", allowServer, func(f *fixture) {
+			f.open(control)
+			before(f)
+			f.sweepAfter(0)
+			f.admit(f.client, p, packet.Forward)
+			cutByReload(f)
+			f.track(entryOf(p))
+			f.sweepAfter(sweepInterval)
+			f.expect(p, packet.Drop, false)
+			f.expect(control, packet.Forward, true)
 		})
 	}
 }

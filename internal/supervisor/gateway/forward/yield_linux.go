@@ -3,7 +3,6 @@ package forward
 import (
 	"errors"
 
-	"github.com/ti-mo/conntrack"
 	"golang.org/x/sys/unix"
 
 	"postern/internal/net/packet"
@@ -23,7 +22,7 @@ func (t *Table) yield(k key, f *flow, standing session.Standing) {
 		return
 	}
 	if k.protocol == packet.TCP || k.protocol == packet.UDP {
-		entry, err := t.express.Get(conntrack.NewFlow(uint8(k.protocol), 0, k.source.Addr(), k.destination.Addr(), k.source.Port(), k.destination.Port(), 0, 0))
+		entry, err := f.find(t.express, k)
 		switch tcp := entry.ProtoInfo.TCP; {
 		case errors.Is(err, unix.ENOENT) && len(f.counted) == 0: // a closed port's reset has ended it
 		case err != nil, tcp != nil && tcp.State > tcpSynReceived && tcp.State != tcpTimeWait && tcp.State != tcpClose:
@@ -40,6 +39,6 @@ func (t *Table) yield(k key, f *flow, standing session.Standing) {
 	// The next sweep removes the entries of a flow that has no ports.
 	f.total(nil)
 	f.spareCut()
-	delete(t.flows, k)
+	t.remove(k, f)
 	f.Close()
 }
