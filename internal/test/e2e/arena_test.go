@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,10 @@ const (
 	// What is measured has one core, and the load and its server share another.
 	subjectCore = "0"
 	loadCore    = "1"
+	// base is another build of postern, which takes turns too if POSTERN_BENCH_BASE names one.
+	base = "/run/bin/base"
+	// turnPoll is seldom, so that the waiting takes nothing from the work.
+	turnPoll = 100 * time.Millisecond
 )
 
 // arena is a lab with 1,000 sites, in which postern and its peers take turns.
@@ -27,8 +32,10 @@ type arena struct {
 	names []string
 }
 
-func newArena(b *testing.B) *arena {
-	a := &arena{lab: newLab(b), b: b}
+func newArena(b *testing.B) *arena { return arenaIn(b, newLab(b)) }
+
+func arenaIn(b *testing.B, l *lab) *arena {
+	a := &arena{lab: l, b: b}
 	a.prepareToMeasure()
 	var records []string
 	for site := range sites {
@@ -81,6 +88,17 @@ func (a *arena) posternProxy() *process {
 		"--audit", a.base+"/audit.jsonl", "--audit-max-size=0", "--control", a.base+"/control")
 }
 
+func hasBase() bool { return os.Getenv("POSTERN_BENCH_BASE") != "" }
+
+// baseProxy is the zero contender if there is no base.
+func (a *arena) baseProxy(args string) contender {
+	if !hasBase() {
+		return contender{}
+	}
+	return a.through("base", a.subject(3127, base, "serve", a.sitesPolicy(), "--listen-proxy=127.0.0.1:3127",
+		"--audit", a.base+"/base.jsonl", "--audit-max-size=0", "--control", a.base+"/base"), "-proxy 127.0.0.1:3127 "+args)
+}
+
 // settings writes a peer's file, with WORK for the folder that it may write to.
 func (a *arena) settings(name, text string) string {
 	return a.write(name, strings.ReplaceAll(text, "WORK", a.work))
@@ -93,6 +111,8 @@ type turn struct {
 }
 
 func (t turn) rate() float64 { return t.operations / t.seconds }
+
+func (t turn) cost() float64 { return float64(t.cpu.Microseconds()) / t.operations }
 
 // load is a client that has prepared itself, and waits.
 type load struct {
@@ -118,7 +138,7 @@ func (l load) do(subject *process) (t turn) {
 	}
 	fmt.Fprintln(l.proceed)
 	done := func() bool { return strings.Contains(l.stdout.String(), "did") }
-	poll(l.lab.t, 100*time.Millisecond, patience, func() bool { return done() || l.stderr.String() != "" }, l.String)
+	poll(l.lab.t, turnPoll, patience, func() bool { return done() || l.stderr.String() != "" }, l.String)
 	if !done() {
 		l.lab.t.Fatal(l.process)
 	}
@@ -147,10 +167,13 @@ func (a *arena) through(name string, subject *process, args string) contender {
 }
 
 // wrapped is postern run around the client, which has no settings.
-func (a *arena) wrapped(args string) contender {
+func (a *arena) wrapped(program, args string) contender {
+	if program == base && !hasBase() {
+		return contender{}
+	}
 	policy := a.sitesPolicy()
-	return contender{"postern", func() turn {
-		l := a.prepare([]string{"taskset", "-c", subjectCore, postern, "run", policy, "--audit", a.base + "/run.jsonl", "--"}, args)
+	return contender{path.Base(program), func() turn {
+		l := a.prepare([]string{"taskset", "-c", subjectCore, program, "run", policy, "--audit", a.base + "/run.jsonl", "--"}, args)
 		defer l.finish()
 		return l.do(l.process)
 	}}
@@ -159,6 +182,7 @@ func (a *arena) wrapped(args string) contender {
 // compare gives each contender a turn to warm up, and then two in each loop. It reports the
 // first one's rate as a ratio to each other's, and returns how many operations each did in all.
 func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
+	contenders = slices.DeleteFunc(contenders, func(c contender) bool { return c.take == nil })
 	turns := make([][]turn, len(contenders))
 	for _, c := range contenders {
 		totals = append(totals, int(c.take().operations))
@@ -171,17 +195,20 @@ func (a *arena) compare(unit string, contenders ...contender) (totals []int) {
 		}
 	}
 	for i, c := range contenders {
-		var rates, costs, ratios []float64
+		var rates, costs, rateRatios, costRatios []float64
 		for round, t := range turns[i] {
-			rates, costs = append(rates, t.rate()), append(costs, float64(t.cpu.Microseconds())/t.operations)
-			ratios = append(ratios, turns[0][round].rate()/t.rate())
+			rates, costs = append(rates, t.rate()), append(costs, t.cost())
+			rateRatios, costRatios = append(rateRatios, turns[0][round].rate()/t.rate()), append(costRatios, turns[0][round].cost()/t.cost())
 		}
 		a.b.ReportMetric(median(rates), c.name+"-"+unit+"/s")
 		if median(costs) > 0 {
 			a.b.ReportMetric(median(costs), c.name+"-cpu-µs/"+unit)
 		}
 		if i > 0 {
-			reportRatio(a.b, c.name, ratios)
+			reportRatio(a.b, c.name, rateRatios)
+		}
+		if i > 0 && median(costs) > 0 {
+			reportRatio(a.b, c.name+"-cpu", costRatios)
 		}
 	}
 	return totals

@@ -45,12 +45,15 @@ func BenchmarkStartUp(b *testing.B) {
 	}
 	l.bare("git init -q").exits(0)
 	l.env = append(l.env, "ANTHROPIC_API_KEY="+apiToken)
-	var ours, theirs, bare, preset []time.Duration
+	var ours, theirs, bare, preset, earlier, ourselves []time.Duration
 	for b.Loop() {
 		for range 3 {
 			ours = append(ours, timed(postern, "run", policy, "--", "true"))
 			for range 3 {
 				bare, preset = append(bare, timed(postern, "run", "--", "true")), append(preset, timed(postern, "run", "--preset=claude-code", "--", "true"))
+				if hasBase() {
+					earlier, ourselves = append(earlier, timed(base, "run", policy, "--", "true")), append(ourselves, timed(postern, "run", policy, "--", "true"))
+				}
 			}
 			theirs = append(theirs, timed(l.home+"/node_modules/.bin/srt", "true"))
 		}
@@ -60,6 +63,9 @@ func BenchmarkStartUp(b *testing.B) {
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
 	reportRatio(b, "srt", ratios(ours, theirs))
 	b.ReportMetric(median(ratios(preset, bare)), "preset-x-none")
+	if hasBase() {
+		reportRatio(b, "base", ratios(ourselves, earlier))
+	}
 }
 
 // BenchmarkIdleMemory reads the resident size of a supervisor, and of its init, a second after one request.

@@ -65,6 +65,11 @@ func buildAndSeal() (int, error) {
 			return 1, fmt.Errorf("%w: %s", err, output)
 		}
 	}
+	if hasBase() {
+		if output, err := exec.Command("cp", os.Getenv("POSTERN_BENCH_BASE"), filepath.Join(built, filepath.Base(base))).CombinedOutput(); err != nil {
+			return 1, fmt.Errorf("%w: %s", err, output)
+		}
+	}
 	if err := os.Setenv("POSTERN_TEST_BUILT", built); err != nil {
 		return 1, err
 	}

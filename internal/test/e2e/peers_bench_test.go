@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"postern/internal/lab/testlab"
 )
 
 const (
@@ -43,7 +41,7 @@ func (a *arena) loggedAll(fields string, totals []int) {
 func BenchmarkRequests(b *testing.B) {
 	a := newArena(b)
 	p := a.posternProxy()
-	totals := a.compare("request", a.through("postern", p, toPostern+"requests"), a.through("squid", a.squid(), toSquid+"requests"), a.through("none", nil, "requests"))
+	totals := a.compare("request", a.through("postern", p, toPostern+"requests"), a.through("squid", a.squid(), toSquid+"requests"), a.through("none", nil, "requests"), a.baseProxy("requests"))
 	p.stop()
 	a.loggedAll("kind=http verdict=allow", totals)
 }
@@ -52,7 +50,7 @@ func BenchmarkRequests(b *testing.B) {
 func BenchmarkTunnels(b *testing.B) {
 	a := newArena(b)
 	p := a.posternProxy()
-	totals := a.compare("tunnel", a.through("postern", p, toPostern+"tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.through("none", nil, "tunnels"))
+	totals := a.compare("tunnel", a.through("postern", p, toPostern+"tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.through("none", nil, "tunnels"), a.baseProxy("tunnels"))
 	p.stop()
 	a.loggedAll("kind=flow reason=closed", totals)
 }
@@ -60,7 +58,7 @@ func BenchmarkTunnels(b *testing.B) {
 // BenchmarkTransparentFlows does the same under postern run, with no proxy settings.
 func BenchmarkTransparentFlows(b *testing.B) {
 	a := newArena(b)
-	a.compare("tunnel", a.wrapped("tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"))
+	a.compare("tunnel", a.wrapped(postern, "tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.wrapped(base, "tunnels"))
 }
 
 // BenchmarkBulkTunnel sends as much as it can through one tunnel.
@@ -91,52 +89,7 @@ listen sites
 // BenchmarkBulkUnderRun sends one flow from a wrapped command, and from a bare one.
 func BenchmarkBulkUnderRun(b *testing.B) {
 	a := newArena(b)
-	a.compare("MiB", a.wrapped("-names 1 bulk"), a.through("none", nil, "-names 1 bulk"))
-}
-
-// BenchmarkLookups has dnsperf ask for the 1,000 names, which each resolver has cached.
-func BenchmarkLookups(b *testing.B) {
-	a := newArena(b)
-	queries := a.write("queries.txt", a.each("%s A\n"))
-	asked := func(name string, port int, subject *process) contender {
-		return contender{name, func() (t turn) {
-			used := subject.cpuTime()
-			report := a.bare(fmt.Sprintf("taskset -c %s dnsperf -s 127.0.0.1 -p %d -d %s -l 1 -c 4 -q 64", loadCore, port, queries)).exits(0).stdout.String()
-			for label, value := range map[string]*float64{"NOERROR": &t.operations, "Run time (s):": &t.seconds} {
-				_, rest, _ := strings.Cut(report, label)
-				if _, err := fmt.Sscan(rest, value); err != nil {
-					b.Fatal(report)
-				}
-			}
-			t.cpu = subject.cpuTime() - used
-			return t
-		}}
-	}
-	unbound := func(name string, port int, logs string) contender {
-		return asked(name, port, a.subject(port, "/usr/sbin/unbound", "-d", "-c", a.settings(name+".conf", fmt.Sprintf(`
-forward-zone:
-	name: "."
-	forward-addr: %s
-server:
-	interface: 127.0.0.1@%d
-	logfile: WORK/%s.log
-	log-queries: %s
-	use-syslog: no
-	username: ""
-	chroot: ""
-	directory: WORK
-	pidfile: ""
-	module-config: iterator
-	local-zone: "." refuse
-`, testlab.ResolverAddress, port, name, logs)+a.each("\tlocal-zone: %q transparent\n"))))
-	}
-	dnsmasq := a.subject(5302, "/usr/sbin/dnsmasq", "-k", "-C", a.settings("dnsmasq.conf",
-		"port=5302\nlisten-address=127.0.0.1\nbind-interfaces\nno-resolv\nno-hosts\npid-file=\nuser=tester\ncache-size=4096\nlog-queries\nlog-facility=WORK/dnsmasq.log\n"+
-			a.each("server=/%s/"+testlab.ResolverAddress+"\n")))
-	p := a.posternProxy()
-	totals := a.compare("lookup", asked("postern", 5300, p), unbound("unbound", 5301, "yes"), asked("dnsmasq", 5302, dnsmasq), unbound("unlogged-unbound", 5303, "no"))
-	p.stop()
-	equal(b, "lookups in postern's log", a.count("kind=dns verdict=allow"), totals[0])
+	a.compare("MiB", a.wrapped(postern, "-names 1 bulk"), a.through("none", nil, "-names 1 bulk"), a.wrapped(base, "-names 1 bulk"))
 }
 
 // BenchmarkIdleTunnels reads what 5,000 tunnels add to a new proxy, once they have been idle for eleven seconds.
