@@ -85,7 +85,7 @@ func (o *outbound) sendPacket(wire []byte, n int) error {
 	return err
 }
 
-func (o *outbound) CloseWrite() error { return o.tcp().CloseWrite() }
+func (o *outbound) CloseWrite() error { return o.flow.CloseWrite(o.tcp()) }
 
 func (o *outbound) Close() error {
 	o.flow.Close()

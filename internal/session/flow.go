@@ -175,12 +175,21 @@ func (f *Flow) Close() {
 	}
 }
 
+// CloseWrite tells the destination that the client has sent all. A client that a kill has
+// ended has not, and its kernel's goodbye may come before the kill has reached this flow.
+func (f *Flow) CloseWrite(destination *net.TCPConn) error {
+	if f.session.Killed() != nil {
+		return net.ErrClosed
+	}
+	return destination.CloseWrite()
+}
+
 func (f *Flow) release(reset bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
 	case f.conn == nil:
-	case reset:
+	case reset, f.session.Killed() != nil && !f.client.Load():
 		Reset(f.conn)
 	default:
 		_ = f.conn.Close()

@@ -1,10 +1,14 @@
 package session
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -173,5 +177,36 @@ func TestOpenSocketsAreBounded(t *testing.T) {
 	last.Close()
 	if f, d := s.Open(Event{}); f == nil {
 		t.Errorf("with room again: %+v", d)
+	}
+}
+
+// A killed command's kernel closes its sockets politely, and may do so before the kill has reached its flows.
+func TestKilledClientsGoodbyeIsNotPassedOn(t *testing.T) {
+	for way, goodbye := range map[string]func(*Flow, *net.TCPConn){
+		"a half-close": func(f *Flow, conn *net.TCPConn) { _ = f.CloseWrite(conn) },
+		"a close":      func(f *Flow, _ *net.TCPConn) { f.release(false) },
+	} {
+		for _, want := range []error{io.EOF, syscall.ECONNRESET} {
+			s, _ := start(t, `allow "a" { cidrs = ["203.0.113.1"] }`)
+			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+			check(t, err)
+			near, err := net.DialTCP("tcp4", nil, listener.Addr().(*net.TCPAddr))
+			check(t, err)
+			far, err := listener.Accept()
+			check(t, errors.Join(err, listener.Close()))
+			f, _ := s.Admit(unread(s, flowTo(7)))
+			f.Attach(near)
+			s.config.OnKill = func() { goodbye(f, near) }
+			if errors.Is(want, io.EOF) {
+				goodbye(f, near)
+			} else {
+				s.Record(Decided(audit.Flow, rules.Decision{Verdict: rules.Kill}))
+			}
+			if _, err := far.Read(make([]byte, 1)); !errors.Is(err, want) {
+				t.Errorf("after %s the server gets %v, want %v", way, err, want)
+			}
+			f.Close()
+			check(t, far.Close())
+		}
 	}
 }

@@ -208,9 +208,10 @@ func TestConsoleAtAGateway(t *testing.T) {
 	b.clickAt(place)
 	b.shows("#confirm", "Approve 10.10.11.20:80 for anna")
 	b.click("#yes")
+	b.shows("#approvals", "10.10.11.20:80", "anna", "racks")
+	b.shows("#pending", "Approved") // which moves the form
 	b.ask("10.10.11.20:80", "anna")
 	b.shows("#answer", "(approved)")
-	b.shows("#approvals", "10.10.11.20:80", "anna", "racks")
 	b.click("[data-do=withdraw]")
 	b.shows("#confirm", "Withdraw 10.10.11.20:80 for anna")
 	b.click("#yes")

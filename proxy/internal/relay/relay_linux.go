@@ -84,11 +84,15 @@ func (b *Buffers) Take(conn socket.Conn) (data []byte, err error) {
 
 // Copy sends all that src yields to dst, and then half-closes dst.
 func (b *Buffers) Copy(dst, src *net.TCPConn, count *atomic.Int64) error {
-	return b.copy(dst, src, count, func() bool { return true }, func(data []byte) error {
+	err := b.copy(dst, src, count, func() bool { return true }, func(data []byte) error {
 		n, err := dst.Write(data)
 		count.Add(int64(n))
 		return err
 	})
+	if err == nil {
+		_ = dst.CloseWrite() // if dst is gone, reading from it says so
+	}
+	return err
 }
 
 // copy splices while the pieces are large and maySplice allows, and otherwise gives them to send.
@@ -113,7 +117,6 @@ func (b *Buffers) copy(dst, src *net.TCPConn, count *atomic.Int64, maySplice fun
 			err = b.Read(src, write)
 		}
 		if errors.Is(err, io.EOF) {
-			_ = dst.CloseWrite() // if dst is gone, reading from it says so
 			return nil
 		} else if err != nil {
 			return err

@@ -44,8 +44,12 @@ func Send(dst net.Conn, flow *session.Flow, data []byte) (n int, err error) {
 
 // Upload is Copy towards a flow's destination.
 func (b *Buffers) Upload(dst, src *net.TCPConn, flow *session.Flow) error {
-	return b.copy(dst, src, &flow.Out, func() bool { return !flow.Metered() }, func(data []byte) error {
+	err := b.copy(dst, src, &flow.Out, func() bool { return !flow.Metered() }, func(data []byte) error {
 		_, err := Send(dst, flow, data)
 		return err
 	})
+	if err == nil {
+		_ = flow.CloseWrite(dst) // as in Copy
+	}
+	return err
 }
