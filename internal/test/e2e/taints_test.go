@@ -3,16 +3,17 @@ package e2e
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"postern/internal/net/socket"
 	"postern/internal/operator/control"
@@ -60,13 +61,19 @@ const privateWord = "PRIVATE"
 
 // drain is the far side of every upload.
 type drain struct {
-	leaked  atomic.Int64
+	leaked  *output
+	way     string
 	arrived chan struct{}
 }
 
-func (d *drain) Write(data []byte) (int, error) {
+func (d drain) by(way string) drain {
+	d.way = way
+	return d
+}
+
+func (d drain) Write(data []byte) (int, error) {
 	if bytes.ContainsAny(data, privateWord) {
-		d.leaked.Add(1)
+		fmt.Fprintln(d.leaked, d.way)
 	}
 	if bytes.Contains(data, []byte("!")) {
 		d.arrived <- struct{}{}
@@ -74,21 +81,21 @@ func (d *drain) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (r *rig) serveRace() *drain {
-	d := &drain{arrived: make(chan struct{}, 16)}
+func (r *rig) serveRace() drain {
+	d := drain{leaked: new(output), arrived: make(chan struct{}, 16)}
 	r.Resolver.Set("db.test. 3600 A 203.0.113.4", "out.test. 3600 A 203.0.113.2", "a.test. 3600 A 203.0.113.1")
 	for _, address := range []string{"203.0.113.4:7000", "10.10.0.1:7000"} {
 		check(r.t, r.ServeTCP(address, func(conn *net.TCPConn) { fmt.Fprint(conn, privateWord) }))
 	}
 	for _, address := range []string{"203.0.113.2:7000", "203.0.113.3:7000"} {
-		check(r.t, r.ServeTCP(address, func(conn *net.TCPConn) { _, _ = io.Copy(d, conn) }))
+		check(r.t, r.ServeTCP(address, func(conn *net.TCPConn) { _, _ = io.Copy(d.by("TCP to "+address), conn) }))
 	}
 	r.echoUDP("10.10.0.1:7000")
 	datagrams, err := r.ListenUDP("203.0.113.3:7000")
 	check(r.t, err)
-	go func() { _, _ = io.Copy(d, datagrams) }()
+	go func() { _, _ = io.Copy(d.by("UDP"), datagrams) }()
 	r.site(func(w http.ResponseWriter, request *http.Request) {
-		_, _ = io.Copy(d, request.Body)
+		_, _ = io.Copy(d.by("HTTPS"), request.Body)
 		fmt.Fprint(w, privateWord)
 	}, "203.0.113.1:443")
 	return d
@@ -142,21 +149,17 @@ func TestNoByteThatWasReadLeavesByAnOpenUpload(t *testing.T) {
 				for i := range uploads {
 					fmt.Fprint(uploads[(round+i)%len(uploads)], "7\r\n"+privateWord+"\r\n")
 				}
-				r.awaitRefusedDatagram(uploads[2])
+				// This waits behind the datagram in the queue, so that cannot be judged after the taint is cleared.
+				_, err := in.dial(unix.SOCK_STREAM, "203.0.113.3:7000")
+				equal(t, "a new upload is refused", errors.Is(err, unix.ECONNREFUSED), true)
 				for _, conn := range append(uploads, source) {
 					_ = conn.Close()
 				}
 				r.untaint()
 			}
-			equal(t, "leaks after a read that is "+path, d.leaked.Load(), 0)
+			equal(t, "leaks after a read that is "+path, d.leaked.String(), "")
 		}
 	})
-}
-
-// awaitRefusedDatagram keeps a datagram that is still queued from being judged after the taint is cleared.
-func (r *rig) awaitRefusedDatagram(conn net.Conn) {
-	_ = conn.SetDeadline(time.Now().Add(20 * time.Millisecond))
-	_, _ = conn.Read(make([]byte, 1))
 }
 
 func (r *rig) untaint() {
@@ -282,7 +285,7 @@ func TestEveryNodeKnowsATaintBeforeItsAnswerPasses(t *testing.T) {
 		  cidrs          = ["203.0.113.0/24"]
 		  unless_tainted = ["private"]
 		}`)
-	d := &drain{arrived: make(chan struct{}, 1)}
+	d := drain{leaked: new(output), arrived: make(chan struct{}, 1)}
 	check(t, f.ServeTCP("203.0.113.1:7", func(conn *net.TCPConn) { _, _ = io.Copy(d, conn) }))
 	f.echoes("10.10.0.1:7", "203.0.113.2:7")
 	for client := 1; client <= 200; client++ {
@@ -294,7 +297,7 @@ func TestEveryNodeKnowsATaintBeforeItsAnswerPasses(t *testing.T) {
 		alive(t, read)
 		equal(t, "a third node refuses", f.connect((client+2)%3, client, "203.0.113.1:7") == nil, true)
 	}
-	equal(t, "leaks", d.leaked.Load(), 0)
+	equal(t, "leaks", d.leaked.String(), "")
 	f.call(2, "untaint", clientAt(1))
 	eventually(t, func() bool { return f.connect(0, 1, "203.0.113.2:7") != nil }, f.nodes[0].stderr.String)
 
@@ -311,5 +314,5 @@ func TestEveryNodeKnowsATaintBeforeItsAnswerPasses(t *testing.T) {
 	mend()
 	eventually(t, func() bool { return f.connect(1, 301, "203.0.113.2:7") != nil }, f.nodes[1].stderr.String)
 	equal(t, "the tainted one still is", f.connect(1, 300, "203.0.113.1:7") == nil, true)
-	equal(t, "leaks", d.leaked.Load(), 0)
+	equal(t, "leaks", d.leaked.String(), "")
 }

@@ -82,6 +82,10 @@ func (t *Table) sweep() error {
 func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bool) (revoked, finished, unmetered []conntrack.Flow, over []*flow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// A flow can be cut at any moment, and must not go while its entry stays. So that is asked once, and only of those that were looked for.
+	for _, f := range t.flows {
+		f.over = f.Context().Err() != nil && !f.opened.After(began)
+	}
 	present := make(map[uint32]bool, len(entries))
 	for _, entry := range entries {
 		f := t.flows[keyOf(entry.TupleOrig, entry.TupleOrig.IP.DestinationAddress, entry.TupleOrig.Proto.DestinationPort)]
@@ -114,7 +118,7 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 	}
 	for k, f := range t.flows {
 		f.total(present)
-		if f.Context().Err() != nil || complete && began.Sub(f.seen) > absence {
+		if f.over || complete && began.Sub(f.seen) > absence {
 			t.remove(k, f)
 			over = append(over, f)
 		}

@@ -37,6 +37,8 @@ type flow struct {
 	past [2]int64
 	// spareCut keeps the flow's end from being taken for a cut.
 	spareCut func() bool
+	// over says that the latest sweep found it cut.
+	over bool
 	// found says that the kernel knows the flow by its key. manifold says that it has had
 	// several verdicts, or came from outside, where two destinations may be translated to one.
 	found, manifold atomic.Bool
