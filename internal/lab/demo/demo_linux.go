@@ -29,7 +29,7 @@ const (
 	self    = workDir + "/postern"
 )
 
-// Run tells the story twice: without postern, and with it.
+// Run tells the story without postern, then with it, and then its second act.
 func Run(out io.Writer) error {
 	if !testlab.Sealed() {
 		status, err := testlab.Seal()

@@ -300,5 +300,10 @@ func TestLegacyBackEnd(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
-	newLab(t).bare("postern demo").exits(0, "The secret has left", "exit status 122", "was asked for: files.lab.example\n", `"verdict":"kill"`)
+	l := newLab(t)
+	// A user's machine does not name the lab's resolver.
+	foreign := l.write("resolv.conf", "nameserver 192.0.2.53\n")
+	l.before = func() error { return unix.Mount(foreign, "/etc/resolv.conf", "", unix.MS_BIND, "") }
+	l.bare("postern demo").exits(0, "The secret has left", "exit status 122", "was asked for: files.lab.example\n", `"verdict":"kill"`,
+		`paste.example was sent: ["hello"]`)
 }
