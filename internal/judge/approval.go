@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"net/http"
 	"net/netip"
 	"strings"
 
@@ -48,7 +47,7 @@ func (j Judge) Awaited(f rules.Flow) Approval {
 func exchangeOf(f rules.Flow) (method, path string) {
 	repository, announces := strings.CutSuffix(f.Path, "/info/refs")
 	switch {
-	case !announces || f.Method != http.MethodGet:
+	case !announces || f.Method != "GET": //nolint:usestdlibvars // the judge imports nothing that can do I/O
 		return f.Method, f.Path
 	case f.Push:
 		return "POST", repository + "/git-receive-pack"
