@@ -70,7 +70,8 @@ func TestConsoleInABrowser(t *testing.T) {
 	b.until(fmt.Sprintf("document.querySelector('[data-do=reject]').dataset.id != %q", first))
 	b.press("w\t\t")
 	b.until("document.activeElement.dataset.do == 'approve'")
-	b.until(fmt.Sprintf("document.querySelector('#pending').innerText != %q", b.eval("document.querySelector('#pending').innerText")))
+	b.eval("document.querySelector('#pending .name').textContent = 'stale'") // the focus must outlast the refresh that mends this
+	b.shows("#pending", "a.test:80")
 	b.press("\r")
 	b.shows("#confirm", "Approve a.test:80")
 	l.reached("10.10.11.5", "203.0.113.1 10.10.11.9")
