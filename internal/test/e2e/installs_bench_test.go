@@ -57,7 +57,7 @@ func (l *lab) serveRegistry(dice *rand.Rand) {
 // BenchmarkInstalls times git clone, pip install and npm ci from start to exit, with cold caches:
 // bare, under postern run, and under postern run with inspection.
 func BenchmarkInstalls(b *testing.B) {
-	const npm = "npm --no-audit --no-fund --no-update-notifier --registry https://b.test --cache new "
+	const npm = "npm --globalconfig=/dev/null --fetch-retries=0 --no-audit --no-fund --no-update-notifier --registry https://b.test --cache new "
 	for _, c := range []struct{ name, script, result string }{
 		{"git", "git clone -q https://a.test/origin new", "new/source/file1999.txt"},
 		{"pip", "/usr/bin/pip3 install -q --disable-pip-version-check --no-cache-dir -i https://b.test -t new -r requirements.txt", "new/wheel29/file49.txt"},
