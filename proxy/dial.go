@@ -27,6 +27,7 @@ const (
 	// fallbackDelay is how long one address of a name has before the next is tried as well.
 	fallbackDelay = 300 * time.Millisecond
 	maxFallbacks  = 8
+	recentRoutes  = 1024
 )
 
 // refusedError is a refusal that has been recorded.
@@ -168,9 +169,15 @@ func route(from, to *net.UDPAddr) (net.IP, error) {
 	return source.IP, conn.Close()
 }
 
-func checkRoute(s *session.Session, e session.Event) error {
+// checkRoute lets a client hear of a missing route before its handshake. A route that was there a second ago is taken to be there still.
+func (p *Proxy) checkRoute(s *session.Session, e session.Event) error {
+	if found, _ := p.routed.Get(e.Address); time.Since(found) < time.Second {
+		return nil
+	}
 	_, err := route(nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
-	if socket.IsShortage(err) {
+	if err == nil {
+		p.routed.Add(e.Address, time.Now())
+	} else if socket.IsShortage(err) {
 		return refusedError{s.Record(e.Refused(reason.Limit))}
 	}
 	return err

@@ -92,6 +92,8 @@ type fixture struct {
 	onDial   atomic.Pointer[func()]
 	onRecord atomic.Pointer[func(audit.Entry)]
 
+	lookups atomic.Int64
+
 	server netip.AddrPort
 	door   *net.TCPListener
 	// trusted has postern's CA, and roots the server's.
@@ -135,6 +137,7 @@ func newFixture(t *testing.T, way wayIn, attributes, blocks string) *fixture {
 	f.proxy = New(Config{
 		Supervisor: f.session, Sessions: func(netip.Addr) *session.Session { return f.session },
 		Resolve: func(context.Context, *session.Session, rules.Flow) ([]netip.Addr, rules.Decision, error) {
+			f.lookups.Add(1)
 			return []netip.Addr{serverAddress}, rules.Decision{Verdict: rules.Allow}, nil
 		},
 	})

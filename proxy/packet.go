@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"net/netip"
 	"slices"
 
 	"postern/internal/judge"
@@ -112,4 +113,5 @@ func (p *Proxy) Probe(pkt packet.Packet) {
 	p.forget(key, nil)
 	p.recent.Contains(key)
 	p.dialed.Contains(opener{})
+	p.routed.Contains(netip.Addr{})
 }

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"runtime"
 	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -56,6 +57,7 @@ type Proxy struct {
 	workers sync.WaitGroup
 	recent  *lru.Cache[tuple, struct{}]
 	dialed  *lru.Cache[opener, dialed]
+	routed  *lru.Cache[netip.Addr, time.Time]
 
 	// verdicts is held for reading from a flow's admission until the kernel is told to forward it.
 	verdicts sync.RWMutex
@@ -76,6 +78,7 @@ func New(config Config) *Proxy {
 	p := &Proxy{config: config, connect: connectOutside, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
 	p.dialed, _ = lru.New[opener, dialed](recentSYNs)
+	p.routed, _ = lru.New[netip.Addr, time.Time](recentRoutes)
 	p.web = startWebServer()
 	return p
 }
@@ -119,7 +122,7 @@ func (p *Proxy) newStream(conn *net.TCPConn, s *session.Session, plan session.Ev
 //
 //go:noinline
 func growStack() {
-	var room [12 << 10]byte
+	var room [24 << 10]byte
 	runtime.KeepAlive(&room)
 }
 

@@ -116,7 +116,7 @@ func (r *request) judge() (err error) {
 		if r.URL.Scheme == "https" { // the client leaves TLS to the proxy
 			port, r.verified = "443", cmp.Or(judge.ParseHost(host).Name.String(), host)
 		}
-		if r.plan, err = st.proxy.settle(st.flow.Context(), s, st.judgeTarget(host, cmp.Or(r.URL.Port(), port))); err != nil {
+		if r.plan, err = r.conn.settleTarget(st.judgeTarget(host, cmp.Or(r.URL.Port(), port))); err != nil {
 			return err
 		}
 		if q := r.plan.Question; r.plan.Verdict == rules.Allow {

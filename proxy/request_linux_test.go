@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -192,6 +193,26 @@ func TestReloadCutsAStreamingReplyThatItNoLongerAllows(t *testing.T) {
 		f.awaitRecord(audit.HTTP, reason.Revoked)
 		f.newClient().expect("", method, "/ok/control", bodyFor(method))
 	})
+}
+
+func TestConnectionKeepsAnAddressButNoVerdict(t *testing.T) {
+	const requests = 50
+	f := newFixture(t, wayIn{explicit: true}, someRequests, "")
+	c := f.newClient()
+	for range requests {
+		c.expect("", http.MethodGet, "/ok/a", "")
+	}
+	before := f.lookups.Load()
+	if before == 0 || before == requests {
+		t.Errorf("%d lookups for %d requests", before, requests)
+	}
+	f.session.SetPolicy(f.policy(someRequests, ""))
+	c.expect("", http.MethodGet, "/ok/a", "")
+	if f.lookups.Load() == before {
+		t.Error("the address outlasted its policy")
+	}
+	c.expect("request_not_allowed", http.MethodGet, "/admin", "")
+	f.arrived(slices.Repeat([]string{"GET /ok/a"}, requests+1)...)
 }
 
 func isTimeout(err error) bool {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"postern/internal/judge"
 	"postern/internal/session"
@@ -31,6 +32,31 @@ func (p *Proxy) settle(ctx context.Context, s *session.Session, e session.Event)
 		}
 	}
 	return s.Settle(ctx, s.Judge(s.At(e.Question, found[0]))), nil
+}
+
+// located is where a connection's last lookup led.
+type located struct {
+	name    rules.Name
+	address netip.Addr
+	policy  *rules.Policy
+	at      time.Time
+}
+
+// settleTarget is settle for a request to the explicit proxy. For a second, which is the unit of a TTL,
+// a connection keeps a name's address as a client would. The request is still judged at that address.
+func (c *webConn) settleTarget(e session.Event) (session.Event, error) {
+	s, last := c.stream.session, c.located
+	policy := s.Policy()
+	if e.Carry == judge.Resolve && last.name == e.Name && last.policy == policy && time.Since(last.at) < time.Second {
+		if there := s.Judge(s.At(e.Question, last.address)); there.Verdict == rules.Allow {
+			return there, nil
+		}
+	}
+	e, err := c.stream.proxy.settle(c.stream.flow.Context(), s, e)
+	if err == nil && e.Verdict == rules.Allow {
+		c.located = located{e.Name, e.Address, policy, time.Now()}
+	}
+	return e, err
 }
 
 // permit is settle for a flow, of which a refusal is recorded and returned as an error.

@@ -97,7 +97,7 @@ func (st *stream) reach() error {
 		st.out, plan.Address, err = st.dial(plan)
 		plan.Question = st.session.At(plan.Question, plan.Address)
 	case plan.Question.Way == judge.Direct && st.session.Policy().ParentProxy(plan.Address) == nil:
-		err = checkRoute(st.session, plan)
+		err = st.proxy.checkRoute(st.session, plan)
 	}
 	if err == nil {
 		st.adopt(plan)

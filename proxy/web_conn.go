@@ -30,6 +30,7 @@ type webConn struct {
 	// that must be a request for this host and port.
 	dialed    atomic.Pointer[outbound]
 	dialedFor string
+	located   located
 	ended     sync.Once
 	// inspected says that net/http sees the stream through TLS, offeredHTTP2 that
 	// the client could speak HTTP/2 there, and multiplexed that it does.
