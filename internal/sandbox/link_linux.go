@@ -30,8 +30,9 @@ func Gates() [2]firewall.Gate {
 // buildNetwork runs in init. Every address is local to the gate, which has no
 // other link: a packet that got past the rules would still have nowhere to go.
 func buildNetwork(gate *netns.Thread, n network) error {
-	inner := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 2}, Route: true}
-	outer := netns.End{Name: Gates()[0].Interface, MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 1}}
+	const burst = 256 << 10
+	inner := netns.End{Name: "eth0", MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 2}, Burst: burst, Route: true}
+	outer := netns.End{Name: Gates()[0].Interface, MAC: net.HardwareAddr{2, 0x70, 0x6f, 0x73, 0x74, 1}, Burst: burst}
 	// A refusal must be heard however many there are, so ICMP has no rate limit.
 	settings := []string{"ipv4/icmp_ratemask=0", "ipv4/ip_forward=1", "ipv4/conf/all/send_redirects=0", "ipv4/conf/default/send_redirects=0"}
 	var group errgroup.Group

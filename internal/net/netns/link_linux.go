@@ -23,6 +23,8 @@ type End struct {
 	Route bool
 	// Local lists further addresses that the namespace takes for its own.
 	Local []netip.Prefix
+	// Burst, if set, is how many bytes of a TCP stream may cross as one packet, in place of 64 KiB.
+	Burst int
 }
 
 // Connect makes a veth pair between the calling thread's namespace and another.
@@ -55,6 +57,9 @@ func (e End) configure(peer End) error {
 	link, err := handle.LinkByName(e.Name)
 	if err != nil {
 		return err
+	}
+	if e.Burst > 0 { // a kernel before 5.19, or 6.3 for IPv4, is only slower
+		_, _ = handle.LinkSetGSOMaxSize(link, e.Burst), handle.LinkSetGSOIPv4MaxSize(link, e.Burst)
 	}
 	index := link.Attrs().Index
 	steps := []func() error{

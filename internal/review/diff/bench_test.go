@@ -2,12 +2,27 @@ package diff
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"postern/rules"
 )
+
+// timer gives a function that compares two policies so many times, and returns the seconds that took.
+func timer(b *testing.B, before, after string) func(times int) float64 {
+	from, to := load(b, before), load(b, after)
+	return func(times int) float64 {
+		runtime.GC()
+		start := time.Now()
+		for range times {
+			if len(compare(b, from, to).Changes(50)) == 0 {
+				b.Fatal("no change was found")
+			}
+		}
+		return time.Since(start).Seconds()
+	}
+}
 
 // BenchmarkScaling reports what 100,000 entries cost, as a multiple of 10,000.
 func BenchmarkScaling(b *testing.B) {
@@ -44,22 +59,19 @@ func BenchmarkScaling(b *testing.B) {
 		},
 	} {
 		b.Run(shape, func(b *testing.B) {
-			var spent [2][2]time.Duration
-			for size, n := range []int{10_000, 100_000} {
-				policy := load(b, write(n))
-				for edit, before := range []*rules.Policy{load(b, write(n-2)), load(b, "")} {
-					start := time.Now()
-					for range b.N {
-						if len(compare(b, before, policy).Changes(50)) == 0 {
-							b.Fatal("no change was found")
-						}
-					}
-					spent[edit][size] = time.Since(start)
+			// Each size does the same amount of work in a turn, and takes it beside the other.
+			for edit, earlier := range map[string]func(int) string{"edit": func(n int) string { return write(n - 2) }, "new": func(int) string { return "" }} {
+				small, large := timer(b, earlier(10_000), write(10_000)), timer(b, earlier(100_000), write(100_000))
+				var ratios, seconds []float64
+				for range 3 {
+					once := large(1)
+					ratios, seconds = append(ratios, 10*once/small(10)), append(seconds, once)
 				}
-			}
-			for edit, what := range []string{"edit", "new"} {
-				b.ReportMetric(float64(spent[edit][1])/float64(spent[edit][0]), what+"-ratio")
-				b.ReportMetric(spent[edit][1].Seconds()/float64(b.N), what+"-s")
+				slices.Sort(ratios)
+				b.ReportMetric(ratios[0], edit+"-ratio-min")
+				b.ReportMetric(ratios[1], edit+"-ratio")
+				b.ReportMetric(ratios[2], edit+"-ratio-max")
+				b.ReportMetric(slices.Min(seconds), edit+"-s")
 			}
 		})
 	}
