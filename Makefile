@@ -58,13 +58,13 @@ $(LINT):
 	if command -v micromamba >/dev/null; then micromamba create -q -y -p $(@D:/bin=) -c conda-forge golangci-lint=$(LINT_VERSION); \
 	else GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); fi
 
-bench: bench-peers
-	go test -run '^$$' -bench . -benchtime 1x ./internal/review/...
+bench-peers: bench
 
-bench-peers:
+bench:
 	@deploy/setup.sh bench
 	npm install --silent --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@$(SRT_VERSION)
 	go test -run '^$$' -bench . ./rules | tee $(TOOLS)/bench.txt
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h -p 1 ./internal/review/... | tee -a $(TOOLS)/bench.txt
 	POSTERN_BENCH_PEERS=$(TOOLS) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./internal/test/e2e | tee -a $(TOOLS)/bench.txt
 	go run ./internal/test/e2e/scoreboard docs/performance.svg < $(TOOLS)/bench.txt
 

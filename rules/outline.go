@@ -13,7 +13,7 @@ import (
 
 // Outline returns what the policy says, for postern's own review commands. Its type is internal, and no promise.
 func (p *Policy) Outline() *outline.Policy {
-	o := &outline.Policy{Settings: p.settings}
+	o := &outline.Policy{Settings: p.settings, Rules: slices.Grow([]outline.Rule(nil), len(p.drafts))}
 	for i, d := range p.drafts {
 		r := d.outline(p.rules[i])
 		r.Domains = d.allDomains()

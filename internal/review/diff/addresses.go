@@ -83,7 +83,7 @@ func sampleAddress(r netipx.IPRange) netip.Addr {
 
 // newPlainSpace is for addresses that only lists tell apart: sources, and a segment's hosts.
 func newPlainSpace(listed marks[netip.Prefix], b *budget) *addressSpace {
-	s := new(addressSpace)
+	s := &addressSpace{atoms: make([]addressAtom, 0, 2*len(listed))}
 	sweep(listed, b, func(r netipx.IPRange, covering []mark) {
 		s.put(addressAtom{IPRange: r, sample: sampleAddress(r), inner: -1}, 0, factsOf(covering, 0))
 	})
@@ -106,7 +106,7 @@ func newDestinationSpace(listed marks[netip.Prefix], own []netip.Addr, b *budget
 	for _, p := range edges {
 		listed[p] = slices.Clip(listed[p])
 	}
-	s := &addressSpace{own: own}
+	s := &addressSpace{own: own, atoms: make([]addressAtom, 0, 2*len(listed))}
 	sweep(listed, b, func(r netipx.IPRange, covering []mark) {
 		if inner, _ := address.Embedded(r.From()); !inner.IsValid() {
 			s.putDestination(addressAtom{IPRange: r, sample: sampleAddress(r), inner: -1}, covering)

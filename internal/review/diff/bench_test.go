@@ -9,6 +9,28 @@ import (
 	"time"
 )
 
+// BenchmarkFloor is the same ratio for the least that a comparison needs: the names of one policy in a map, and those of the other looked up.
+func BenchmarkFloor(b *testing.B) {
+	var names []string
+	for i := range 100_000 {
+		names = append(names, fmt.Sprintf("h%d.test", i))
+	}
+	var spent [2]time.Duration
+	for b.Loop() {
+		for size, n := range []int{10_000, 100_000} {
+			start := time.Now()
+			for range 2_000_000 / n {
+				seen := map[string][]int{}
+				for i, name := range slices.Concat(names[:n], names[:n]) {
+					seen[name] = append(seen[name], i)
+				}
+			}
+			spent[size] += time.Since(start)
+		}
+	}
+	b.ReportMetric(10*spent[1].Seconds()/spent[0].Seconds(), "edit-ratio")
+}
+
 // timer gives a function that compares two policies so many times, and returns the seconds that took.
 func timer(b *testing.B, before, after string) func(times int) float64 {
 	from, to := load(b, before), load(b, after)

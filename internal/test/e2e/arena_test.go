@@ -21,6 +21,8 @@ const (
 	loadCore    = "1"
 	// base is another build of postern, which takes turns too if POSTERN_BENCH_BASE names one.
 	base = "/run/bin/base"
+	// floorProgram does postern's system calls, and none of its work.
+	floorProgram = "/run/bin/floor"
 	// turnPoll is seldom, so that the waiting takes nothing from the work.
 	turnPoll = 100 * time.Millisecond
 )
@@ -86,6 +88,11 @@ func (a *arena) subject(port int, args ...string) *process {
 func (a *arena) posternProxy() *process {
 	return a.subject(3128, postern, "serve", a.sitesPolicy(), "--listen-proxy=127.0.0.1:3128", "--listen-dns=127.0.0.1:5300",
 		"--audit", a.base+"/audit.jsonl", "--audit-max-size=0", "--control", a.base+"/control")
+}
+
+// floorProxy makes a proxy's system calls and writes its log, and does nothing else.
+func (a *arena) floorProxy(args string) contender {
+	return a.through("floor", a.subject(3126, floorProgram, "proxy", "127.0.0.1:3126", a.base+"/floor.log"), "-proxy 127.0.0.1:3126 "+args)
 }
 
 func hasBase() bool { return os.Getenv("POSTERN_BENCH_BASE") != "" }

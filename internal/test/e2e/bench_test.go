@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"postern/internal/sandbox"
+
 	"github.com/miekg/dns"
 )
 
@@ -21,6 +23,15 @@ const benchPolicy = `
 
 func percentile(times []time.Duration, p int) float64 {
 	return float64(slices.Sorted(slices.Values(times))[(len(times)-1)*p/100]) / float64(time.Millisecond)
+}
+
+// bareGate is a command that makes a run's namespaces and loads its rules, with no postern.
+func (l *lab) bareGate() []string {
+	script := ""
+	for i, g := range sandbox.Gates() {
+		script += fmt.Sprintf("/usr/sbin/ip%stables-restore %s & loader%d=$!\n", []string{"", "6"}[i], l.write(fmt.Sprint(l.base, "/rules", i), g.Ruleset().Text), i)
+	}
+	return []string{"unshare", "-Urnmpiuf", "sh", "-c", script + "wait $loader0 && wait $loader1"}
 }
 
 // BenchmarkStartUp alternates `postern run -- true` with `srt true`, from start to exit.
@@ -45,10 +56,11 @@ func BenchmarkStartUp(b *testing.B) {
 	}
 	l.bare("git init -q").exits(0)
 	l.env = append(l.env, "ANTHROPIC_API_KEY="+apiToken)
-	var ours, theirs, bare, preset, earlier, ourselves []time.Duration
+	gate := l.bareGate()
+	var ours, theirs, floor, bare, preset, earlier, ourselves []time.Duration
 	for b.Loop() {
 		for range 3 {
-			ours = append(ours, timed(postern, "run", policy, "--", "true"))
+			ours, floor = append(ours, timed(postern, "run", policy, "--", "true")), append(floor, timed(gate...))
 			for range 3 {
 				bare, preset = append(bare, timed(postern, "run", "--", "true")), append(preset, timed(postern, "run", "--preset=claude-code", "--", "true"))
 				if hasBase() {
@@ -62,6 +74,7 @@ func BenchmarkStartUp(b *testing.B) {
 	b.ReportMetric(percentile(ours, 90), "postern-p90-ms")
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
 	reportRatio(b, "srt", ratios(ours, theirs))
+	reportRatio(b, "floor", ratios(ours, floor))
 	b.ReportMetric(median(ratios(preset, bare)), "preset-x-none")
 	if hasBase() {
 		reportRatio(b, "base", ratios(ourselves, earlier))
@@ -88,13 +101,13 @@ func BenchmarkIdleMemory(b *testing.B) {
 }
 
 // BenchmarkForwarding sends one bulk flow through a gateway with 10,000 CIDRs, in
-// turn with one through a twin that only routes.
+// turn with one through a twin that only routes, and one that also tracks connections.
 func BenchmarkForwarding(b *testing.B) {
 	cidrs := []string{`"10.10.11.0/24"`}
 	for i := range 9999 {
 		cidrs = append(cidrs, fmt.Sprintf(`"172.16.%d.%d/30"`, i/64, i%64*4))
 	}
-	var machines [2]*machine
+	var machines [3]*machine
 	for i := range machines {
 		s := newSegment(b)
 		if s.CloseTap(); i == 0 {
@@ -113,13 +126,16 @@ func BenchmarkForwarding(b *testing.B) {
 		} else {
 			s.bare("echo 1 > /proc/sys/net/ipv4/ip_forward").exits(0)
 		}
+		if i == 2 {
+			s.bare(`/usr/sbin/iptables -A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT`).exits(0)
+		}
 	}
 	block := make([]byte, 1<<20)
-	var times [2][]time.Duration
+	var times [3][]time.Duration
 	const mebibytes = 512
 	for b.Loop() {
-		for turn := range 8 { // short turns see the same machine
-			i, m := turn%2, machines[turn%2]
+		for turn := range 4 * len(machines) { // short turns see the same machine
+			i, m := turn%len(machines), machines[turn%len(machines)]
 			conn, start := m.tcp("10.10.11.5:9"), time.Now()
 			for range mebibytes {
 				_, err := conn.Write(block)
@@ -134,6 +150,7 @@ func BenchmarkForwarding(b *testing.B) {
 	b.ReportMetric(gigabits(times[0]), "postern-Gbit/s")
 	b.ReportMetric(gigabits(times[1]), "routing-Gbit/s")
 	reportRatio(b, "routing", ratios(times[1], times[0]))
+	reportRatio(b, "floor", ratios(times[2], times[0]))
 }
 
 // BenchmarkTwoHundredClients gives each client a lookup, five forwarded flows and

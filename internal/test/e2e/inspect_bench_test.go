@@ -54,8 +54,10 @@ func BenchmarkInspectedRequests(b *testing.B) {
 	squid := l.start(l.command("/usr/sbin/squid", "-N", "-f", l.write("squid.conf", strings.ReplaceAll(squidSettings, "WORK", l.work))))
 	eventually(b, func() bool { return strings.Contains(l.read("cache.log"), "Accepting") }, func() string { return squid.stderr.String() + l.read("cache.log") })
 
+	floor := l.start(l.command(floorProgram, "inspect", "127.0.0.1:3130", "floor.log", "ca.pem"))
+
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "a.test"}
-	config.RootCAs.AppendCertsFromPEM([]byte(l.read("bump.pem")))
+	config.RootCAs.AppendCertsFromPEM([]byte(l.read("bump.pem") + l.read("ca.pem")))
 	load := func(conn net.Conn) error {
 		defer conn.Close()
 		fmt.Fprint(conn, "CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n")
@@ -77,9 +79,9 @@ func BenchmarkInspectedRequests(b *testing.B) {
 		}
 		return nil
 	}
-	proxies, host := []*process{postern, squid}, inside{process: postern, network: l.Host.Socket}
-	var times [2][]time.Duration
-	var cpu [2]time.Duration
+	proxies, host := []*process{postern, squid, floor}, inside{process: postern, network: l.Host.Socket}
+	var times [3][]time.Duration
+	var cpu [3]time.Duration
 	for b.Loop() {
 		for i, proxy := range proxies {
 			var all errgroup.Group
@@ -96,11 +98,12 @@ func BenchmarkInspectedRequests(b *testing.B) {
 	postern.stop()
 	equal(b, "requests in postern's log", l.count("kind=http verdict=allow"), total)
 	equal(b, "Squid logged its requests", strings.Count(l.read("access.log"), "GET https://a.test/docs/") > total*9/10, true)
-	for i, name := range []string{"postern", "squid"} {
+	for i, name := range []string{"postern", "squid", "floor"} {
 		b.ReportMetric(clients*requests*1000/percentile(times[i], 50), name+"-req/s")
 		b.ReportMetric(float64(cpu[i].Microseconds())/float64(total), name+"-cpu-µs/req")
 	}
 	reportRatio(b, "squid", ratios(times[1], times[0]))
+	reportRatio(b, "floor", ratios(times[2], times[0]))
 }
 
 // BenchmarkInspectedUpload reports how far a supervisor's peak size during an upload of 1 GiB

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"os/exec"
 	"path"
 	"strings"
 	"testing"
@@ -55,7 +56,7 @@ func (l *lab) serveRegistry(dice *rand.Rand) {
 }
 
 // BenchmarkInstalls times git clone, pip install and npm ci from start to exit, with cold caches:
-// bare, under postern run, and under postern run with inspection.
+// bare, under postern run, under that with inspection, and after a bare gate with a broker that reads nothing.
 func BenchmarkInstalls(b *testing.B) {
 	const npm = "npm --globalconfig=/dev/null --fetch-retries=0 --no-audit --no-fund --no-update-notifier --registry https://b.test --cache new "
 	for _, c := range []struct{ name, script, result string }{
@@ -79,26 +80,33 @@ func BenchmarkInstalls(b *testing.B) {
 			}
 			l.bare(npm + "install --package-lock-only && cd ../origin && git add . && git -c user.name=t -c user.email=t@example.com commit -qm more && git gc -q").exits(0)
 
-			var times [3][]time.Duration
+			var times [4][]time.Duration
 			for b.Loop() {
 				for turn := range 2 * len(times) {
 					way, command := turn%len(times), l.command("bash", "-c", c.script)
-					if way > 0 {
+					var first *exec.Cmd
+					if way == 3 {
+						first, command = l.command(l.bareGate()...), l.command(floorProgram, "watch", "bash", "-c", c.script)
+					} else if way > 0 {
 						policy := l.policy(fmt.Sprintf("allow \"lab\" {\ndomains = [\"a.test\", \"b.test\"]\ninspect = %t\n}\nupstream { ca_file = %q }", way == 2, l.path("ca.pem")))
 						command = l.wrap([]string{policy, "--env=GIT_SSL_CAINFO", "--env=PIP_CERT", "--env=NODE_EXTRA_CA_CERTS"}, command.Args...)
 					}
 					l.bare("rm -rf new node_modules").exits(0)
 					start := time.Now()
+					if first != nil {
+						l.start(first).wait().exits(0)
+					}
 					l.start(command).wait().exits(0)
 					times[way] = append(times[way], time.Since(start))
 					equal(b, "the last file arrived", l.read(c.result) != "", true)
-					if way > 0 {
+					if way == 1 || way == 2 {
 						equal(b, "requests were inspected", l.count("kind=http") > 0, way == 2)
 					}
 				}
 			}
 			b.ReportMetric(percentile(times[0], 50), "none-ms")
 			reportRatio(b, "none", ratios(times[1], times[0]))
+			reportRatio(b, "floor", ratios(times[1], times[3]))
 			reportRatio(b, "none-inspected", ratios(times[2], times[0]))
 		})
 	}

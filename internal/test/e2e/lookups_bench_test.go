@@ -83,6 +83,9 @@ func BenchmarkLookupsUnderRun(b *testing.B) {
 	proceed, err := command.StdinPipe()
 	check(b, err)
 	p := a.start(command)
+	across := *a.lab // as the command is, from its resolver
+	across.before = func() error { return unix.Setns(a.World.Descriptor(), unix.CLONE_NEWNET) }
+	floor := a.start(a.command("taskset", "-c", subjectCore, floorProgram, "resolve", "192.0.2.2:5304"))
 	totals := a.compare("lookup", contender{"postern", func() turn {
 		used, seen := p.cpuTime(), len(p.stdout.String())
 		fmt.Fprintln(proceed)
@@ -90,7 +93,7 @@ func BenchmarkLookupsUnderRun(b *testing.B) {
 		t := a.answered(p.stdout.String())
 		t.cpu = p.cpuTime() - used
 		return t
-	}}, a.dnsmasq("unlogged-dnsmasq", ""))
+	}}, a.dnsmasq("unlogged-dnsmasq", ""), a.asked("floor", floor, &across, "-l 1 -s 192.0.2.2 -p 5304"))
 	check(b, proceed.Close())
 	p.wait().exits(0)
 	equal(b, "lookups in postern's log", a.count("kind=dns verdict=allow"), totals[0])

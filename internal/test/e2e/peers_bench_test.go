@@ -41,7 +41,8 @@ func (a *arena) loggedAll(fields string, totals []int) {
 func BenchmarkRequests(b *testing.B) {
 	a := newArena(b)
 	p := a.posternProxy()
-	totals := a.compare("request", a.through("postern", p, toPostern+"requests"), a.through("squid", a.squid(), toSquid+"requests"), a.through("none", nil, "requests"), a.baseProxy("requests"))
+	totals := a.compare("request", a.through("postern", p, toPostern+"requests"), a.through("squid", a.squid(), toSquid+"requests"),
+		a.floorProxy("requests"), a.baseProxy("requests"))
 	p.stop()
 	a.loggedAll("kind=http verdict=allow", totals)
 }
@@ -50,7 +51,8 @@ func BenchmarkRequests(b *testing.B) {
 func BenchmarkTunnels(b *testing.B) {
 	a := newArena(b)
 	p := a.posternProxy()
-	totals := a.compare("tunnel", a.through("postern", p, toPostern+"tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.through("none", nil, "tunnels"), a.baseProxy("tunnels"))
+	totals := a.compare("tunnel", a.through("postern", p, toPostern+"tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"),
+		a.floorProxy("tunnels"), a.baseProxy("tunnels"))
 	p.stop()
 	a.loggedAll("kind=flow reason=closed", totals)
 }
@@ -58,7 +60,7 @@ func BenchmarkTunnels(b *testing.B) {
 // BenchmarkTransparentFlows does the same under postern run, with no proxy settings.
 func BenchmarkTransparentFlows(b *testing.B) {
 	a := newArena(b)
-	a.compare("tunnel", a.wrapped(postern, "tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.wrapped(base, "tunnels"))
+	a.compare("tunnel", a.wrapped(postern, "tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.floorProxy("tunnels"), a.wrapped(base, "tunnels"))
 }
 
 // BenchmarkBulkTunnel sends as much as it can through one tunnel.

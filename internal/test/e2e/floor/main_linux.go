@@ -1,0 +1,27 @@
+// Command floor makes the system calls that a piece of postern's work needs, and decides
+// nothing. The benchmarks run it in postern's place, to show what no tuning could beat.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+)
+
+// record is as long as an audit record of a request.
+var record = make([]byte, 330)
+
+func main() {
+	work := map[string]func(args []string) error{"proxy": proxy, "inspect": inspect, "resolve": resolve, "watch": watch}
+	err := errors.New("say proxy ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS or watch COMMAND")
+	if len(os.Args) > 2 && work[os.Args[1]] != nil {
+		err = work[os.Args[1]](os.Args[2:])
+	}
+	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+		os.Exit(failed.ExitCode())
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
