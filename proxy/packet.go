@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 
@@ -37,7 +38,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 	case e.Carry == judge.ToResolver:
 		answer(packet.Deliver)
 	case (e.Carry == judge.Forward || e.Carry == judge.Relay && pkt.Protocol != packet.TCP) && s.AwaitsTaint(e):
-		p.holdForTaint(s, key, e, pkt, answer)
+		p.holdForTaint(s, e, pkt, answer)
 	case e.Carry == judge.Forward:
 		p.verdicts.RLock()
 		defer p.verdicts.RUnlock()
@@ -47,7 +48,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 	case e.Carry == judge.Relay:
 		p.send(s, e, pkt, answer)
 	default:
-		p.holdPacket(s, key, e, pkt, answer)
+		p.holdPacket(s, e, pkt, answer)
 	}
 }
 
@@ -60,18 +61,26 @@ func (p *Proxy) send(s *session.Session, e session.Event, pkt packet.Packet, ans
 	}
 }
 
-// holdPacket sends a datagram or a ping whose plan must be settled first. Only its flow's first packet is kept.
-func (p *Proxy) holdPacket(s *session.Session, key tuple, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+// holdFirst keeps a flow's first packet, and no other, while wait runs on a goroutine of its own. That calls letGo when later ones may follow.
+func (p *Proxy) holdFirst(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate), wait func(ctx context.Context, pkt packet.Packet, letGo func())) {
 	held := p.hold(s, pkt, e, answer)
 	if held == nil {
 		return
 	}
 	pkt.Payload = slices.Clone(pkt.Payload)
 	p.workers.Go(func() {
+		letGo := func() { p.forget(held.first.tuple, held) }
 		defer held.flow.Close()
-		defer p.forget(key, held)
+		defer letGo()
 		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
-		if e, err := p.permit(held.flow.Context(), s, e); err != nil {
+		wait(held.flow.Context(), pkt, letGo)
+	})
+}
+
+// holdPacket sends a datagram or a ping whose plan must be settled first.
+func (p *Proxy) holdPacket(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	p.holdFirst(s, e, pkt, answer, func(ctx context.Context, pkt packet.Packet, _ func()) {
+		if e, err := p.permit(ctx, s, e); err != nil {
 			answer(fateOf(pkt.Protocol, err))
 		} else {
 			p.send(s, e, pkt, answer)
@@ -79,18 +88,11 @@ func (p *Proxy) holdPacket(s *session.Session, key tuple, e session.Event, pkt p
 	})
 }
 
-// holdForTaint keeps a flow's first packet until its taints are in force, and then has it judged again.
-func (p *Proxy) holdForTaint(s *session.Session, key tuple, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
-	held := p.hold(s, pkt, e, answer)
-	if held == nil {
-		return
-	}
-	pkt.Payload = slices.Clone(pkt.Payload)
-	p.workers.Go(func() {
-		defer held.flow.Close()
-		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
-		e = s.Absorb(e)
-		p.forget(key, held)
+// holdForTaint has a packet judged again once its flow's taints are in force.
+func (p *Proxy) holdForTaint(s *session.Session, e session.Event, pkt packet.Packet, answer func(packet.Fate)) {
+	p.holdFirst(s, e, pkt, answer, func(_ context.Context, pkt packet.Packet, letGo func()) {
+		e := s.Absorb(e)
+		letGo()
 		if e.Verdict == rules.Allow {
 			p.HandlePacket(s, pkt, false, answer)
 			return
