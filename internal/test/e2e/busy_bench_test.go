@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// BenchmarkBusyNeighbour times one client's requests, in turns while another is quiet and while it works as hard as it can.
+// BenchmarkBusyNeighbour times one client's requests while another is quiet, and then while it works as hard as it can.
+// The two do not take turns, since the gateway is still clearing up long after a flood.
 func BenchmarkBusyNeighbour(b *testing.B) {
 	const flood = `python3 -c 'from socket import *
 print("begun", flush=True)
@@ -54,8 +55,10 @@ while True:
 				return times
 			}
 			var quiet, loud []time.Duration
-			for b.Loop() {
+			for range 3 {
 				quiet = append(quiet, requests()...)
+			}
+			for b.Loop() {
 				// The busy client stands for another machine, so it gets only the processor time that nobody else wants.
 				l := *s.lab
 				l.before = func() error { return unix.Setns(busy.thread.Descriptor(), unix.CLONE_NEWNET) }

@@ -152,7 +152,10 @@ func (l *lab) echoes(addresses ...string) chan error {
 	for _, address := range addresses {
 		check(l.t, l.ServeTCP(address, func(conn *net.TCPConn) {
 			_, err := io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn})
-			ended <- err
+			select {
+			case ended <- err:
+			default: // nobody is counting, and the connection must still be closed
+			}
 		}))
 	}
 	return ended
