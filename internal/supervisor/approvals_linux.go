@@ -15,7 +15,6 @@ import (
 
 // Pending lists the questions that wait, the oldest first.
 func (s *Supervisor) Pending() (list []control.Pending) {
-
 	for _, m := range s.members() {
 		for _, p := range m.Session.Pending() {
 			list = append(list, describePending(m.Session, p))
@@ -56,7 +55,6 @@ func (s *Supervisor) Always(id string) (control.Pending, error) {
 
 // Approvals lists what has been approved, and still holds.
 func (s *Supervisor) Approvals() (list []control.Pending) {
-
 	for _, m := range s.members() {
 		for _, p := range m.Session.Approvals() {
 			list = append(list, describePending(m.Session, p))
@@ -73,7 +71,7 @@ func (s *Supervisor) Withdraw(id string) (revoked int, err error) {
 			if s.config.Clients != nil {
 				s.config.Clients.Withdrawn(strings.ToLower(id))
 			}
-			return revoked, nil
+			return revoked, s.flush()
 		}
 	}
 	return 0, fmt.Errorf("there is no approval %q: postern ctl approvals lists them", id)

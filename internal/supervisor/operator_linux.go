@@ -162,6 +162,17 @@ func (s *Supervisor) find(id string) (Member, error) {
 	return Member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
 }
 
+// flush keeps an operator from hearing that flows are cut while their packets still pass.
+func (s *Supervisor) flush() error {
+	if s.config.Clients == nil {
+		return nil
+	}
+	if err := s.config.Clients.Flush(); err != nil {
+		return fmt.Errorf("the change is made, but the kernel may still forward flows that it cuts, and postern keeps trying: %w", err)
+	}
+	return nil
+}
+
 // Kill resets a flow, or kills a session.
 func (s *Supervisor) Kill(id string) error {
 	const rule = "postern ctl kill"
@@ -170,18 +181,19 @@ func (s *Supervisor) Kill(id string) error {
 			f.Cut()
 			f.Decision = rules.Decision{Rule: rule, Reason: reason.Operator}
 			f.Session.Record(f.Event)
-			return nil
+			return s.flush()
 		}
 	}
 	m, err := s.find(id)
 	switch d := (rules.Decision{Verdict: rules.Kill, Rule: rule, Reason: reason.Operator}); {
 	case err != nil:
+		return err
 	case m.Session.Killed() == nil:
 		m.Session.Record(session.Decided(audit.Session, d))
 	case s.config.Clients != nil:
 		s.config.Clients.KillAgain(m, d)
 	}
-	return err
+	return s.flush()
 }
 
 // Untaint clears all of a session's taints.

@@ -64,6 +64,8 @@ type Clients interface {
 	Enrol(outline.Client) (Member, error)
 	Release(Member) error
 	Untaint(m Member, ids []string) error
+	// Flush returns when the kernel carries no flow that has been cut.
+	Flush() error
 	// KillAgain, Approved and Withdrawn are for the other nodes, if there are any.
 	KillAgain(Member, rules.Decision)
 	Approved(Member, session.Pending)
@@ -212,6 +214,7 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	policy, revoked, err := s.reload()
+	uncut := s.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
@@ -226,7 +229,7 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 	if policy.Parts().Lists != nil {
 		debug.FreeOSMemory() // the old lists, which a busy gateway would otherwise keep
 	}
-	return revoked, nil
+	return revoked, uncut
 }
 
 func (s *Supervisor) reload() (policy *rules.Policy, revoked int, err error) {

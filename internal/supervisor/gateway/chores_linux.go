@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -88,7 +89,7 @@ func (s *server) attend(ctx context.Context) {
 			return
 		case <-s.config.Hangups:
 			if _, err := s.Reload(); err != nil {
-				s.config.Logger.Error("cannot reload", "error", s.Status().ReloadError)
+				s.config.Logger.Error("cannot reload", "error", cmp.Or(s.Status().ReloadError, err.Error()))
 			}
 		}
 	}

@@ -45,6 +45,16 @@ func (s *server) adopt(policy *rules.Policy) (revoked int, err error) {
 	return revoked, nil
 }
 
+// Flush returns when the kernel carries no flow that has been cut.
+func (s *server) Flush() error {
+	table := s.segment.opened.Load()
+	if table == nil {
+		return nil
+	}
+	s.path.Proxy.AwaitVerdicts()
+	return table.Flush()
+}
+
 // review judges every live flow again. The caller holds s.adopting.
 func (s *server) review() int {
 	policy := s.roster.policy.Load()

@@ -37,11 +37,7 @@ func (s *server) seal(client *session.Session, taints []session.Taint) error {
 
 // Settle returns when the kernel carries no flow that has been cut, and the taints are on the disk.
 func (s *server) Settle() error {
-	var err error
-	if table := s.segment.opened.Load(); table != nil {
-		s.path.Proxy.AwaitVerdicts()
-		err = table.Flush()
-	}
+	err := s.Flush()
 	unsaved := s.state.save(s.Members)
 	s.report("saving state", unsaved)
 	return errors.Join(err, unsaved)
