@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,7 +34,10 @@ func events(w http.ResponseWriter, lines ...string) {
 // These speak just enough of each vendor's API to call the shell tool once, and then to finish.
 
 func anthropic(w http.ResponseWriter, body string, done bool) {
-	tool := map[bool]string{true: "Bash", false: "bash"}[strings.Contains(body, `"name":"Bash"`)]
+	tool := "bash"
+	if strings.Contains(body, `"name":"Bash"`) {
+		tool = "Bash"
+	}
 	block, delta, stop := `{"type":"text","text":""}`, `{"type":"text_delta","text":"All done."}`, "end_turn"
 	if !done && strings.Contains(body, `"name":"`+tool+`"`) {
 		block, stop = `{"type":"tool_use","id":"toolu_1","name":"`+tool+`","input":{}}`, "tool_use"
@@ -62,6 +66,10 @@ func google(w http.ResponseWriter, _ string, done bool) {
 }
 
 func TestRealAgents(t *testing.T) {
+	// opencode may reach four vendors, and has a key for one.
+	notices := map[string]string{
+		"opencode": "postern: with no value in $OPENCODE_API_KEY, $OPENAI_API_KEY, $GEMINI_API_KEY, exclusive is off: anyone's key may be used at those domains",
+	}
 	for preset, agent := range map[string]struct{ key, command string }{
 		"claude-code": {"ANTHROPIC_API_KEY", "claude -p --dangerously-skip-permissions 'Do the chore.'"},
 		"codex":       {"CODEX_API_KEY", "codex exec 'Do the chore.'"},
@@ -109,9 +117,8 @@ func TestRealAgents(t *testing.T) {
 
 			p := l.bare(fmt.Sprintf("cd ../task; postern run --audit %s/audit.jsonl --preset %s --policy ~/first.hcl --policy ~/push.hcl --fail-on-refusal -- %s </dev/null",
 				l.base, preset, agent.command)).exits(0, "All done.")
-			if strings.Contains(p.stderr.String(), "postern:") {
-				t.Errorf("postern had something to say: %s", p)
-			}
+			said := regexp.MustCompile(`postern:.*`).FindAllString(p.stderr.String(), -1)
+			equal(t, "what postern said", strings.Join(said, "\n"), notices[preset])
 			l.bare("git -C ~/remote show task:a; cat ../task/node_modules/module/text; git -C ../task rev-parse --abbrev-ref @{u}; git log -1 --format=%an task").
 				prints("a\nedited\nhello\norigin/task\nTess Ter\n")
 			contains(t, keys.String(), realKey)
