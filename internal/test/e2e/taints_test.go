@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -252,6 +253,20 @@ func TestOnlyAnOperatorClearsATaint(t *testing.T) {
 	s.ctl("untaint 10.77.1.1").exits(1, "is not tainted")
 	one.sh("curl -sf a.web.test/again").exits(0)
 	contains(t, seen.String(), "/other", "/again")
+	equal(t, "the leak arrived", strings.Contains(seen.String(), "/leak"), false)
+}
+
+func TestStoredTaintsOfVersion1Hold(t *testing.T) {
+	s := newSegment(t)
+	stored, err := os.ReadFile("testdata/state-v1-taints.json")
+	check(t, err)
+	s.write(s.base+"/state/state.json", string(stored))
+	seen, tainted, other := s.serveNotes(), s.machine(1, 1), s.machine(2, 2)
+	s.serve(notesPolicy)
+	s.ctl("sessions").exits(0, "private (notes, 2026-12-")
+	tainted.sh("! curl -sf a.web.test/leak").exits(0)
+	other.sh("curl -sf a.web.test/other").exits(0)
+	contains(t, seen.String(), "/other")
 	equal(t, "the leak arrived", strings.Contains(seen.String(), "/leak"), false)
 }
 
