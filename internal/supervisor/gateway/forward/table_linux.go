@@ -62,6 +62,7 @@ type Table struct {
 	hurry           chan struct{}
 	stop            context.CancelFunc
 	stopped         chan struct{}
+	leavers         leavers
 
 	// sweeping is held from a sweep's look at the kernel until it has acted on it.
 	sweeping sync.Mutex
@@ -118,6 +119,7 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 	k := key{p.Protocol, p.Source, p.Destination}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.makeWay()
 	f := t.flows[k]
 	if f != nil && (f.owner != s || f.Context().Err() != nil) {
 		t.wake()

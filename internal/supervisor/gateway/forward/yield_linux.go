@@ -2,6 +2,8 @@ package forward
 
 import (
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -9,15 +11,58 @@ import (
 	"postern/internal/session"
 )
 
+type leaver struct {
+	key      key
+	flow     *flow
+	standing session.Standing
+}
+
+// leavers has a lock of its own, since a session asks for room while the table's is held.
+type leavers struct {
+	mu   sync.Mutex
+	list []leaver
+	// awaited says that a goroutine is on its way to take them.
+	awaited atomic.Bool
+}
+
+func (l *leavers) add(one leaver) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.list = append(l.list, one)
+}
+
+func (l *leavers) take() (all []leaver) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all, l.list = l.list, nil
+	return all
+}
+
 // stand offers a flow's place to its session. What has become of the flow is only asked when that is needed.
 func (t *Table) stand(k key, f *flow, standing session.Standing) {
-	f.Stand(standing, func() { go t.yield(k, f, standing) })
+	f.Stand(standing, func() {
+		t.leavers.add(leaver{k, f, standing})
+		if !t.leavers.awaited.Swap(true) { // no admission may follow
+			go func() {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				t.leavers.awaited.Store(false)
+				t.makeWay()
+			}()
+		}
+	})
+}
+
+// makeWay yields the flows whose turn has come. Each admission calls it, so a flood pays for
+// its own as it goes, and leaves no pile for another client's packet to wait behind. The caller holds t.mu.
+func (t *Table) makeWay() {
+	for _, l := range t.leavers.take() {
+		t.yield(l.key, l.flow, l.standing)
+	}
 }
 
 // yield forgets a flow that was never answered or is over, such as a scan leaves behind. Nobody is told.
 func (t *Table) yield(k key, f *flow, standing session.Standing) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if t.flows[k] != f || f.Context().Err() != nil {
 		return
 	}
