@@ -12,7 +12,6 @@ import (
 
 	"postern/firewall"
 	"postern/internal/audit"
-	"postern/internal/net/packet"
 	"postern/internal/operator/control"
 )
 
@@ -26,7 +25,7 @@ func (s *server) probe() {
 		m.Session.Probe()
 	}
 	if s.segment.table != nil {
-		s.segment.table.Answers(packet.Packet{})
+		s.segment.table.Probe()
 	}
 }
 

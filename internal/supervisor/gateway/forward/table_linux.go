@@ -113,6 +113,13 @@ func (t *Table) Close() {
 // Flush returns when the kernel passes no more packets of the flows that have been cut.
 func (t *Table) Flush() error { return t.sweep() }
 
+// Probe takes the locks that an admission needs, and so does not return while one is stuck.
+func (t *Table) Probe() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.makeWay()
+}
+
 // Admit records an allowed packet's decision, and returns its fate.
 func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) packet.Fate {
 	e.Forwarded = true
