@@ -214,7 +214,10 @@ func (s *Supervisor) Reload() (revoked int, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	policy, revoked, err := s.reload()
-	uncut := s.flush()
+	var uncut error
+	if err == nil {
+		uncut = s.flush()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
