@@ -50,8 +50,10 @@ test-race-quick:
 	CGO_ENABLED=1 go test -vet=off -count=1 -race $(RACE_PACKAGES)
 	go test -vet=off -count=1 -parallel=6 -run '$(RACE_TESTS)' ./internal/test/e2e -race-postern
 
+# The linter caches findings with their full paths. Those from a checkout in another place
+# would match no path in .golangci.yml, so each place has a cache of its own.
 lint: $(LINT)
-	$< run ./...
+	GOLANGCI_LINT_CACHE=$(TOOLS)/lint-cache$(CURDIR) $< run ./...
 
 # conda-forge's build saves minutes of compiling.
 $(LINT):
