@@ -43,10 +43,11 @@ func (g Gate) Ruleset() Ruleset {
 	s.line("COMMIT")
 
 	s.table("filter", fateChain)
-	s.line(":INPUT DROP [0:0]")
-	s.line(":FORWARD DROP [0:0]")
-	s.rule("INPUT", "-j", fateChain)
-	s.rule("FORWARD", "-j", fateChain)
+	for _, chain := range []string{"INPUT", "FORWARD"} {
+		s.rule(chain, "-j", fateChain)
+		// A rule, and not the chain's policy: after a change of that, the kernel keeps iptables-restore waiting for some 20 ms.
+		s.rule(chain, "-j DROP")
+	}
 	s.rule(fateChain, s.marked(packet.Deliver), "-j ACCEPT")
 	s.rule(fateChain, s.marked(packet.Relay), "-j ACCEPT")
 	s.rejections()
