@@ -1,34 +1,39 @@
 package signature
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+	"sync"
+)
 
 // keyLabel takes a plus for a space, as a form sends it.
 const keyLabel = `[A-Z0-9 +]{1,20}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----`
 
 // secretPatterns each begin with a literal, which lets a search skip through a large body.
-var secretPatterns = [][2]string{
-	{"private_key", `-----BEGIN` + keyLabel + `(?:(?s:.*?)-----END` + keyLabel + `|(?s:.*))`},
-	{"private_key", `AGE-SECRET-KEY-1[A-Z0-9]{58}`},
-	{"private_key", `openssh-key-v1\x00(?s:.*)`},
-	{"aws_key", `AKIA[A-Z2-7]{16}\b`},
-	{"aws_key", `ASIA[A-Z2-7]{16}\b`},
-	{"github_token", `ghp_[A-Za-z0-9]{36,}`},
-	{"github_token", `gho_[A-Za-z0-9]{36,}`},
-	{"github_token", `ghu_[A-Za-z0-9]{36,}`},
-	{"github_token", `ghs_[A-Za-z0-9]{36,}`},
-	{"github_token", `ghr_[A-Za-z0-9]{36,}`},
-	{"github_token", `github_pat_\w{50,}`},
-	{"gitlab_token", `glpat-[\w-]{20,}`},
-	{"slack_token", `xox[abeprs]-[0-9]{6,20}-[\w-]{10,}`},
-	{"google_key", `AIzaSy[\w-]{33}\b`},
-	{"stripe_key", `k_live_[A-Za-z0-9]{20,}`},
-	{"model_api_key", `sk-ant-[\w-]{32,}`},
-	{"model_api_key", `sk-proj-[\w-]{32,}`},
-	{"model_api_key", `sk-svcacct-[\w-]{32,}`},
-	{"model_api_key", `hf_[A-Za-z]{34}\b`},
-	{"registry_token", `npm_[A-Za-z0-9]{36}\b`},
-	{"registry_token", `pypi-AgE[\w-]{50,}`},
-	{"password_hash", `:\$(?:[156y]|2[aby])\$[\w./$=]{20,}:`},
+// A pattern is compiled when a text first holds its literal, so most runs compile none.
+var secretPatterns = []struct{ name, prefix, rest string }{
+	{"private_key", "-----BEGIN", keyLabel + `(?:(?s:.*?)-----END` + keyLabel + `|(?s:.*))`},
+	{"private_key", "AGE-SECRET-KEY-1", `[A-Z0-9]{58}`},
+	{"private_key", "openssh-key-v1\x00", `(?s:.*)`},
+	{"aws_key", "AKIA", `[A-Z2-7]{16}\b`},
+	{"aws_key", "ASIA", `[A-Z2-7]{16}\b`},
+	{"github_token", "ghp_", `[A-Za-z0-9]{36,}`},
+	{"github_token", "gho_", `[A-Za-z0-9]{36,}`},
+	{"github_token", "ghu_", `[A-Za-z0-9]{36,}`},
+	{"github_token", "ghs_", `[A-Za-z0-9]{36,}`},
+	{"github_token", "ghr_", `[A-Za-z0-9]{36,}`},
+	{"github_token", "github_pat_", `\w{50,}`},
+	{"gitlab_token", "glpat-", `[\w-]{20,}`},
+	{"slack_token", "xox", `[abeprs]-[0-9]{6,20}-[\w-]{10,}`},
+	{"google_key", "AIzaSy", `[\w-]{33}\b`},
+	{"stripe_key", "k_live_", `[A-Za-z0-9]{20,}`},
+	{"model_api_key", "sk-ant-", `[\w-]{32,}`},
+	{"model_api_key", "sk-proj-", `[\w-]{32,}`},
+	{"model_api_key", "sk-svcacct-", `[\w-]{32,}`},
+	{"model_api_key", "hf_", `[A-Za-z]{34}\b`},
+	{"registry_token", "npm_", `[A-Za-z0-9]{36}\b`},
+	{"registry_token", "pypi-AgE", `[\w-]{50,}`},
+	{"password_hash", ":$", `(?:[156y]|2[aby])\$[\w./$=]{20,}:`},
 }
 
 const (
@@ -48,27 +53,28 @@ var techniquePatterns = [][2]string{
 
 // BuiltInNames lists the signatures that every policy has.
 func BuiltInNames() (names []string) {
-	for _, patterns := range [][][2]string{secretPatterns, techniquePatterns} {
-		for _, p := range patterns {
-			if len(names) == 0 || names[len(names)-1] != p[0] {
-				names = append(names, p[0])
-			}
-		}
+	for _, s := range builtIn() {
+		names = append(names, s.Name)
 	}
-	return names
+	return slices.Compact(names)
 }
 
-func builtIn() (list []Signature) {
-	isExample := newExamples().has
+func builtIn() (list []prefixed) {
+	known := sync.OnceValue(newExamples)
+	isExample := func(before, match []byte) bool { return known().has(before, match) }
 	for _, p := range secretPatterns {
-		s := Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Token: p[0] != "private_key" && p[0] != "password_hash", harmless: isExample}
+		s := Signature{Name: p.name, Token: p.name != "private_key" && p.name != "password_hash", harmless: isExample}
 		if s.Name == "aws_key" {
 			s.harmless = func(before, match []byte) bool { return isSignedURL(before) || isExample(before, match) }
 		}
-		list = append(list, s)
+		list = append(list, prefixed{s, []byte(p.prefix), compileOnce(regexp.QuoteMeta(p.prefix) + p.rest)})
 	}
 	for _, p := range techniquePatterns {
-		list = append(list, Signature{Name: p[0], Pattern: regexp.MustCompile(p[1]), Technique: true})
+		list = append(list, prefixed{Signature{Name: p[0], Technique: true}, nil, compileOnce(p[1])})
 	}
 	return list
+}
+
+func compileOnce(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -3,6 +3,7 @@ package signature
 import (
 	"bytes"
 	"cmp"
+	"regexp"
 	"slices"
 )
 
@@ -17,7 +18,8 @@ type Set struct {
 // finds all prefixes, where each pattern would need a pass of its own.
 type prefixed struct {
 	Signature
-	prefix []byte
+	prefix  []byte
+	pattern func() *regexp.Regexp
 }
 
 // NewSet joins the built-in signatures and further ones.
@@ -25,7 +27,11 @@ func NewSet(more ...Signature) Set {
 	list := builtIn()
 	for _, s := range more {
 		if s.Pattern != nil {
-			list = append(list, s)
+			p := prefixed{Signature: s, pattern: func() *regexp.Regexp { return s.Pattern }}
+			if prefix, _ := s.Pattern.LiteralPrefix(); len(prefix) >= 2 {
+				p.prefix = []byte(prefix)
+			}
+			list = append(list, p)
 		}
 	}
 	for _, s := range more {
@@ -35,15 +41,12 @@ func NewSet(more ...Signature) Set {
 			}
 		}
 	}
-	set := Set{openers: new([1 << 16 / 64]uint64)}
-	for _, s := range slices.DeleteFunc(list, func(s Signature) bool { return s.Action == Off }) {
-		p := prefixed{Signature: s}
-		if prefix, _ := s.Pattern.LiteralPrefix(); len(prefix) >= 2 {
-			pair := uint16(prefix[0])<<8 | uint16(prefix[1])
-			p.prefix = []byte(prefix)
+	set := Set{slices.DeleteFunc(list, func(s prefixed) bool { return s.Action == Off }), new([1 << 16 / 64]uint64)}
+	for _, s := range set.list {
+		if s.prefix != nil {
+			pair := uint16(s.prefix[0])<<8 | uint16(s.prefix[1])
 			set.openers[pair/64] |= 1 << (pair % 64)
 		}
-		set.list = append(set.list, p)
 	}
 	return set
 }
@@ -71,7 +74,7 @@ func (set Set) find(matches []Match, text []byte, layers int) []Match {
 		if s.prefix != nil && !slices.Contains(begun, s) || s.Technique && layers < maxLayers {
 			continue
 		}
-		for _, at := range s.Pattern.FindAllIndex(text, -1) {
+		for _, at := range s.pattern().FindAllIndex(text, -1) {
 			if s.harmless == nil || !s.harmless(text[:at[0]], text[at[0]:at[1]]) {
 				matches = append(matches, Match{&s.Signature, at[0], at[1]})
 			}

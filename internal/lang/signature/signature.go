@@ -21,7 +21,7 @@ const (
 // Signature is a named pattern.
 type Signature struct {
 	Name string
-	// Pattern is nil in a policy's block that only sets the action of a built-in signature.
+	// Pattern is nil in a built-in signature, and in a policy's block that only sets the action of one.
 	Pattern *regexp.Regexp
 	Action  Action
 	// Technique says that the pattern is a way of leaking, and not itself a secret.
