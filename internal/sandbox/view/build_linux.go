@@ -41,13 +41,14 @@ func Build(mounts []Mount) (Root, error) {
 	if err != nil {
 		return Root{}, fmt.Errorf("make the root: %w", err)
 	}
-	root := Root{fd}
+	b := builder{Root: Root{fd}}
+	defer b.leave()
 	for _, m := range mounts {
-		if err := root.mount(m); err != nil {
+		if err := b.mount(m); err != nil {
 			return Root{}, fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
-	return root, nil
+	return b.Root, nil
 }
 
 // Enter makes the view the root of every process in the mount namespace, and lets go of the host's.
@@ -97,32 +98,57 @@ func (m Mount) tree() (int, error) {
 	}
 }
 
-func (r Root) mount(m Mount) error {
-	switch {
-	case m.Kind >= NoRename:
-		return r.protect(m)
-	case m.Kind == Link:
-		err := r.inParent(m.Path, func(parent int, name string) error { return unix.Symlinkat(m.Source, parent, name) })
-		if errors.Is(err, unix.EEXIST) { // it lies in a shared folder
+// builder keeps the folder of the latest mount open, since most mounts follow a sibling.
+type builder struct {
+	Root
+	folder string
+	parent int
+}
+
+func (b *builder) mount(m Mount) (err error) {
+	if m.Kind >= NoRename {
+		b.leave()
+		return b.protect(m)
+	}
+	tree := -1
+	if m.Kind != Link && m.Kind != File {
+		if tree, err = m.tree(); err != nil && m.Optional {
 			return nil
+		} else if err != nil {
+			return err
 		}
-		return err
-	case m.Kind == File:
-		return r.inParent(m.Path, func(parent int, name string) error { return create(parent, name, m.Source) })
+		defer unix.Close(tree)
 	}
-	tree, err := m.tree()
-	if err != nil && m.Optional {
+	if err := b.enter(filepath.Dir(m.Path)); err != nil {
+		return err
+	}
+	switch name := filepath.Base(m.Path); m.Kind {
+	case File:
+		return create(b.parent, name, m.Source)
+	case Link:
+		if err := unix.Symlinkat(m.Source, b.parent, name); !errors.Is(err, unix.EEXIST) { // it may lie in a shared folder
+			return err
+		}
 		return nil
-	} else if err != nil {
-		return err
+	default:
+		return attachAt(tree, b.parent, name)
 	}
-	defer unix.Close(tree)
-	target, err := r.ensure(m.Path, isFolder(tree))
-	if err != nil {
-		return err
+}
+
+func (b *builder) enter(folder string) (err error) {
+	if folder != b.folder {
+		b.leave()
+		if b.parent, err = b.ensure(folder); err == nil {
+			b.folder = folder
+		}
 	}
-	defer unix.Close(target)
-	return attach(tree, target)
+	return err
+}
+
+func (b *builder) leave() {
+	if b.folder != "" {
+		b.folder, _ = "", unix.Close(b.parent)
+	}
 }
 
 // protect works on what the view holds, never on the host's paths, so it cannot show anything new.
@@ -156,29 +182,19 @@ func (r Root) protect(m Mount) error {
 	return attach(tree, target)
 }
 
-// ensure opens a mount point, and makes it if need be.
-func (r Root) ensure(path string, folder bool) (int, error) {
-	fd, err := open(r.fd, path, unix.RESOLVE_IN_ROOT)
+// ensure opens a folder, and makes it if need be.
+func (r Root) ensure(folder string) (int, error) {
+	fd, err := open(r.fd, folder, unix.RESOLVE_IN_ROOT)
 	if !errors.Is(err, unix.ENOENT) {
 		return fd, err
 	}
-	err = r.inParent(path, func(parent int, name string) error {
-		if folder {
-			return unix.Mkdirat(parent, name, 0o755)
-		}
-		return create(parent, name, "")
-	})
-	if err != nil && !errors.Is(err, unix.EEXIST) {
+	parent, err := r.ensure(filepath.Dir(folder))
+	if err != nil {
 		return -1, err
 	}
-	return open(r.fd, path, unix.RESOLVE_IN_ROOT)
-}
-
-func (r Root) inParent(path string, do func(parent int, name string) error) error {
-	parent, err := r.ensure(filepath.Dir(path), true)
-	if err != nil {
-		return err
-	}
 	defer unix.Close(parent)
-	return do(parent, filepath.Base(path))
+	if err := unix.Mkdirat(parent, filepath.Base(folder), 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
+		return -1, err
+	}
+	return open(r.fd, folder, unix.RESOLVE_IN_ROOT)
 }

@@ -65,3 +65,18 @@ func newFilesystem(kind string, attributes int, options ...string) (int, error) 
 func attach(tree, target int) error {
 	return unix.MoveMount(tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
+
+// attachAt makes the mount point if need be. Like open, it follows no link.
+func attachAt(tree, parent int, name string) error {
+	var unmade error
+	if isFolder(tree) {
+		unmade = unix.Mkdirat(parent, name, 0o755)
+	} else {
+		unmade = unix.Mknodat(parent, name, unix.S_IFREG|0o644, 0)
+	}
+	err := unix.MoveMount(tree, "", parent, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	if errors.Is(err, unix.ENOENT) && unmade != nil {
+		return unmade
+	}
+	return err
+}
