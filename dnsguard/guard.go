@@ -108,7 +108,7 @@ func (g *Guard) lookupBoth(ctx context.Context, s *session.Session, allowed sess
 	}
 	later := make(chan answer, 1)
 	go func(allowed session.Event) {
-		defer s.Recover(allowed.Flow, func() { later <- answer{err: errFault} })
+		defer s.Recover(&allowed.Flow, func() { later <- answer{err: errFault} })
 		later <- lookup(s, allowed, dns.TypeAAAA, g.asking(ctx, s))
 	}(allowed)
 	return lookup(s, allowed, dns.TypeA, g.asking(ctx, s)), <-later

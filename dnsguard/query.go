@@ -18,7 +18,7 @@ import (
 // It returns what may be repeated, if anything.
 func (g *Guard) handle(s *session.Session, from netip.AddrPort, wire []byte, stream bool, pending *sync.WaitGroup, send func([]byte)) *repeat {
 	client := from.Addr()
-	defer s.Recover(rules.Flow{Source: client}, func() {}) // the client asks again
+	defer s.Recover(&rules.Flow{Source: client}, func() {}) // the client asks again
 	query, policy := new(dns.Msg), s.Policy()
 	err := query.Unpack(wire)
 	reply := func(a answer) []byte {
@@ -92,7 +92,7 @@ func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pendi
 	allowed, recalled, wasKnown := e, a, known // copies, so that only this path allocates
 	pending.Go(func() {
 		defer g.queries.give(s)
-		defer s.Recover(allowed.Flow, func() { reply(answer{rcode: dns.RcodeServerFailure}) })
+		defer s.Recover(&allowed.Flow, func() { reply(answer{rcode: dns.RcodeServerFailure}) })
 		a, ask := recalled, g.asking(g.ctx, s)
 		if !wasKnown {
 			a = lookup(s, allowed, qtype, ask)

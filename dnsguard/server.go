@@ -30,7 +30,7 @@ const (
 // ServeTCP answers on a listener, which the guard closes.
 func (g *Guard) ServeTCP(listener *net.TCPListener) {
 	g.loops.Accept(listener, func(conn *net.TCPConn) {
-		defer g.supervisor.Recover(rules.Flow{}, func() { session.Reset(conn) })
+		defer g.supervisor.Recover(nil, func() { session.Reset(conn) })
 		s := g.sessions(peerOf(conn).Addr())
 		if s != nil && g.streams.take(s) {
 			g.handlers.Go(func() {

@@ -68,7 +68,7 @@ func (d *datagrams) answer(query ipv4.Message, reply *ipv4.Message) (filled bool
 	peer, _ := query.Addr.(*net.UDPAddr)
 	sender := address.CanonicalPort(peer.AddrPort())
 	client, wire := sender.Addr(), query.Buffers[0][:query.N]
-	defer d.guard.supervisor.Recover(rules.Flow{Source: client}, func() {})
+	defer d.guard.supervisor.Recover(&rules.Flow{Source: client}, func() {})
 	s := d.guard.sessions(client)
 	if s == nil {
 		return false

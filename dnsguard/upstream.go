@@ -101,7 +101,7 @@ func (u *upstreams) ask(ctx context.Context, s *session.Session, servers []netip
 	defer cancel()
 	reply, winner, err := stagger.First(ctx, attempts*len(servers), failoverDelay,
 		func(ctx context.Context, attempt int) (_ *dns.Msg, err error) {
-			defer s.Recover(rules.Flow{Name: q.name}, func() { err = errFault })
+			defer s.Recover(&rules.Flow{Name: q.name}, func() { err = errFault })
 			return exchange(ctx, server(attempt), q)
 		},
 		func(*dns.Msg) {})

@@ -58,7 +58,7 @@ func (o *outbound) Read(buffer []byte) (int, error) {
 
 // Write fails with a refusedError when a budget runs out. net/http calls it on a goroutine of its own.
 func (o *outbound) Write(data []byte) (n int, err error) {
-	defer o.session.Recover(rules.Flow{}, func() { err = errFault })
+	defer o.session.Recover(nil, func() { err = errFault })
 	n, err = relay.Send(o.Conn, o.flow, data)
 	if refused, ok := errors.AsType[relay.RefusedError](err); ok {
 		err = refusedError{refused.Decision}
@@ -115,7 +115,7 @@ func connectOutside(ctx context.Context, policy *rules.Policy, f rules.Flow) (ne
 // dial is the one way out. It asks the judge itself, whatever its caller has
 // found, and sends nothing until the decision is in the audit log.
 func dial(ctx context.Context, s *session.Session, q judge.Question, connect connector) (out *outbound, err error) {
-	defer s.Recover(rules.Flow{Source: q.Source, Address: q.Address, Port: q.Port, Protocol: q.Protocol}, func() { err = errFault })
+	defer s.Recover(&rules.Flow{Source: q.Source, Address: q.Address, Port: q.Port, Protocol: q.Protocol}, func() { err = errFault })
 	if !q.Address.IsValid() {
 		return nil, errors.New("no address to dial")
 	}

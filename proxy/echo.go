@@ -54,7 +54,7 @@ func (p *Proxy) echo(s *session.Session, e session.Event, pkt packet.Packet, ans
 	}
 	p.workers.Go(func() {
 		defer out.flow.Close()
-		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
+		defer s.Recover(&e.Flow, func() { answer(packet.Drop) })
 		if err == nil {
 			err = p.awaitEcho(out, message.Type.Protocol(), request)
 		}

@@ -46,7 +46,7 @@ type headBuffers struct {
 // serveExpress reports whether it is done with the connection.
 func (c *webConn) serveExpress() (done bool) {
 	x := &express{webConn: c}
-	defer c.stream.session.Recover(c.stream.plan.Flow, func() {
+	defer c.stream.session.Recover(&c.stream.plan.Flow, func() {
 		c.stream.abort()
 		x.end()
 		done, c.next = true, nil

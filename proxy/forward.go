@@ -75,7 +75,7 @@ func (x *general) send(r *request) (*http.Response, error) {
 		},
 		WroteRequest: func(httptrace.WroteRequestInfo) { wrote() },
 		Got1xxResponse: func(status int, header textproto.MIMEHeader) (err error) {
-			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
+			defer st.session.Recover(&r.plan.Flow, func() { err = errFault })
 			x.mu.Lock()
 			defer x.mu.Unlock()
 			if x.answered {
@@ -90,7 +90,7 @@ func (x *general) send(r *request) (*http.Response, error) {
 	}
 	if body := r.whileLive(r.Body); out.ContentLength != 0 {
 		out.Body = readCloser{readerFunc(func(buffer []byte) (n int, err error) {
-			defer st.session.Recover(r.plan.Flow, func() { err = errFault })
+			defer st.session.Recover(&r.plan.Flow, func() { err = errFault })
 			return body.Read(buffer)
 		}), r.Body}
 	}

@@ -23,7 +23,7 @@ func (st *stream) inspect(hello []byte) {
 	st.stopReplies()
 	e, c := st.plan, newWebConn(st, hello)
 	c.inspected = true
-	defer st.session.Recover(e.Flow, func() {
+	defer st.session.Recover(&e.Flow, func() {
 		st.abort()
 		c.end()
 	})
@@ -56,7 +56,7 @@ func (st *stream) inspect(hello []byte) {
 // dialVerified is the only way on for an inspected request, and so for a secret.
 func (c *webConn) dialVerified(ctx context.Context, _, _ string) (_ net.Conn, err error) {
 	st, r := c.stream, requestOf(ctx)
-	defer st.session.Recover(r.plan.Flow, func() { err = errFault })
+	defer st.session.Recover(&r.plan.Flow, func() { err = errFault })
 	protocols := []string{protocolHTTP1}
 	if c.offeredHTTP2 && r.Header["Upgrade"] == nil { // a server of gRPC speaks nothing else
 		protocols = []string{protocolHTTP2, protocolHTTP1}

@@ -72,7 +72,7 @@ func (p *Proxy) holdFirst(s *session.Session, e session.Event, pkt packet.Packet
 		letGo := func() { p.forget(held.first.tuple, held) }
 		defer held.flow.Close()
 		defer letGo()
-		defer s.Recover(e.Flow, func() { answer(packet.Drop) })
+		defer s.Recover(&e.Flow, func() { answer(packet.Drop) })
 		wait(held.flow.Context(), pkt, letGo)
 	})
 }

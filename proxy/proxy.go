@@ -97,7 +97,7 @@ func (p *Proxy) Close() {
 // accept calls handle, which must not block, for each connection.
 func (p *Proxy) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
 	p.loops.Accept(listener, func(conn *net.TCPConn) {
-		defer p.config.Supervisor.Recover(rules.Flow{}, func() { session.Reset(conn) })
+		defer p.config.Supervisor.Recover(nil, func() { session.Reset(conn) })
 		handle(conn)
 	})
 }

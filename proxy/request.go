@@ -55,7 +55,7 @@ type request struct {
 // serveRequest is the one path of a request, whether it is plain, proxied, inspected or for a host port.
 // It reports false if the client must be reset, because a clean end could mislead it.
 func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
-	defer c.stream.session.Recover(c.stream.plan.Flow, func() { whole = false })
+	defer c.stream.session.Recover(&c.stream.plan.Flow, func() { whole = false })
 	r := &request{Request: from, conn: c, exchange: x, rawPath: cmp.Or(from.URL.RawPath, from.URL.EscapedPath())}
 	err := r.judge()
 	if err == nil && r.Method == http.MethodConnect {

@@ -46,7 +46,7 @@ type stream struct {
 // spawn drives the stream on a new goroutine.
 func (st *stream) spawn(drive func()) {
 	st.proxy.workers.Go(func() {
-		defer st.session.Recover(st.plan.Flow, func() {
+		defer st.session.Recover(&st.plan.Flow, func() {
 			st.abort()
 			st.close()
 		})
@@ -227,7 +227,7 @@ func (st *stream) startReplies() {
 	st.replies = replies
 	go func() {
 		defer close(replies)
-		defer st.session.Recover(rules.Flow{}, func() {
+		defer st.session.Recover(nil, func() {
 			out.flow.Cut()
 			st.flow.Cut()
 		})

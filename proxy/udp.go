@@ -161,7 +161,7 @@ func (p *Proxy) relayReplies(key tuple, d *datagramFlow) {
 		}
 		d.out.flow.Close()
 	}()
-	defer s.Recover(d.plan.Flow, func() { d.step(errFault) })
+	defer s.Recover(&d.plan.Flow, func() { d.step(errFault) })
 
 	reply := func(data []byte) (err error) {
 		d.step(nil) // before the client can act on it

@@ -24,7 +24,7 @@ func (r *request) upgrade(reply *http.Response) (whole bool) {
 
 	sent := make(chan struct{})
 	st.proxy.workers.Go(func() {
-		defer st.session.Recover(r.plan.Flow, r.flow.Cut)
+		defer st.session.Recover(&r.plan.Flow, r.flow.Cut)
 		_, err := io.Copy(r.switched, io.MultiReader(bytes.NewReader(read), r.whileLive(client)))
 		if server, ok := r.switched.(halfCloser); ok && err == nil {
 			_ = server.CloseWrite()

@@ -110,7 +110,7 @@ func (c *webConn) closeServers() {
 // dial does not go to the address that the transport asks for, but where the request's plan leads.
 func (c *webConn) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 	r := requestOf(ctx)
-	defer c.stream.session.Recover(r.plan.Flow, func() { err = errFault })
+	defer c.stream.session.Recover(&r.plan.Flow, func() { err = errFault })
 	out, err := c.open(r)
 	if err != nil {
 		return nil, err

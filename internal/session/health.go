@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"runtime/debug"
@@ -13,13 +14,14 @@ import (
 
 // Recover must be deferred by whatever serves a connection, a packet or a lookup. After a
 // panic it records the fault with its stack, and calls end, which closes that flow alone.
-func (s *Session) Recover(about rules.Flow, end func()) {
+// about may be nil. It is a pointer to keep the stack of a goroutine that only waits at its least.
+func (s *Session) Recover(about *rules.Flow, end func()) {
 	fault := recover()
 	if fault == nil {
 		return
 	}
 	defer end()
-	e := Refusal(audit.Flow, about, reason.InternalError)
+	e := Refusal(audit.Flow, *cmp.Or(about, new(rules.Flow)), reason.InternalError)
 	e.Detail = fmt.Sprintf("%v\n%s", fault, debug.Stack())
 	s.Record(e)
 	if s.config.Notify != nil && !s.faulted.Swap(true) {

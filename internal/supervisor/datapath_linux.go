@@ -53,7 +53,7 @@ func (d *DataPath) guarded(handle func(packet.Packet, func(packet.Fate))) func(p
 	return func(p packet.Packet, answer func(packet.Fate)) {
 		judging.Lock()
 		defer judging.Unlock()
-		defer d.self.Recover(judge.FlowOf(p), func() { answer(packet.Drop) })
+		defer d.self.Recover(new(judge.FlowOf(p)), func() { answer(packet.Drop) })
 		handle(p, answer)
 	}
 }
