@@ -3,6 +3,7 @@ package firewall
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"postern/internal/net/packet"
 )
@@ -12,6 +13,16 @@ const (
 	maxSenderBacklog = 4 << 20
 	maxBacklog       = 32 << 20
 	waitingCost      = 512
+)
+
+// Taking turns is not enough: a flood that is judged at full speed takes the processors from all else
+// that other clients need. So while there are others, the judge rests between spells of a flood.
+const (
+	// flood is the backlog of a sender that has outrun the judge for more than a moment.
+	flood = maxSenderBacklog / 4
+	// company is how long after its packet another sender counts as being there.
+	company     = 250 * time.Millisecond
+	spell, rest = 600 * time.Microsecond, time.Millisecond
 )
 
 type waiting struct {
@@ -43,6 +54,11 @@ type backlog struct {
 	lines map[sender]*line
 	turns []*line
 	size  int
+	// last is the latest sender, and changed when that was last another.
+	last    sender
+	changed time.Time
+	// worked is the time spent on floods since the last rest.
+	worked time.Duration
 }
 
 // add reports whether there was room.
@@ -50,6 +66,9 @@ func (b *backlog) add(w waiting) bool {
 	from := sender{mac: w.MAC}
 	if w.MAC == [6]byte{} {
 		from.address = w.source
+	}
+	if from != b.last {
+		b.last, b.changed = from, time.Now()
 	}
 	l := b.lines[from]
 	switch {
@@ -77,4 +96,16 @@ func (b *backlog) next() (w waiting) {
 		b.turns = append(b.turns, l)
 	}
 	return w
+}
+
+// restAfter is how long to pause after a round that began and ended at these times.
+func (b *backlog) restAfter(began, now time.Time) time.Duration {
+	if len(b.turns) == 0 || now.Sub(b.changed) > company || slices.ContainsFunc(b.turns, func(l *line) bool { return l.size < flood }) {
+		return 0
+	}
+	if b.worked += now.Sub(began); b.worked < spell {
+		return 0
+	}
+	b.worked = 0
+	return rest
 }

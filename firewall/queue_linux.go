@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -165,10 +166,12 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 	raw, _ := q.file.SyscallConn() // fails only for no file
 	q.loops.Go(q.file, func() error {
 		err := raw.Read(gather)
+		began := time.Now()
 		for range len(waits.turns) {
 			w := waits.next()
 			judge(w.Packet, func(fate packet.Fate) { q.answer(w.held, fate) })
 		}
+		time.Sleep(waits.restAfter(began, time.Now()))
 		for ; err != nil && len(waits.turns) > 0; dropped++ { // the queue is closed
 			waits.next()
 		}

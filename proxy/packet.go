@@ -116,4 +116,6 @@ func (p *Proxy) Probe(pkt packet.Packet) {
 	p.recent.Contains(key)
 	p.dialed.Contains(opener{})
 	p.routed.Contains(netip.Addr{})
+	p.replies.mu.Lock()
+	defer p.replies.mu.Unlock()
 }

@@ -52,6 +52,7 @@ type Proxy struct {
 	connect connector
 	buffers relay.Buffers
 	heads   sync.Pool // of *headBuffers
+	replies replySockets
 	web     *webServer
 	loops   socket.Loops
 	workers sync.WaitGroup
@@ -79,6 +80,7 @@ func New(config Config) *Proxy {
 	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
 	p.dialed, _ = lru.New[opener, dialed](recentSYNs)
 	p.routed, _ = lru.New[netip.Addr, time.Time](recentRoutes)
+	p.replies.open = map[replyKey]*replySocket{}
 	p.web = startWebServer()
 	return p
 }

@@ -148,7 +148,7 @@ func (d *datagramFlow) step(err error) bool {
 
 func (p *Proxy) relayReplies(key tuple, d *datagramFlow) {
 	s := d.out.session
-	var inside *net.UDPConn
+	var inside *replier
 	var insideFlow *session.Flow
 	defer func() {
 		p.mu.Lock()
@@ -170,7 +170,7 @@ func (p *Proxy) relayReplies(key tuple, d *datagramFlow) {
 			if insideFlow == nil {
 				return net.ErrClosed
 			}
-			inside, err = p.config.Gate.ListenUDP(key.destination, true)
+			inside, err = p.replies.share(p.config.Gate, key)
 			if err != nil || !insideFlow.AttachClient(inside) {
 				return net.ErrClosed
 			}
@@ -179,10 +179,7 @@ func (p *Proxy) relayReplies(key tuple, d *datagramFlow) {
 			d.out.flow.Stand(session.Lasting, d.out.flow.Cut)
 		}
 		d.out.flow.In.Add(int64(len(data)))
-		if _, err := inside.WriteToUDPAddrPort(data, key.source); errors.Is(err, net.ErrClosed) { // any other loses one datagram
-			return err
-		}
-		return nil
+		return inside.send(data)
 	}
 	conn, _ := d.out.Conn.(*net.UDPConn)
 	for {

@@ -56,7 +56,7 @@ func (s *Session) review() (revoked int) {
 func (s *Session) snapshot() []*Flow {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.flows))
+	return slices.AppendSeq(make([]*Flow, 0, len(s.flows)), maps.Keys(s.flows))
 }
 
 // Judged notes the latest decision on the flow, for a later policy to review.
@@ -121,28 +121,38 @@ func (f *Flow) review() bool {
 // Idle reports whether the session holds no socket or taint, and has spent nothing that still counts.
 func (s *Session) Idle() bool { return len(s.snapshot()) == 0 && s.Taints() == nil && s.ledger.Blank() }
 
-// Live describes a flow that has reached the outside.
+// Live is a flow that has reached the outside, and the decision that admitted it. That must not be changed.
 type Live struct {
-	Event
-	Session *Session
-	ID      string
-	Opened  time.Time
-	Out, In int64
-	Cut     func()
+	*Event
+	flow *Flow
 }
 
-// Flows lists the session's live flows, the oldest first.
+// Session is the one that holds the flow.
+func (l Live) Session() *Session { return l.flow.session }
+
+// ID names the flow to an operator.
+func (l Live) ID() string { return fmt.Sprint(l.Session().ID(), "/", l.flow.number) }
+
+// Opened is when the flow began.
+func (l Live) Opened() time.Time { return l.flow.opened }
+
+// Bytes counts what the flow has sent and received.
+func (l Live) Bytes() (out, in int64) { return l.flow.Out.Load(), l.flow.In.Load() }
+
+// Cut resets the flow.
+func (l Live) Cut() { l.flow.Cut() }
+
+// Flows lists the session's live flows, in no order. A gateway asks every second, so it copies little.
 func (s *Session) Flows() []Live {
 	flows := s.snapshot()
-	slices.SortFunc(flows, func(a, b *Flow) int { return cmp.Compare(a.number, b.number) })
-	var list []Live
+	list := make([]Live, 0, len(flows))
 	for _, child := range s.Children() {
 		list = append(list, child.Flows()...)
 	}
 	for _, f := range flows {
 		f.mu.Lock()
 		if f.admitted != nil && f.ctx.Err() == nil {
-			list = append(list, Live{*f.admitted, s, fmt.Sprint(s.ID(), "/", f.number), f.opened, f.Out.Load(), f.In.Load(), f.Cut})
+			list = append(list, Live{f.admitted, f})
 		}
 		f.mu.Unlock()
 	}

@@ -103,9 +103,10 @@ func (s *Supervisor) Live() []session.Live {
 // Flows describes the live flows, the oldest first.
 func (s *Supervisor) Flows() (list []control.Flow) {
 	for _, f := range s.Live() {
+		out, in := f.Bytes()
 		list = append(list, control.Flow{
-			ID: f.ID, Session: f.Session.ID(), Source: f.Source, Name: f.Name.String(), Address: f.Address, Port: f.Port, Protocol: f.Protocol.String(),
-			Rule: f.Rule, Inbound: f.Question.Way == judge.Inbound, Forwarded: f.Forwarded, Opened: f.Opened, BytesOut: f.Out, BytesIn: f.In,
+			ID: f.ID(), Session: f.Session().ID(), Source: f.Source, Name: f.Name.String(), Address: f.Address, Port: f.Port, Protocol: f.Protocol.String(),
+			Rule: f.Rule, Inbound: f.Question.Way == judge.Inbound, Forwarded: f.Forwarded, Opened: f.Opened(), BytesOut: out, BytesIn: in,
 		})
 	}
 	slices.SortFunc(list, func(a, b control.Flow) int { return a.Opened.Compare(b.Opened) })
@@ -177,10 +178,10 @@ func (s *Supervisor) flush() error {
 func (s *Supervisor) Kill(id string) error {
 	const rule = "postern ctl kill"
 	for _, f := range s.Live() {
-		if f.ID == id {
+		if e := *f.Event; f.ID() == id {
 			f.Cut()
-			f.Decision = rules.Decision{Rule: rule, Reason: reason.Operator}
-			f.Session.Record(f.Event)
+			e.Decision = rules.Decision{Rule: rule, Reason: reason.Operator}
+			f.Session().Record(e)
 			return s.flush()
 		}
 	}

@@ -36,7 +36,8 @@ func Control(c Conn, do func(fd int) error) error {
 	return errors.Join(err, inner)
 }
 
-func sockaddr(a netip.AddrPort) (family int, sa unix.Sockaddr) {
+// Sockaddr is an address as system calls take it.
+func Sockaddr(a netip.AddrPort) (family int, sa unix.Sockaddr) {
 	if a.Addr().Is4() {
 		return unix.AF_INET, &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
 	}
@@ -46,7 +47,7 @@ func sockaddr(a netip.AddrPort) (family int, sa unix.Sockaddr) {
 // bind makes a bound socket. A transparent one can take traffic for, and answer
 // as, an address that the namespace does not have.
 func (n Namespace) bind(a netip.AddrPort, kind int, transparent bool) (*os.File, error) {
-	family, sa := sockaddr(a)
+	family, sa := Sockaddr(a)
 	file, err := n(family, kind, 0)
 	if err != nil {
 		return nil, err
@@ -102,7 +103,7 @@ func (n Namespace) ListenUDP(a netip.AddrPort, transparent bool) (*net.UDPConn, 
 
 // Dial connects a socket of any kind.
 func (n Namespace) Dial(ctx context.Context, kind, protocol int, a netip.AddrPort) (net.Conn, error) {
-	family, sa := sockaddr(a)
+	family, sa := Sockaddr(a)
 	file, err := n(family, kind, protocol)
 	if err != nil {
 		return nil, err

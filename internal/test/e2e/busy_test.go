@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -44,6 +46,29 @@ func TestShortUDPExchangesLeaveRoomForTheRest(t *testing.T) {
 		in.resolves("new.a.test", dns.TypeA, "NXDOMAIN")
 		equal(t, "the source of a flow that goes on", seenAs(t, lasting, 1), source)
 		equal(t, "refusals", r.count("reason=limit"), 0)
+	})
+}
+
+func TestUDPFlowsToOnePortEndApart(t *testing.T) {
+	inBothModes(t, 1, func(t *testing.T, r *rig) {
+		r.bootWithMirrors()
+		const flows = 40
+		before := r.descriptors()
+		var conns []net.Conn
+		var sources []string
+		for range flows {
+			conn := r.client(1).udp("203.0.113.1:7")
+			conns, sources = append(conns, conn), append(sources, seenAs(t, conn, 1))
+		}
+		equal(t, "the flows share the socket for their replies", r.descriptors() < before+flows*3/2, true)
+
+		r.ctl("kill " + r.flows()[0].ID).exits(0)
+		for i, conn := range conns {
+			equal(t, fmt.Sprint("flow ", i, " has gone on"), seenAs(t, conn, 1) == sources[i], i > 0)
+		}
+		r.write(r.flags[len(r.flags)-1][len("--policy="):], "")
+		r.ctl("reload").exits(0)
+		r.descriptorsFallTo(before)
 	})
 }
 

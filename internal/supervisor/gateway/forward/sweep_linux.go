@@ -14,6 +14,8 @@ import (
 
 const (
 	sweepInterval = 500 * time.Millisecond
+	// leisure is how many times its own length a long sweep is followed by none, unless a flow is cut.
+	leisure = 20
 	// absence is how long a flow may have no entry in the kernel before it counts as over.
 	absence = 900 * time.Millisecond
 	// unanswered is how long a SYN keeps its place. If its client tries again, it is judged again.
@@ -45,9 +47,12 @@ func (t *Table) run(ctx context.Context, failed func(error)) {
 		case <-ticker.C:
 		}
 
+		began := time.Now()
 		if err := t.sweep(); err != nil {
 			failed(err)
 			time.Sleep(sweepInterval)
+		} else {
+			ticker.Reset(max(sweepInterval, min(leisure*time.Since(began), walkInterval)))
 		}
 	}
 }
