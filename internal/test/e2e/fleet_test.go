@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -232,6 +233,23 @@ func TestNodeThatIsCutOffMergesLater(t *testing.T) {
 	for _, client := range []int{1, 3, 4} {
 		f.awaitKilled(client, 0, 1, 2)
 	}
+	f.awaitReleased(2, 0, 1, 2)
+}
+
+func TestStoredSharedStateOfVersion1Holds(t *testing.T) {
+	f := newFleet(t, fleetPolicy)
+	f.echoes("10.10.0.1:7", "10.10.0.2:7")
+	stored, err := os.ReadFile("testdata/state-v1-shared.json")
+	check(t, err)
+	f.nodes[2].stop()
+	f.write("state2/state.json", string(stored))
+	mend := f.cutOff(2)
+	f.startNode(2)
+	f.awaitNode(2, "etcd")
+	f.awaitKilled(3, 2)
+	mend()
+	f.awaitKilled(1, 0, 1, 2)
+	f.awaitKilled(3, 0, 1, 2)
 	f.awaitReleased(2, 0, 1, 2)
 }
 
