@@ -163,13 +163,16 @@ func (s *Supervisor) find(id string) (Member, error) {
 	return Member{}, fmt.Errorf("there is no session %q: postern ctl sessions lists them", id)
 }
 
+// ErrUncut says that a change is in force, though not yet in the kernel.
+var ErrUncut = errors.New("the change is made, but the kernel may still forward flows that it cuts, and postern keeps trying")
+
 // flush keeps an operator from hearing that flows are cut while their packets still pass.
 func (s *Supervisor) flush() error {
 	if s.config.Clients == nil {
 		return nil
 	}
 	if err := s.config.Clients.Flush(); err != nil {
-		return fmt.Errorf("the change is made, but the kernel may still forward flows that it cuts, and postern keeps trying: %w", err)
+		return fmt.Errorf("%w: %w", ErrUncut, err)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"postern/firewall"
 	"postern/internal/audit"
 	"postern/internal/operator/control"
+	"postern/internal/supervisor"
 )
 
 const repairInterval = time.Second
@@ -87,7 +88,9 @@ func (s *server) attend(ctx context.Context) {
 			_, _ = daemon.SdNotify(false, daemon.SdNotifyStopping)
 			return
 		case <-s.config.Hangups:
-			if _, err := s.Reload(); err != nil {
+			if _, err := s.Reload(); errors.Is(err, supervisor.ErrUncut) {
+				s.config.Logger.Error("reloaded, with trouble", "error", err)
+			} else if err != nil {
 				s.config.Logger.Error("cannot reload", "error", cmp.Or(s.Status().ReloadError, err.Error()))
 			}
 		}
