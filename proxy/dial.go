@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -43,6 +44,16 @@ type outbound struct {
 	net.Conn
 	session *session.Session
 	flow    *session.Flow
+	// verified is set if postern speaks TLS over it.
+	verified *tls.Conn
+}
+
+// forHTTP is what requests are written to.
+func (o *outbound) forHTTP() net.Conn {
+	if o.verified != nil {
+		return o.verified
+	}
+	return o
 }
 
 func (o *outbound) tcp() *net.TCPConn {
@@ -144,7 +155,7 @@ func dial(ctx context.Context, s *session.Session, q judge.Question, connect con
 		return nil, context.Canceled
 	}
 	flow.Admitted(e)
-	return &outbound{conn, s, flow}, nil
+	return &outbound{Conn: conn, session: s, flow: flow}, nil
 }
 
 // dial tries a name's addresses as the client would have, had the proxy not

@@ -34,7 +34,7 @@ func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 				st.serveSOCKS(first[1:])
 			default:
 				_ = conn.SetDeadline(time.Time{})
-				st.serveHTTP(first)
+				newWebConn(st, first).serve()
 			}
 		})
 	})

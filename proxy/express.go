@@ -27,7 +27,6 @@ type express struct {
 	// server is the connection that the last request used, and serverKey where that leads.
 	server    *outbound
 	serverKey string
-	lastReply time.Time
 	// keepServer is set while a reply is awaited, and keeps the end of its request from cutting the server.
 	keepServer func() bool
 	// halfClosed says that the server was told of the client's half-close, and last that the connection is to end.
@@ -65,15 +64,30 @@ func (c *webConn) serveExpress() (done bool) {
 
 func (x *express) end() {
 	x.dropServer()
+	if x.inspected {
+		_ = x.Close() // which says so in TLS
+	}
 	x.webConn.end()
+}
+
+// take waits for the client's next bytes. With no error, there are none only at their end.
+func (c *webConn) take() ([]byte, error) {
+	if !c.inspected {
+		return c.stream.proxy.buffers.Take(c.stream.client)
+	}
+	if c.decrypted == nil {
+		c.decrypted = make([]byte, 4<<10)
+	}
+	n, err := c.Conn.Read(c.decrypted)
+	return c.decrypted[:n], err
 }
 
 func (x *express) awaitRequest() bool {
 	client := x.stream.client
 	for {
 		var err error
-		x.read, err = x.stream.proxy.buffers.Take(client)
-		if !socket.IsTimeout(err) {
+		x.read, err = x.take()
+		if len(x.read) > 0 || !socket.IsTimeout(err) {
 			return len(x.read) > 0
 		}
 		var deadline time.Time
@@ -94,7 +108,7 @@ func (x *express) serveOne() bool {
 	}
 	r := x.takeRequest()
 	if r != nil {
-		x.writer.Reset(x.stream.client)
+		x.writer.Reset(x.Conn)
 		if !x.serveRequest(x, r) {
 			x.last = true
 			x.abort()
@@ -157,6 +171,9 @@ func (x *express) checkServer() {
 
 func (x *express) dropServer() {
 	if x.server != nil {
+		if x.server.flow.Context().Err() == nil {
+			_ = x.server.forHTTP().Close()
+		}
 		x.server.flow.Close()
 		x.server = nil
 	}

@@ -14,12 +14,8 @@ import (
 	"postern/proxy/internal/relay"
 )
 
-const (
-	// freshFor is how long after its reply a server is taken to have said nothing more.
-	freshFor = 20 * time.Millisecond
-	// maxInterim bounds the 1xx replies before the real one.
-	maxInterim = 5
-)
+// maxInterim bounds the 1xx replies before the real one.
+const maxInterim = 5
 
 var (
 	errLongHead   = errors.New("malformed reply: its head does not end")
@@ -29,9 +25,8 @@ var (
 func (x *express) send(r *request) (*http.Response, error) {
 	if r.URL.Host != x.serverKey {
 		x.dropServer()
-	} else if time.Since(x.lastReply) > freshFor {
-		x.checkServer()
 	}
+	x.checkServer()
 	for {
 		stale := x.server != nil || x.dialed.Load() != nil
 		if x.server == nil {
@@ -59,10 +54,10 @@ func (x *express) send(r *request) (*http.Response, error) {
 }
 
 func (x *express) ask(r *request) (*http.Response, error) {
-	x.writer.Reset(x.server)
+	x.writer.Reset(x.server.forHTTP())
 	r.Close = false
 	err := errors.Join(r.Write(x.writer), x.writer.Flush())
-	x.writer.Reset(x.stream.client)
+	x.writer.Reset(x.Conn)
 	x.reader.Reset(readerFunc(x.readReply))
 	for interim := 0; err == nil && interim < maxInterim; interim++ {
 		if _, err := x.reader.Peek(1); err != nil {
@@ -113,14 +108,24 @@ func (x *express) deliver(reply *http.Response) error {
 		return err
 	}
 
-	x.lastReply = time.Now()
 	if own && relay.Peek(x.stream.client) == relay.Pending {
 		x.stream.linger() // closing over unread bytes sends a reset
 	}
-	if own || !x.keepServer() || reply.Close || x.halfClosed || x.reader.Buffered() > 0 {
+	if own || !x.keepServer() || reply.Close || x.halfClosed || x.saidMore() {
 		x.dropServer()
 	}
 	return nil
+}
+
+// saidMore reports whether something has been read past the end of the server's reply.
+func (x *express) saidMore() bool {
+	if x.reader.Buffered() > 0 || x.server.verified == nil {
+		return x.reader.Buffered() > 0
+	}
+	_ = x.server.SetReadDeadline(time.Unix(1, 0)) // so that TLS gives only what it holds
+	n, err := x.server.verified.Read(make([]byte, 1))
+	_ = x.server.SetReadDeadline(time.Now().Add(halfCloseDelay))
+	return n > 0 || !socket.IsTimeout(err)
 }
 
 // readReply reads from the server. Before it waits, it sends the client what there is,
@@ -133,20 +138,34 @@ func (x *express) readReply(buffer []byte) (int, error) {
 		return 0, err
 	}
 	for {
-		n, err := x.server.Read(buffer)
+		n, err := x.server.forHTTP().Read(buffer)
 		x.room -= int64(n)
 		if !socket.IsTimeout(err) {
 			return n, err
+		} else if n > 0 {
+			return n, nil
 		}
 		client := x.stream.client
 		if relay.Dead(client) {
 			return 0, errClientGone
 		}
-		if !x.halfClosed && len(x.read) == 0 && relay.Peek(client) == relay.Ended {
+		if !x.halfClosed && x.clientEnded() {
 			x.halfClosed = true
-			_ = x.server.CloseWrite()
+			server, _ := x.server.forHTTP().(halfCloser)
+			_ = server.CloseWrite()
 			x.stream.flow.SetBusy(false)
 		}
 		_ = x.server.SetReadDeadline(time.Now().Add(halfCloseDelay))
 	}
+}
+
+// clientEnded reads what there is, since in TLS the end is a message like any other.
+func (x *express) clientEnded() bool {
+	if len(x.read) > 0 {
+		return false
+	}
+	_ = x.SetReadDeadline(time.Now().Add(time.Millisecond))
+	var err error
+	x.read, err = x.take()
+	return len(x.read) == 0 && !socket.IsTimeout(err)
 }

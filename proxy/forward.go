@@ -183,8 +183,6 @@ func (x *general) takeOver() (net.Conn, []byte, error) {
 		return nil, nil, err
 	}
 	read, _ := buffered.Peek(buffered.Reader.Buffered())
-	if _, inspected := client.(*tls.Conn); !inspected {
-		read, x.conn.read = slices.Concat(read, x.conn.read), nil
-	}
+	read, x.conn.read = slices.Concat(read, x.conn.read), nil
 	return client, read, nil
 }

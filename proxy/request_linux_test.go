@@ -20,7 +20,7 @@ const someRequests = `
 	methods = ["GET", "POST"]
 	paths   = ["/ok/**", "/stream"]`
 
-// everyWay runs a test for each way in, and for both exchanges: a plain GET is an express one, and a POST is not.
+// everyWay runs a test for each way in, and for both exchanges: a GET of HTTP/1.1 is an express one, and a POST is not.
 func everyWay(t *testing.T, test func(t *testing.T, way wayIn, method string)) {
 	for _, way := range waysIn {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {

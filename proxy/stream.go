@@ -114,7 +114,7 @@ func (st *stream) serve(first []byte) {
 		kind, serverName, rest, err := st.readOpening(first)
 		if err == nil && kind == opening.HTTP {
 			st.stopReplies()
-			st.serveHTTP(rest)
+			newWebConn(st, rest).serve()
 			return
 		}
 		if err == nil {

@@ -20,10 +20,11 @@ const (
 // webConn is a stream that carries HTTP requests. It has upstream connections of its
 // own, so nothing that a server ties to a connection is shared with another.
 type webConn struct {
-	net.Conn
+	// replayed is the client's connection, or TLS over it.
+	replayed
 	stream *stream
-	// read holds the client's bytes that have been read and not yet used.
-	read []byte
+	// decrypted is what take reads into, if the stream is inspected.
+	decrypted []byte
 	// transport is set when net/http takes the connection over.
 	transport *http.Transport
 	// dialed is the stream's outbound socket until a request uses it. If dialedFor is set,
@@ -32,7 +33,7 @@ type webConn struct {
 	dialedFor string
 	located   located
 	ended     sync.Once
-	// inspected says that net/http sees the stream through TLS, offeredHTTP2 that
+	// inspected says that the stream is seen through TLS, offeredHTTP2 that
 	// the client could speak HTTP/2 there, and multiplexed that it does.
 	inspected, offeredHTTP2, multiplexed bool
 	// unparsed says that bytes have come which are not yet a request.
@@ -42,15 +43,15 @@ type webConn struct {
 }
 
 func newWebConn(st *stream, read []byte) *webConn {
-	c := &webConn{Conn: st.client, stream: st, read: read}
+	c := &webConn{replayed: replayed{st.client, read}, stream: st}
 	c.dialed.Store(st.out)
 	st.out = nil
 	return c
 }
 
-// serveHTTP takes a stream over. read holds what was read from the client already.
-func (st *stream) serveHTTP(read []byte) {
-	switch c := newWebConn(st, read); {
+// serve takes a stream of HTTP/1 over.
+func (c *webConn) serve() {
+	switch {
 	case !c.serveExpress():
 		c.handOver(c)
 	case c.next != nil:
@@ -58,10 +59,10 @@ func (st *stream) serveHTTP(read []byte) {
 	}
 }
 
-// handOver gives net/http the client's connection: c itself, or TLS over it.
+// handOver gives net/http the client's connection: c itself or, for HTTP/2, its TLS.
 func (c *webConn) handOver(client net.Conn) {
 	c.transport = &http.Transport{
-		DialContext: c.dial, DialTLSContext: c.dialVerified, DisableCompression: true, MaxIdleConns: idlePerClient,
+		DialContext: c.dial, DialTLSContext: c.dial, DisableCompression: true, MaxIdleConns: idlePerClient,
 		MaxResponseHeaderBytes: maxReplyHead, ExpectContinueTimeout: lingerTimeout, ForceAttemptHTTP2: c.offeredHTTP2,
 	}
 	if c.multiplexed {
@@ -70,7 +71,13 @@ func (c *webConn) handOver(client net.Conn) {
 	c.stream.proxy.web.conns <- client
 }
 
-func (c *webConn) Read(buffer []byte) (int, error) {
+// replayed is a connection of which some bytes have been read and not yet used.
+type replayed struct {
+	net.Conn
+	read []byte
+}
+
+func (c *replayed) Read(buffer []byte) (int, error) {
 	if len(c.read) == 0 {
 		return c.Conn.Read(buffer)
 	}
@@ -82,7 +89,10 @@ func (c *webConn) Read(buffer []byte) (int, error) {
 	return n, nil
 }
 
-func (c *webConn) CloseWrite() error { return c.stream.client.CloseWrite() }
+func (c *replayed) CloseWrite() error {
+	conn, _ := c.Conn.(halfCloser)
+	return conn.CloseWrite()
+}
 
 // abort resets the client, which a clean end of the connection could mislead.
 func (c *webConn) abort() {
@@ -115,11 +125,19 @@ func (c *webConn) dial(ctx context.Context, _, _ string) (conn net.Conn, err err
 	if err != nil {
 		return nil, err
 	}
-	return out, nil
+	return out.forHTTP(), nil
 }
 
-// open gives a request a connection to its server that no other request has.
+// open gives a request a connection to its server that no other request has. It is
+// the only way on, so a request that needs a verified server, as a secret does, gets no other.
 func (c *webConn) open(r *request) (*outbound, error) {
+	if r.verified != "" {
+		return c.openVerified(r)
+	}
+	return c.openSocket(r)
+}
+
+func (c *webConn) openSocket(r *request) (*outbound, error) {
 	plan := r.connectionPlan()
 	if out := c.dialed.Swap(nil); out != nil {
 		if c.dialedFor == "" || c.dialedFor == r.URL.Host && relay.Peek(out.tcp()) == relay.Silent {

@@ -62,7 +62,8 @@ func startWebServer() *webServer {
 
 func webConnOf(conn net.Conn) *webConn {
 	if inspected, ok := conn.(*tls.Conn); ok {
-		conn = inspected.NetConn()
+		under, _ := inspected.NetConn().(*underTLS)
+		return under.over
 	}
 	c, _ := conn.(*webConn)
 	return c
