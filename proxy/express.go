@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"postern/internal/net/socket"
+	"postern/internal/session"
 	"postern/proxy/internal/opening"
 	"postern/proxy/internal/relay"
 )
@@ -27,8 +28,8 @@ type express struct {
 	// server is the connection that the last request used, and serverKey where that leads.
 	server    *outbound
 	serverKey string
-	// keepServer is set while a reply is awaited, and keeps the end of its request from cutting the server.
-	keepServer func() bool
+	// asking is the latest request that was sent. Its end cuts the server, unless its reply was whole.
+	asking *session.Flow
 	// halfClosed says that the server was told of the client's half-close, and last that the connection is to end.
 	halfClosed, last bool
 	// room is how much more of a reply's head may be read.

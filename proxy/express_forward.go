@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"math"
@@ -38,13 +37,13 @@ func (x *express) send(r *request) (*http.Response, error) {
 			_ = out.SetReadDeadline(time.Now().Add(halfCloseDelay))
 			_ = x.stream.client.SetReadDeadline(time.Now().Add(idleCheck))
 		}
-		x.room, x.keepServer = maxReplyHead, context.AfterFunc(r.flow.Context(), x.server.flow.Cut)
+		x.room, x.asking = maxReplyHead, r.flow
+		r.flow.OnEnd(x.server.flow.Cut)
 		reply, err := x.ask(r)
 		if err == nil {
 			x.room = math.MaxInt64
 			return reply, nil
 		}
-		x.keepServer = nil
 		x.dropServer()
 		// A server may close a connection that has waited, and these methods are safe to repeat.
 		if !stale || x.room < maxReplyHead || errors.As(err, new(refusedError)) || errors.Is(err, errClientGone) || r.flow.Context().Err() != nil {
@@ -111,7 +110,7 @@ func (x *express) deliver(reply *http.Response) error {
 	if own && relay.Peek(x.stream.client) == relay.Pending {
 		x.stream.linger() // closing over unread bytes sends a reset
 	}
-	if own || !x.keepServer() || reply.Close || x.halfClosed || x.saidMore() {
+	if own || !x.asking.Spare() || reply.Close || x.halfClosed || x.saidMore() {
 		x.dropServer()
 	}
 	return nil

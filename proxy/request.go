@@ -157,8 +157,10 @@ func (r *request) screen() error {
 	if !r.plan.Screens() {
 		return nil
 	}
-	s, plan := r.conn.stream.session, r.plan
+	s, detail := r.conn.stream.session, r.plan.Detail
 	refuse := func(found *signature.Signature) error {
+		plan := r.plan
+		plan.Detail = detail // without the secrets that have been added since
 		plan.Decision = s.Policy().DecideSignature(found.Name, found.Action == signature.Kill, plan.Source)
 		return r.refuse(plan)
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"strconv"
+	"strings"
 
 	"postern/internal/audit"
 	"postern/internal/judge"
@@ -95,8 +96,8 @@ func (s *Session) entry(e Event) audit.Entry {
 func ascii(text string) string { return asciiUpTo(text, maxText) }
 
 func asciiUpTo(text string, limit int) string {
-	if text == "" {
-		return ""
+	if len(text) <= limit && !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return text
 	}
 	quoted := strconv.QuoteToASCII(plain.Clip(text, limit))
 	return quoted[1 : len(quoted)-1]

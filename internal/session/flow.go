@@ -48,6 +48,7 @@ type Flow struct {
 	// limits are those under which the flow counts as open.
 	limits []*budget.Limit
 	closed bool
+	onEnd  func()
 }
 
 // Open reserves room for a socket of the flow that e describes. If there is
@@ -109,6 +110,25 @@ func (s *Session) Admit(e Event) (*Flow, rules.Decision) {
 
 // Context ends when the flow is cut or closed.
 func (f *Flow) Context() context.Context { return f.ctx }
+
+// OnEnd is context.AfterFunc for the flow's context, at a fraction of the cost. There is room for one function.
+func (f *Flow) OnEnd(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ctx.Err() != nil {
+		go do()
+	} else {
+		f.onEnd = do
+	}
+}
+
+// Spare takes OnEnd back, and reports whether that was in time.
+func (f *Flow) Spare() (inTime bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	inTime, f.onEnd = f.onEnd != nil, nil
+	return inTime
+}
 
 // Attach hands the flow its socket. If the flow is over, it resets the socket and returns false.
 func (f *Flow) Attach(conn net.Conn) bool {
@@ -196,6 +216,10 @@ func (f *Flow) release(reset bool) {
 	}
 	f.conn = nil
 	f.cancel()
+	if f.onEnd != nil {
+		go f.onEnd()
+		f.onEnd = nil
+	}
 }
 
 // Reset closes a connection so that its peer sees an error.

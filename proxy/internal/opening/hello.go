@@ -21,7 +21,12 @@ func classifyTLS(data []byte) (Kind, string) {
 		if len(data) < recordHeader+length {
 			break
 		}
-		handshake, data = append(handshake, data[recordHeader:][:length]...), data[recordHeader+length:]
+		if record := data[recordHeader:][:length:length]; handshake == nil {
+			handshake = record
+		} else {
+			handshake = append(handshake, record...)
+		}
+		data = data[recordHeader+length:]
 		if handshake[0] != typeClientHello {
 			return Malformed, ""
 		}

@@ -35,8 +35,6 @@ type flow struct {
 	counted map[uint32][2]int64
 	// past holds the totals of the entries that have gone.
 	past [2]int64
-	// spareCut keeps the flow's end from being taken for a cut.
-	spareCut func() bool
 	// over says that the latest sweep found it cut.
 	over bool
 	// found says that the kernel knows the flow by its key. manifold says that it has had
@@ -142,7 +140,7 @@ func (t *Table) Admit(s *session.Session, e session.Event, p packet.Packet) pack
 		}
 		f = &flow{Flow: live, owner: s, opened: time.Now(), counted: map[uint32][2]int64{}}
 		t.flows[k] = f
-		f.spareCut = context.AfterFunc(live.Context(), func() { t.cut(k, f) })
+		f.OnEnd(func() { t.cut(k, f) })
 		t.stand(k, f, session.Tentative)
 	case !counting && s.Record(e).Verdict != rules.Allow:
 		f.Cut()

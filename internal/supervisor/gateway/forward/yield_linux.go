@@ -83,7 +83,7 @@ func (t *Table) yield(k key, f *flow, standing session.Standing) {
 	}
 	// The next sweep removes the entries of a flow that has no ports.
 	f.total(nil)
-	f.spareCut()
+	f.Spare() // or its end would be taken for a cut
 	t.remove(k, f)
 	f.Close()
 }
