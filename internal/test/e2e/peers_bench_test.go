@@ -41,8 +41,9 @@ func (a *arena) loggedAll(fields string, totals []int) {
 func BenchmarkRequests(b *testing.B) {
 	a := newArena(b)
 	p := a.posternProxy()
+	parser := a.subject(3125, floorProgram, "parse", "127.0.0.1:3125", a.base+"/parser.log")
 	totals := a.compare("request", a.through("postern", p, toPostern+"requests"), a.through("squid", a.squid(), toSquid+"requests"),
-		a.floorProxy("requests"), a.baseProxy("requests"))
+		a.floorProxy("requests"), a.through("parser", parser, "-proxy 127.0.0.1:3125 requests"), a.baseProxy("requests"))
 	p.stop()
 	a.loggedAll("kind=http verdict=allow", totals)
 }

@@ -13,8 +13,8 @@ import (
 var record = make([]byte, 330)
 
 func main() {
-	work := map[string]func(args []string) error{"proxy": proxy, "inspect": inspect, "resolve": resolve, "watch": watch}
-	err := errors.New("say proxy ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS or watch COMMAND")
+	work := map[string]func(args []string) error{"proxy": proxy, "parse": parse, "inspect": inspect, "resolve": resolve, "watch": watch}
+	err := errors.New("say proxy or parse ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS or watch COMMAND")
 	if len(os.Args) > 2 && work[os.Args[1]] != nil {
 		err = work[os.Args[1]](os.Args[2:])
 	}

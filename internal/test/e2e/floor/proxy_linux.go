@@ -30,15 +30,29 @@ func listen(args []string) (net.Listener, *os.File, error) {
 }
 
 // proxy parses nothing: it takes each read for a whole message, and a site's address from the digits in its name.
-func proxy(args []string) error {
+func proxy(args []string) error { return accept(args, relay) }
+
+func accept(args []string, serve func(net.Conn, *os.File)) error {
 	listener, log, err := listen(args)
 	for err == nil {
 		var client net.Conn
 		if client, err = listener.Accept(); err == nil {
-			go relay(client, log)
+			go serve(client, log)
 		}
 	}
 	return err
+}
+
+func dialSite(text []byte, port int) (net.Conn, error) {
+	_, digits, found := bytes.Cut(text, []byte("site"))
+	if !found {
+		return nil, errors.New("no site is named")
+	}
+	site := 0
+	for _, digit := range digits[:4] {
+		site = 10*site + int(digit-'0')
+	}
+	return net.Dial("tcp4", fmt.Sprintf("203.0.113.%d:%d", 1+site%200, port))
 }
 
 func relay(client net.Conn, log *os.File) {
@@ -46,20 +60,16 @@ func relay(client net.Conn, log *os.File) {
 	buffer, _ := buffers.Get().(*[4096]byte)
 	defer buffers.Put(buffer)
 	n, _ := client.Read(buffer[:])
-	_, digits, found := bytes.Cut(buffer[:n], []byte("site"))
-	if !found {
+	if n == 0 {
 		return
 	}
-	site, port, tunnel := 0, 80, buffer[0] == 'C'
-	for _, digit := range digits[:4] {
-		site = 10*site + int(digit-'0')
-	}
+	port, tunnel := 80, buffer[0] == 'C'
 	if tunnel { // the lookup and the flow
 		port = 443
 		_, _ = log.Write(record)
 		_, _ = log.Write(record)
 	}
-	server, err := net.Dial("tcp4", fmt.Sprintf("203.0.113.%d:%d", 1+site%200, port))
+	server, err := dialSite(buffer[:n], port)
 	if err != nil {
 		return
 	}
