@@ -64,6 +64,7 @@ func extendStore(path string, authority []byte) ([]byte, error) {
 		}
 	}
 	var extended bytes.Buffer
+	extended.Grow(len(content) + spare)
 	err = store.Store(&extended, []byte(javaPassword))
 	return extended.Bytes(), err
 }

@@ -3,6 +3,7 @@
 package trust
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
@@ -29,6 +30,8 @@ const (
 	// chromiumFile sorts first, so that a site's own list of authorities takes its place.
 	chromiumFile = "/etc/chromium/policies/managed/0-postern.json"
 	maxStore     = 8 << 20
+	// spare is room for one more certificate. Each run waits for these files, so their buffers are made once.
+	spare = 4 << 10
 )
 
 // Additions is what a sandbox needs to trust one more authority.
@@ -67,10 +70,15 @@ func Add(certificate []byte, env []string) Additions {
 	}
 	var named []string
 	for _, name := range names {
-		named, variables[name] = append(named, variables[name]), bundleFile
+		named = append(named, variables[name])
 	}
-	named = slices.DeleteFunc(realPaths(named...), func(path string) bool { return slices.Contains(system, path) })
-	a.Files[bundleFile] = append(a.certificatesIn(named...), a.Files[systemFile]...)
+	bundle := systemFile
+	if named = slices.DeleteFunc(realPaths(named...), func(path string) bool { return slices.Contains(system, path) }); len(named) > 0 {
+		bundle, a.Files[bundleFile] = bundleFile, append(a.certificatesIn(named...), a.Files[systemFile]...)
+	}
+	for _, name := range names {
+		variables[name] = bundle
+	}
 
 	// Node adds this file to roots of its own, and a whole bundle would slow its every start.
 	a.Files[nodeFile] = append(a.certificatesIn(realPaths(variables[nodeVariable])...), certificate...)
@@ -102,19 +110,21 @@ func realPaths(paths ...string) (found []string) {
 }
 
 // certificatesIn leaves out the private keys that some keep in the same file.
-func (a *Additions) certificatesIn(paths ...string) (bundle []byte) {
+func (a *Additions) certificatesIn(paths ...string) []byte {
+	var bundle bytes.Buffer
 	for _, path := range paths {
 		text, err := readStore(path, plain.Reader)
 		if err != nil {
 			a.Notices = append(a.Notices, fmt.Sprintf("the command will not trust the certificates in %s: %v", path, err))
 		}
+		bundle.Grow(len(text) + spare)
 		for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 			if strings.HasSuffix(block.Type, "CERTIFICATE") {
-				bundle = append(bundle, pem.EncodeToMemory(block)...)
+				_ = pem.Encode(&bundle, block) // what was decoded can be encoded
 			}
 		}
 	}
-	return bundle
+	return bundle.Bytes()
 }
 
 // readStore does not wait on a pipe, which an earlier command may have left in a file's place.
@@ -124,8 +134,11 @@ func readStore(path string, decode func(io.Reader) io.Reader) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxStore {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxStore {
 		return nil, fmt.Errorf("it is not a file of at most %d MiB", maxStore>>20)
 	}
-	return io.ReadAll(io.LimitReader(decode(file), maxStore))
+	content := bytes.NewBuffer(make([]byte, 0, info.Size()+spare))
+	_, err = content.ReadFrom(io.LimitReader(decode(file), maxStore))
+	return content.Bytes(), err
 }
