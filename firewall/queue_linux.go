@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,8 +46,6 @@ const (
 	// the socket, where they are counted.
 	maxHeld       = 1 << 17
 	receiveBuffer = 4 << 20
-	// readAhead is how many packets are taken from the socket between two rounds of the backlog.
-	readAhead = 256
 )
 
 // Queue carries packets from a gate's NFQUEUE rule to their judge. While nothing
@@ -133,56 +130,6 @@ func (q *Queue) configure(number uint16) error {
 		return syscall.Errno(-code)
 	}
 	return nil
-}
-
-// Serve calls judge for each packet, one at a time. judge must not block or keep
-// the payload, and must call answer once, at any time and from any goroutine.
-// lost is told how many packets were dropped because judge fell behind.
-func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), lost func(packets int)) {
-	buffer, drops, waits := make([]byte, 0xffff+4096), socket.Drops{Of: q.file}, backlog{lines: map[sender]*line{}}
-	// A gate has one sender, whose packets may as well wait in the socket.
-	ahead, dropped := 1, 0
-	if q.sealer != nil {
-		ahead = readAhead
-	}
-	gather := func(fd uintptr) (some bool) {
-		for range ahead {
-			n, err := unix.Read(int(fd), buffer)
-			if errors.Is(err, unix.EAGAIN) {
-				return some || len(waits.turns) > 0
-			}
-			some = true
-			switch h, p, ok := parseMessage(buffer[:max(n, 0)]); {
-			case !ok:
-			case q.sealer != nil && q.sealer.disturbed(h.mark):
-				q.answer(h, packet.Drop)
-			case !waits.add(waiting{h, p}):
-				q.answer(h, packet.Drop)
-				dropped++
-			}
-		}
-		return true
-	}
-	raw, _ := q.file.SyscallConn() // fails only for no file
-	q.loops.Go(q.file, func() error {
-		err := raw.Read(gather)
-		began := time.Now()
-		for range len(waits.turns) {
-			w := waits.next()
-			judge(w.Packet, func(fate packet.Fate) { q.answer(w.held, fate) })
-		}
-		time.Sleep(waits.restAfter(began, time.Now()))
-		for ; err != nil && len(waits.turns) > 0; dropped++ { // the queue is closed
-			waits.next()
-		}
-		// The kernel reports a flood once, when it begins, so the count is read each time.
-		dropped += drops.New()
-		if dropped > 0 {
-			lost(dropped)
-		}
-		dropped = 0
-		return err
-	})
 }
 
 // Close stops the queue. Until ctx ends, it first judges the packets that have arrived.
