@@ -103,7 +103,8 @@ func (b *backlog) restAfter(began, now time.Time) time.Duration {
 	if len(b.turns) == 0 || now.Sub(b.changed) > company || slices.ContainsFunc(b.turns, func(l *line) bool { return l.size < flood }) {
 		return 0
 	}
-	if b.worked += now.Sub(began); b.worked < spell {
+	b.worked += now.Sub(began)
+	if b.worked < spell {
 		return 0
 	}
 	b.worked = 0

@@ -132,6 +132,12 @@ func dial(ctx context.Context, s *session.Session, q judge.Question, connect con
 	}
 	q.Request = nil
 	e := s.Judge(q)
+	if ctx.Err() != nil { // it has given way, and must not wait for room that it holds itself
+		if d := s.Record(e); d.Verdict != rules.Allow {
+			return nil, refusedError{d}
+		}
+		return nil, ctx.Err()
+	}
 	flow, d := s.Admit(e)
 	if flow == nil {
 		return nil, refusedError{d}

@@ -56,7 +56,8 @@ func (s *replySockets) share(gate socket.Namespace, flow tuple) (*replier, error
 	return &replier{UDPConn: shared.UDPConn, client: client, leave: func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if shared.users--; shared.users == 0 {
+		shared.users--
+		if shared.users == 0 {
 			delete(s.open, key)
 			_ = shared.Close()
 		}

@@ -36,9 +36,10 @@ type Flow struct {
 	// metered holds the limits, if any of them is on bytes.
 	metered atomic.Pointer[[]*budget.Limit]
 
-	// queue is nil for a Firm flow. The session's lock guards it and place.
-	queue *list.List
-	place *list.Element
+	// queue is nil for a Firm flow. The session's lock guards these three.
+	queue   *list.List
+	place   *list.Element
+	leaving bool
 
 	mu   sync.Mutex
 	conn net.Conn
@@ -177,12 +178,16 @@ func (f *Flow) Close() {
 	_, first := s.flows[f]
 	delete(s.flows, f)
 	f.standFirm()
+	leaving := f.leaving
 	s.mu.Unlock()
 	if !first {
 		return
 	}
 	defer s.open.Done()
 	s.Unreserve(f.sockets)
+	if leaving {
+		s.leaving.Add(-1)
+	}
 	f.mu.Lock()
 	admitted := f.admitted
 	f.closed = true

@@ -3,6 +3,7 @@ package session
 import (
 	"container/list"
 	"runtime"
+	"time"
 )
 
 // Standing says whether a flow gives up its place when its session runs short of room.
@@ -18,6 +19,9 @@ const (
 	// Firm flows keep their places. Each flow begins so.
 	Firm
 )
+
+// leavingPatience is how long a new flow waits for the socket of one that has given way. It may hold up the packet queue.
+var leavingPatience = 250 * time.Millisecond
 
 // queues holds the flows that would give way, the next at the front: those with a socket by their standing, and then those without.
 type queues [2 * Firm]list.List
@@ -55,12 +59,14 @@ func (f *Flow) standFirm() {
 // makeRoom keeps the flows that would give way from outnumbering the places, or the descriptors, that are free.
 func (s *Session) makeRoom(sockets int) {
 	for range 2 { // a relayed flow takes two places
-		giveWay := s.nextToYield(sockets)
-		if giveWay == nil {
-			return
+		if giveWay := s.nextToYield(sockets); giveWay != nil {
+			giveWay()
+			runtime.Gosched() // which is mostly enough for that flow to go
 		}
-		giveWay()
-		runtime.Gosched() // or a burst would take the rest before that flow has gone
+	}
+	// A burst can outrun the flows that have given way, and is then not short of room but of time.
+	for s.leaving.Load() > 0 && s.reservable() < sockets && time.Since(*s.lastLeft.Load()) < leavingPatience {
+		time.Sleep(time.Millisecond)
 	}
 }
 
@@ -76,6 +82,11 @@ func (s *Session) nextToYield(sockets int) (giveWay func()) {
 	}
 	next, _ := queue.Front().Value.(yielder)
 	next.flow.standFirm()
+	if next.flow.sockets > 0 && !next.flow.leaving {
+		next.flow.leaving = true
+		s.lastLeft.Store(new(time.Now()))
+		s.leaving.Add(1)
+	}
 	return next.giveWay
 }
 

@@ -3,6 +3,7 @@ package session
 import (
 	"slices"
 	"testing"
+	"time"
 )
 
 func TestFloodOfTentativeFlowsPushesOutOnlyItsOwnOldest(t *testing.T) {
@@ -36,4 +37,28 @@ func TestFloodOfTentativeFlowsPushesOutOnlyItsOwnOldest(t *testing.T) {
 	if !over(kept[2]) || over(kept[0]) {
 		t.Error("forwarded flows made no room for each other")
 	}
+}
+
+func TestBurstWaitsForFlowsThatAreSlowToGo(t *testing.T) {
+	defer func(usual time.Duration) { leavingPatience = usual }(leavingPatience)
+	leavingPatience = time.Minute
+	s, _ := start(t, "")
+	s.config.Descriptors = &Descriptors{free: 10, held: map[*Session]int{}}
+	for n := range 50 {
+		f, d := s.Open(Event{})
+		if f == nil {
+			t.Fatalf("flow %d was refused: %+v", n, d)
+		}
+		f.Stand(Tentative, func() { time.AfterFunc(10*time.Millisecond, f.Close) })
+	}
+
+	leavingPatience = time.Millisecond
+	for range 20 {
+		f, _ := s.Open(Event{})
+		if f == nil {
+			return
+		}
+		f.Stand(Tentative, func() {})
+	}
+	t.Error("flows that never went made room")
 }

@@ -76,6 +76,9 @@ type Session struct {
 	standIns  standIns
 	killed    atomic.Pointer[Event]
 	faulted   atomic.Bool
+	// leaving counts the flows that have given way, and still hold a socket. lastLeft is when the latest did.
+	leaving  atomic.Int32
+	lastLeft atomic.Pointer[time.Time]
 	// parent and tool are set for one call of a tool.
 	parent *Session
 	tool   string

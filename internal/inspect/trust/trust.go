@@ -73,7 +73,8 @@ func Add(certificate []byte, env []string) Additions {
 		named = append(named, variables[name])
 	}
 	bundle := systemFile
-	if named = slices.DeleteFunc(realPaths(named...), func(path string) bool { return slices.Contains(system, path) }); len(named) > 0 {
+	named = slices.DeleteFunc(realPaths(named...), func(path string) bool { return slices.Contains(system, path) })
+	if len(named) > 0 {
 		bundle, a.Files[bundleFile] = bundleFile, append(a.certificatesIn(named...), a.Files[systemFile]...)
 	}
 	for _, name := range names {

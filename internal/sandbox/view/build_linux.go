@@ -112,7 +112,8 @@ func (b *builder) mount(m Mount) (err error) {
 	}
 	tree := -1
 	if m.Kind != Link && m.Kind != File {
-		if tree, err = m.tree(); err != nil && m.Optional {
+		tree, err = m.tree()
+		if err != nil && m.Optional {
 			return nil
 		} else if err != nil {
 			return err
@@ -138,7 +139,8 @@ func (b *builder) mount(m Mount) (err error) {
 func (b *builder) enter(folder string) (err error) {
 	if folder != b.folder {
 		b.leave()
-		if b.parent, err = b.ensure(folder); err == nil {
+		b.parent, err = b.ensure(folder)
+		if err == nil {
 			b.folder = folder
 		}
 	}
