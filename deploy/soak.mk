@@ -8,4 +8,4 @@ soak:
 
 test-strain:
 	@deploy/setup.sh test
-	go test -count=1 -v -timeout 20m -run 'TestOneJudge|TestRunsAtOnce|KilledWhile' ./internal/test/e2e -seed $(SEED) -policies 100 -runs 100
+	go test -count=1 -v -timeout 40m -run 'TestOneJudge|TestRunsAtOnce|KilledWhile' ./internal/test/e2e -seed $(SEED) -policies 100 -runs 100

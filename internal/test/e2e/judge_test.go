@@ -192,8 +192,8 @@ func (c *court) compare(t dice.Trial, want judge.Plan, before int) {
 		return
 	}
 	c.live = slices.DeleteFunc(c.live, func(made *call) bool { return c.mode == "run" || made.Client == t.Client })
-	clear(c.approved(t))
-	if c.mode == "run" {
+	if c.mode == "run" { // a gateway's client keeps its session, and so its approvals
+		clear(c.approved(t))
 		c.client(1).wait().exits(122)
 		c.boot()
 	} else {
