@@ -7,7 +7,7 @@ trap 'rm -rf "$work"' EXIT
 
 echo "With go install:"
 git clone --quiet . "$work/clone"
-programs=$(ls cmd)
+programs=$(cd cmd && ls -d postern*)
 cd "$work"
 check "a fresh clone installs" env GOBIN="$work/bin" go -C clone install ./cmd/...
 rm -rf clone

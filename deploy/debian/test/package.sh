@@ -9,7 +9,7 @@ enter='unshare --mount --net --pid --fork --kill-child sh -ec '\''
 	pivot_root . mnt; umount -l /mnt
 	exec env -i PATH=/usr/sbin:/usr/bin sh /opt/installed.sh $2'\'' enter "$1"'
 
-programs=$(cd cmd && echo *)
+programs=$(cd cmd && echo postern*)
 for suite in bookworm trixie; do
 	echo "On Debian $suite:"
 	# shellcheck disable=SC2016
