@@ -98,12 +98,12 @@ func BenchmarkInspectedRequests(b *testing.B) {
 	postern.stop()
 	equal(b, "requests in postern's log", l.count("kind=http verdict=allow"), total)
 	equal(b, "Squid logged its requests", strings.Count(l.read("access.log"), "GET https://a.test/docs/") > total*9/10, true)
-	for i, name := range []string{"postern", "squid", "floor"} {
+	for i, name := range []string{"postern", "squid", "stdlib"} {
 		b.ReportMetric(clients*requests*1000/percentile(times[i], 50), name+"-req/s")
 		b.ReportMetric(float64(cpu[i].Microseconds())/float64(total), name+"-cpu-µs/req")
 	}
 	reportRatio(b, "squid", ratios(times[1], times[0]))
-	reportRatio(b, "floor", ratios(times[2], times[0]))
+	reportRatio(b, "stdlib", ratios(times[2], times[0]))
 }
 
 // BenchmarkInspectedUpload reports how far a supervisor's peak size during an upload of 1 GiB
