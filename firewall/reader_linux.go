@@ -29,7 +29,7 @@ type reader struct {
 
 // Serve calls judge for each packet, one at a time. judge must not block or keep
 // the payload, and must call answer once, at any time and from any goroutine.
-// lost is told how many packets were dropped because judge fell behind.
+// lost is told how many packets were dropped because judge fell behind, which is mostly none.
 func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), lost func(packets int)) {
 	r := &reader{
 		Queue: q, judge: judge, lost: lost, buffer: make([]byte, 0xffff+4096), ahead: readAhead,
@@ -46,7 +46,7 @@ func (q *Queue) Serve(judge func(p packet.Packet, answer func(packet.Fate)), los
 		for ; err != nil && len(r.waits.turns) > 0; dropped++ { // the queue is closed
 			r.waits.next()
 		}
-		r.report(dropped)
+		r.lost(dropped)
 		return err
 	})
 }
@@ -58,7 +58,7 @@ func (r *reader) step(fd uintptr) (more bool) {
 		dropped += r.drops.New()
 		r.overrun = !empty
 	}
-	r.report(dropped)
+	r.lost(dropped)
 	began := time.Now()
 	for range len(r.waits.turns) {
 		w := r.waits.next()
@@ -85,10 +85,4 @@ func (r *reader) gather(fd int) (dropped int, empty bool) {
 		}
 	}
 	return dropped, false
-}
-
-func (r *reader) report(dropped int) {
-	if dropped > 0 {
-		r.lost(dropped)
-	}
 }

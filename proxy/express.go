@@ -172,8 +172,8 @@ func (x *express) checkServer() {
 
 func (x *express) dropServer() {
 	if x.server != nil {
-		if x.server.flow.Context().Err() == nil {
-			_ = x.server.forHTTP().Close()
+		if x.server.verified != nil && x.server.flow.Context().Err() == nil {
+			_ = x.server.verified.Close() // which says so in TLS
 		}
 		x.server.flow.Close()
 		x.server = nil

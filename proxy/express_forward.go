@@ -110,16 +110,16 @@ func (x *express) deliver(reply *http.Response) error {
 	if own && relay.Peek(x.stream.client) == relay.Pending {
 		x.stream.linger() // closing over unread bytes sends a reset
 	}
-	if own || !x.asking.Spare() || reply.Close || x.halfClosed || x.saidMore() {
+	if own || !x.asking.Spare() || reply.Close || x.halfClosed || x.reader.Buffered() > 0 || x.tlsHoldsMore() {
 		x.dropServer()
 	}
 	return nil
 }
 
-// saidMore reports whether something has been read past the end of the server's reply.
-func (x *express) saidMore() bool {
-	if x.reader.Buffered() > 0 || x.server.verified == nil {
-		return x.reader.Buffered() > 0
+// tlsHoldsMore reports whether the server's TLS, if it has any, has read past the end of the reply.
+func (x *express) tlsHoldsMore() bool {
+	if x.server.verified == nil {
+		return false
 	}
 	_ = x.server.SetReadDeadline(time.Unix(1, 0)) // so that TLS gives only what it holds
 	n, err := x.server.verified.Read(make([]byte, 1))

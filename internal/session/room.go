@@ -59,10 +59,12 @@ func (f *Flow) standFirm() {
 // makeRoom keeps the flows that would give way from outnumbering the places, or the descriptors, that are free.
 func (s *Session) makeRoom(sockets int) {
 	for range 2 { // a relayed flow takes two places
-		if giveWay := s.nextToYield(sockets); giveWay != nil {
-			giveWay()
-			runtime.Gosched() // which is mostly enough for that flow to go
+		giveWay := s.nextToYield(sockets)
+		if giveWay == nil {
+			break
 		}
+		giveWay()
+		runtime.Gosched() // which is mostly enough for that flow to go
 	}
 	// A burst can outrun the flows that have given way, and is then not short of room but of time.
 	for s.leaving.Load() > 0 && s.reservable() < sockets && time.Since(*s.lastLeft.Load()) < leavingPatience {

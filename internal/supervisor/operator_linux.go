@@ -181,8 +181,9 @@ func (s *Supervisor) flush() error {
 func (s *Supervisor) Kill(id string) error {
 	const rule = "postern ctl kill"
 	for _, f := range s.Live() {
-		if e := *f.Event; f.ID() == id {
+		if f.ID() == id {
 			f.Cut()
+			e := *f.Event
 			e.Decision = rules.Decision{Rule: rule, Reason: reason.Operator}
 			f.Session().Record(e)
 			return s.flush()

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -91,7 +90,7 @@ func (s *server) attend(ctx context.Context) {
 			if _, err := s.Reload(); errors.Is(err, supervisor.ErrUncut) {
 				s.config.Logger.Error("reloaded, with trouble", "error", err)
 			} else if err != nil {
-				s.config.Logger.Error("cannot reload", "error", cmp.Or(s.Status().ReloadError, err.Error()))
+				s.config.Logger.Error("cannot reload", "error", s.Status().ReloadError)
 			}
 		}
 	}

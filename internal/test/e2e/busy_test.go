@@ -66,7 +66,7 @@ func TestUDPFlowsToOnePortEndApart(t *testing.T) {
 		for i, conn := range conns {
 			equal(t, fmt.Sprint("flow ", i, " has gone on"), seenAs(t, conn, 1) == sources[i], i > 0)
 		}
-		r.write(r.flags[len(r.flags)-1][len("--policy="):], "")
+		r.policy("")
 		r.ctl("reload").exits(0)
 		r.descriptorsFallTo(before)
 	})
