@@ -25,8 +25,14 @@ type Conn = syscall.Conn
 // Source is a socket that a loop reads from.
 type Source interface {
 	Conn
+	SetReadDeadline(time.Time) error
 	Close() error
 }
+
+// acceptor is a listener as a Source.
+type acceptor struct{ *net.TCPListener }
+
+func (a acceptor) SetReadDeadline(t time.Time) error { return a.SetDeadline(t) }
 
 // Loops runs the loops that read from a set of sockets. The zero value is
 // ready. Its methods are for one goroutine.
@@ -59,7 +65,7 @@ func (l *Loops) Go(source Source, step func() error) {
 
 // Accept calls handle for each connection. handle must not block.
 func (l *Loops) Accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
-	l.Go(listener, func() error {
+	l.Go(acceptor{listener}, func() error {
 		conn, err := listener.AcceptTCP()
 		if err == nil {
 			handle(conn)
@@ -69,7 +75,7 @@ func (l *Loops) Accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
 }
 
 // Stop ends the loops and closes their sockets. Until ctx ends, it first lets
-// them handle everything that has arrived.
+// them handle everything that has arrived. A step that is under way can still answer on its socket.
 func (l *Loops) Stop(ctx context.Context) {
 	if l.stopped == nil {
 		return
@@ -79,9 +85,12 @@ func (l *Loops) Stop(ctx context.Context) {
 		for deadline := time.Now().Add(drainPatience); ctx.Err() == nil && time.Now().Before(deadline) && readable(source); {
 			time.Sleep(200 * time.Microsecond)
 		}
-		_ = source.Close()
+		_ = source.SetReadDeadline(time.Unix(1, 0))
 	}
 	l.running.Wait()
+	for _, source := range l.sources {
+		_ = source.Close()
+	}
 	l.sources, l.stopped = nil, nil
 }
 
