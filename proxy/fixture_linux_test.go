@@ -270,9 +270,15 @@ func (f *fixture) dialTransparent(to string) (net.Conn, error) {
 		return nil, err
 	}
 	defer f.proxy.ServeTransparent(listener)
+	conn, _, err := f.knock(listener, to)
+	return conn, err
+}
+
+// knock leaves the connection in the listener.
+func (f *fixture) knock(listener *net.TCPListener, to string) (net.Conn, *heldFlow, error) {
 	conn, err := net.Dial("tcp4", listener.Addr().String())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	syn := packet.Packet{
 		Kind: packet.Opening, Protocol: packet.TCP, Sequence: sequence.Add(1), Source: endpoint(conn.LocalAddr()),
@@ -282,14 +288,15 @@ func (f *fixture) dialTransparent(to string) (net.Conn, error) {
 	f.proxy.HandlePacket(f.session, syn, false, func(fate packet.Fate) { fates <- fate })
 	if fate := <-fates; fate != packet.Relay {
 		_ = conn.Close()
-		return nil, fmt.Errorf("the SYN's fate is %d", fate)
+		return nil, nil, fmt.Errorf("the SYN's fate is %d", fate)
 	}
 	f.proxy.mu.Lock()
 	defer f.proxy.mu.Unlock()
 	key := tuple{packet.TCP, syn.Source, syn.Destination}
-	f.proxy.held[tuple{packet.TCP, syn.Source, endpoint(listener.Addr())}] = f.proxy.held[key]
+	held := f.proxy.held[key]
+	f.proxy.held[tuple{packet.TCP, syn.Source, endpoint(listener.Addr())}] = held
 	delete(f.proxy.held, key)
-	return conn, nil
+	return conn, held, nil
 }
 
 // client has connections of its own, which it keeps between requests.

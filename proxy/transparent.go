@@ -3,6 +3,7 @@ package proxy
 import (
 	"errors"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"postern/internal/net/packet"
@@ -12,6 +13,9 @@ import (
 // handshakeTimeout is how long a client has to finish a handshake that was let
 // through. A SYN scan never does.
 const handshakeTimeout = 5 * time.Second
+
+// handshakeGrace is how long it has when its session is short of room. The client may be connected already.
+var handshakeGrace = 200 * time.Millisecond
 
 // recentSYNs is how many answered SYNs are remembered.
 const recentSYNs = 8192
@@ -36,6 +40,36 @@ type heldFlow struct {
 	// released says that the SYN was let through, and is guarded by Proxy.mu. arrived takes its connection.
 	released bool
 	arrived  chan *net.TCPConn
+	// settled goes to the first of letting the SYN through and giving way. crowded is closed if that came second.
+	settled atomic.Bool
+	crowded chan struct{}
+}
+
+func (h *heldFlow) giveWay() {
+	if h.settled.Swap(true) {
+		close(h.crowded)
+	} else {
+		h.flow.Cut()
+	}
+}
+
+// await returns the connection of a SYN that has just been let through, or nil.
+func (h *heldFlow) await() *net.TCPConn {
+	began, limit, crowded := time.Now(), time.NewTimer(handshakeTimeout), h.crowded
+	defer limit.Stop()
+	for {
+		select {
+		case conn := <-h.arrived:
+			return conn
+		case <-crowded:
+			crowded = nil
+			limit.Reset(handshakeGrace - time.Since(began))
+		case <-limit.C:
+			return nil
+		case <-h.flow.Context().Done():
+			return nil
+		}
+	}
 }
 
 // repeat gives the fate of a packet that repeats one that is held, or has just been answered.
@@ -65,8 +99,8 @@ func (p *Proxy) hold(s *session.Session, pkt packet.Packet, e session.Event, ans
 		answer(packet.Refusal(key.protocol))
 		return nil
 	}
-	flow.Stand(session.Tentative, flow.Cut)
-	held := &heldFlow{first: first, flow: flow, arrived: make(chan *net.TCPConn, 1)}
+	held := &heldFlow{first: first, flow: flow, arrived: make(chan *net.TCPConn, 1), crowded: make(chan struct{})}
+	flow.Stand(session.Tentative, held.giveWay)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.held[key] = held
@@ -113,17 +147,17 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 		}
 		return nil
 	}
+	if held.settled.Swap(true) {
+		return nil
+	}
 
 	p.recent.Add(st.key, struct{}{})
 	p.mu.Lock()
 	held.released, fate = true, packet.Relay
 	p.mu.Unlock()
 	answer(fate)
-	select {
-	case conn := <-held.arrived:
+	if conn := held.await(); conn != nil {
 		return conn
-	case <-time.After(handshakeTimeout):
-	case <-st.flow.Context().Done():
 	}
 	p.forget(st.key, held)
 	select {

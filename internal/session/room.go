@@ -32,13 +32,20 @@ type yielder struct {
 }
 
 // Stand sets the flow's standing, and puts it behind all others that have the same. When its turn has come,
-// it is Firm again and giveWay is called, which must not block. That should have the flow closed soon.
+// it is Firm again and giveWay is called, which must not block. That should soon have the flow closed, or stand Firm after all.
 func (f *Flow) Stand(standing Standing, giveWay func()) {
 	s := f.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f.standFirm()
-	if _, open := s.flows[f]; !open || standing == Firm {
+	if _, open := s.flows[f]; !open {
+		return
+	}
+	if standing == Firm {
+		if f.leaving {
+			f.leaving = false
+			s.leaving.Add(-1)
+		}
 		return
 	}
 	f.queue = &s.yielding[standing]
