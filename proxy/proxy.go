@@ -93,7 +93,6 @@ func (p *Proxy) StopAccepting(ctx context.Context) { p.loops.Stop(ctx) }
 func (p *Proxy) Close() {
 	p.workers.Wait()
 	p.web.close()
-	p.buffers.Close()
 }
 
 // accept calls handle, which must not block, for each connection.

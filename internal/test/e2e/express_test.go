@@ -142,6 +142,8 @@ func TestBulkFlowsKeepTheirBytesApart(t *testing.T) {
 	l := newLab(t)
 	l.echoes("10.10.11.5:7")
 	in := l.enter("--allow=10.10.11.5")
+	r := &rig{lab: l, supervisor: in.process}
+	idle := r.descriptors()
 	for round := range 2 {
 		var all sync.WaitGroup
 		for i := range flows {
@@ -158,6 +160,7 @@ func TestBulkFlowsKeepTheirBytesApart(t *testing.T) {
 		}
 		all.Wait()
 	}
+	r.descriptorsFallTo(idle) // no pipe is kept
 	in.leave().exits(0)
 	var counted int64
 	for _, record := range l.records() {

@@ -97,7 +97,12 @@ func (b *Buffers) Copy(dst, src *net.TCPConn, count *atomic.Int64) error {
 
 // copy splices while the pieces are large and maySplice allows, and otherwise gives them to send.
 func (b *Buffers) copy(dst, src *net.TCPConn, count *atomic.Int64, maySplice func() bool, send func([]byte) error) error {
-	size := 0
+	size, spliced := 0, false
+	defer func() {
+		if spliced {
+			b.pipes.shrink()
+		}
+	}()
 	write := func(data []byte) error {
 		size = len(data)
 		if size == 0 {
@@ -111,6 +116,7 @@ func (b *Buffers) copy(dst, src *net.TCPConn, count *atomic.Int64, maySplice fun
 	for {
 		err := errNoPipe
 		if size >= bulkSize {
+			spliced = true
 			size, err = b.pipes.move(dst, src, count, maySplice)
 		}
 		if errors.Is(err, errNoPipe) {

@@ -59,12 +59,14 @@ func (p *pipes) put(one pipe, empty bool) {
 
 func (one pipe) close() { _, _ = unix.Close(one.out), unix.Close(one.in) }
 
-// Close releases what is kept for reuse. Nothing may be on loan.
-func (b *Buffers) Close() {
-	for _, one := range b.pipes.free {
-		one.close()
+// shrink closes a pipe that is not lent. Each copy that has spliced calls it at its end, so none outlasts them all.
+func (p *pipes) shrink() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.free) - 1; last >= 0 {
+		p.free[last].close()
+		p.free = p.free[:last]
 	}
-	b.pipes.free = nil
 }
 
 func splice(from, to, most int) (int, error) {
