@@ -19,7 +19,7 @@ const deferred = ""
 
 // piece returns the tokens from a position to the end of some block, or else to the file's end.
 func (r *Reader) piece(name string, from hcl.Pos) (tokens hclsyntax.Tokens, last bool, diagnostics hcl.Diagnostics) {
-	rest := r.sources[name][from.Byte:]
+	rest := r.thinned[name][from.Byte:]
 	if len(rest) > pieceSize {
 		tokens, diagnostics = hclsyntax.LexConfig(rest[:pieceSize], name, from)
 		if n := wholeBlocks(tokens); n > 0 {
@@ -92,7 +92,7 @@ func (r *Reader) Blocks(body *hclsyntax.Body) iter.Seq[*hclsyntax.Block] {
 }
 
 func (r *Reader) parseInto(body *hclsyntax.Body, piece hcl.Range) bool {
-	file, diagnostics := hclsyntax.ParseConfig(piece.SliceBytes(r.sources[piece.Filename]), piece.Filename, piece.Start)
+	file, diagnostics := hclsyntax.ParseConfig(piece.SliceBytes(r.thinned[piece.Filename]), piece.Filename, piece.Start)
 	if !r.accept(diagnostics) {
 		return false
 	}

@@ -23,7 +23,9 @@ const (
 
 // Reader holds the files of one policy. The zero value is ready.
 type Reader struct {
-	sources  map[string][]byte
+	// sources holds each file as it was written, and thinned as HCL reads it.
+	sources, thinned map[string][]byte
+
 	problems []problem
 	unlisted int
 	silences []outline.Silence
@@ -35,10 +37,14 @@ type Reader struct {
 
 // Parse reads one file. It returns nil if the file has mistakes of syntax.
 func (r *Reader) Parse(name string, source []byte) *hclsyntax.Body {
+	return r.parse(name, source, thin(source))
+}
+
+func (r *Reader) parse(name string, source, thinned []byte) *hclsyntax.Body {
 	if r.sources == nil {
-		r.sources = map[string][]byte{}
+		r.sources, r.thinned = map[string][]byte{}, map[string][]byte{}
 	}
-	r.sources[name] = source
+	r.sources[name], r.thinned[name] = source, thinned
 	// HCL ends a comment only at a line feed, so it would pass over rules that an editor shows.
 	if bare := regexp.MustCompile("\r+[^\r\n]").FindIndex(source); bare != nil {
 		r.Report(rangeAt(name, source, bare[0]), "this line ends in a carriage return alone", "save the file with LF or CRLF line endings")

@@ -89,9 +89,9 @@ func (r *Reader) Evaluate(expression hclsyntax.Expression) Value {
 		}
 		return Value{}
 	case *hclsyntax.TupleConsExpr:
-		list := Value{Kind: List, Range: at, Items: make([]Value, len(e.Exprs))}
-		for i, item := range e.Exprs {
-			list.Items[i] = r.Evaluate(item)
+		list := Value{Kind: List, Range: at, Items: make([]Value, 0, len(e.Exprs))}
+		for _, item := range e.Exprs {
+			list.Items = r.restore(append(list.Items, r.Evaluate(item)), item.Range())
 		}
 		return list
 	case *hclsyntax.ObjectConsExpr:
