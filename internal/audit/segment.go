@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"aead.dev/minisign"
 )
@@ -35,11 +36,13 @@ func (s Segment) Name() string { return fmt.Sprintf("%s.%016d-%016d.segment", s.
 
 const streamPattern = `\d{8}-\d{6}-[a-z2-7]{12}`
 
-var segmentName = regexp.MustCompile(`^(` + streamPattern + `)\.(\d{16})-(\d{16})\.segment$`)
+var segmentName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(` + streamPattern + `)\.(\d{16})-(\d{16})\.segment$`)
+})
 
 // ParseSegment undoes Name. The stream of the result is safe to use as a file's name.
 func ParseSegment(name string) (s Segment, ok bool) {
-	parts := segmentName.FindStringSubmatch(name)
+	parts := segmentName().FindStringSubmatch(name)
 	if parts == nil {
 		return s, false
 	}

@@ -95,6 +95,7 @@ func prepare(supervisor channel) (c command, err error) {
 	}
 	wired := make(chan error, 1)
 	go func() { wired <- buildNetwork(gate, n) }()
+	go serveSockets(sockets, [2]socket.Namespace{inGate: gate.Socket, inAgent: socket.Here})
 
 	if err := supervisor.decoder.Decode(&c); err != nil {
 		return c, err
@@ -111,7 +112,6 @@ func prepare(supervisor channel) (c command, err error) {
 	if err := root.Enter(); err != nil {
 		return c, fmt.Errorf("cannot enter the sandbox's file system: %w", err)
 	}
-	go serveSockets(sockets, [2]socket.Namespace{inGate: gate.Socket, inAgent: socket.Here})
 	// The command shares this user and this /proc, and must not read or trace init.
 	return c, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }

@@ -73,11 +73,11 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 
 func newSandbox(args []string) *Sandbox {
 	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), frozen: make(chan message, 1), terminal: terminal{fd: -1}}
-	// The lock file of iptables' legacy back end is root's, and nobody shares the gate.
-	s.process = &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{initName}, Env: []string{"PATH=/usr/local/bin:/usr/bin:/bin", "XTABLES_LOCKFILE=/proc/self/comm"},
-		SysProcAttr: SameUser(),
-	}
+	s.process = &exec.Cmd{Path: "/proc/self/exe", Args: []string{initName}, SysProcAttr: SameUser(), Env: []string{
+		"PATH=/usr/local/bin:/usr/bin:/bin",
+		"XTABLES_LOCKFILE=/proc/self/comm", // the lock file of iptables' legacy back end is root's, and nobody shares the gate
+		"GOMAXPROCS=8",                     // on few cores, one step's system calls would keep the next step from starting
+	}}
 	attributes := s.process.SysProcAttr
 	attributes.Cloneflags |= unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 	attributes.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_SYS_PTRACE}
@@ -113,7 +113,7 @@ func (s *Sandbox) launch(n network) (*Sandbox, error) {
 	sockets := &socketClient{conn: s.conns[1]}
 	s.Gate, s.Agent, s.init = sockets.namespace(inGate), sockets.namespace(inAgent), newChannel(s.conns[0])
 	go s.init.receive(s.messages)
-	_ = s.init.encoder.Encode(n) // if init has failed, Configure says why
+	_ = s.init.encoder.Encode(n) // if init has failed, Ready says why
 	return s, nil
 }
 
@@ -124,20 +124,23 @@ func Probe() error {
 		return err
 	}
 	defer s.Close()
-	return s.Configure(&view.View{}, nil)
+	s.Configure(&view.View{}, nil)
+	return s.Ready()
 }
 
 // SetArgs replaces the command line, of which init learns nothing before Configure.
 func (s *Sandbox) SetArgs(args []string) { s.args = args }
 
-// Configure gives the sandbox its files and variables, and waits until it is whole.
-func (s *Sandbox) Configure(v *view.View, env []string) error {
+// Configure gives the sandbox its files and variables. The gate's sockets can be opened while it is being built.
+func (s *Sandbox) Configure(v *view.View, env []string) {
 	s.Env = env
 	_ = s.init.encoder.Encode(command{Args: s.args, Env: env, View: *v, Pipes: s.pipes, Tool: s.tool}) // as in Launch
-	return s.expect(ready)
 }
 
-// Root is the path at which the supervisor sees the sandbox's files, after Configure.
+// Ready waits until a configured sandbox is whole. Its error explains any other that came of the sandbox meanwhile.
+func (s *Sandbox) Ready() error { return s.expect(ready) }
+
+// Root is the path at which the supervisor sees the sandbox's files, once it is ready.
 func (s *Sandbox) Root() string { return "/proc/" + strconv.Itoa(s.process.Process.Pid) + "/root" }
 
 // Start runs the command. From here on, this process's signals and its standard

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"postern/internal/audit"
 	"postern/internal/audit/verify"
@@ -38,13 +39,15 @@ type piece struct {
 	checked int64
 }
 
-var pieceName = regexp.MustCompile(`^([^.]+)(?:\.after-gap-(\d{1,16}))?\.jsonl$`)
+var pieceName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([^.]+)(?:\.after-gap-(\d{1,16}))?\.jsonl$`)
+})
 
 func readStreams(folder string) (map[string]*stream, error) {
 	entries, err := os.ReadDir(folder)
 	streams := map[string]*stream{}
 	for _, entry := range entries {
-		parts := pieceName.FindStringSubmatch(entry.Name())
+		parts := pieceName().FindStringSubmatch(entry.Name())
 		if parts == nil {
 			continue
 		}

@@ -72,7 +72,7 @@ func (c Call) Do(ctx context.Context) (Outcome, error) {
 const statusSignalKill = 128 + 9
 
 func (c Call) supervise(ctx context.Context, s *session.Session, box *sandbox.Sandbox, links []firewall.Gate) (int, error) {
-	g, err := openGate(s, box.Gate, links)
+	g, err := openGate(s, box, links)
 	patience, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	if err != nil || s.Killed() != nil {

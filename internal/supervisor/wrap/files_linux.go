@@ -73,5 +73,6 @@ func setFiles(box *sandbox.Sandbox, link firewall.Gate, s *session.Session, requ
 		}
 		env = added.Env
 	}
-	return v, box.Configure(v, inspector.Withhold(env))
+	box.Configure(v, inspector.Withhold(env))
+	return v, nil
 }

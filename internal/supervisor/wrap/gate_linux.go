@@ -1,6 +1,7 @@
 package wrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,15 +30,17 @@ type gate struct {
 	queue *firewall.Queue
 }
 
-// openGate returns a gate that must be closed, even with an error.
-func openGate(s *session.Session, namespace socket.Namespace, links []firewall.Gate) (*gate, error) {
+// openGate also waits until the sandbox is whole. It returns a gate that must be closed, even with an error.
+func openGate(s *session.Session, box *sandbox.Sandbox, links []firewall.Gate) (g *gate, err error) {
+	defer func() { err = cmp.Or(box.Ready(), err) }()
+	namespace := box.Gate
 	sessions := func(client netip.Addr) *session.Session {
 		if slices.ContainsFunc(links, func(link firewall.Gate) bool { return link.Client == client }) {
 			return s
 		}
 		return nil
 	}
-	g := &gate{session: s, DataPath: supervisor.NewDataPath(proxy.Config{Supervisor: s, Sessions: sessions, Gate: namespace})}
+	g = &gate{session: s, DataPath: supervisor.NewDataPath(proxy.Config{Supervisor: s, Sessions: sessions, Gate: namespace})}
 	for _, link := range links {
 		// Port 53 of every address is the resolver's.
 		resolver := netip.AddrPortFrom(netip.PrefixFrom(link.Address, 0).Masked().Addr(), 53)
@@ -49,7 +52,6 @@ func openGate(s *session.Session, namespace socket.Namespace, links []firewall.G
 			return g, fmt.Errorf("cannot open the gate: %w", err)
 		}
 	}
-	var err error
 	if g.queue, err = firewall.OpenQueue(namespace); err != nil {
 		return g, err
 	}

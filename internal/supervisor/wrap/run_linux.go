@@ -82,6 +82,8 @@ type wrapped struct {
 	links      []firewall.Gate
 	view       *view.View
 	gate       *gate
+	// surroundings is set once the sandbox is whole.
+	surroundings *view.Surroundings
 	// asked says that a question waits.
 	asked chan struct{}
 }
@@ -101,7 +103,7 @@ func (r Run) Do() (Outcome, error) {
 
 	status, err := w.supervise(etc)
 	o.Status = exitStatus(status, err)
-	if w.gate != nil {
+	if w.surroundings != nil {
 		o.Lacking = func() []outline.Lack { return w.view.Lacking(w.Command, w.box.Env) }
 	}
 	if o.Session.Killed() != nil {
@@ -238,16 +240,18 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if err == nil {
 		err = checkIncluded(w.Policy, w.view)
 	}
-	var surroundings *view.Surroundings
-	if err == nil {
-		surroundings, err = w.view.OpenSurroundings(w.box.Root())
-	}
 	if err != nil {
 		w.box.Close()
 		return 0, err
 	}
 
-	err = w.openGate()
+	w.gate, err = openGate(w.supervisor.Session, w.box, w.links)
+	if err == nil {
+		w.surroundings, err = w.view.OpenSurroundings(w.box.Root())
+	}
+	if err == nil {
+		err = w.joinPorts()
+	}
 	if err == nil && !w.Rehearsal {
 		w.supervisor.Serve()
 		if err = w.box.Start(); err == nil {
@@ -264,8 +268,10 @@ func (w *wrapped) supervise(etc map[string]string) (status syscall.WaitStatus, e
 	if !delivered && err == nil {
 		w.Notify(undelivered)
 	}
-	for _, notice := range append(surroundings.Close(), w.view.Findings()...) {
-		w.Notify(notice)
+	if w.surroundings != nil {
+		for _, notice := range append(w.surroundings.Close(), w.view.Findings()...) {
+			w.Notify(notice)
+		}
 	}
 	return status, err
 }
@@ -277,10 +283,7 @@ func (w *wrapped) wait() (syscall.WaitStatus, error) {
 	return w.box.Wait()
 }
 
-func (w *wrapped) openGate() (err error) {
-	if w.gate, err = openGate(w.supervisor.Session, w.box.Gate, w.links); err != nil {
-		return err
-	}
+func (w *wrapped) joinPorts() (err error) {
 	for _, port := range w.hostPorts() {
 		err = cmp.Or(err, w.gate.join(port, port, w.box.Agent, socket.Here, judge.HostPort, slices.Contains(w.HostPorts, port)))
 	}

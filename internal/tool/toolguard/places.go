@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"go4.org/netipx"
 
@@ -128,9 +129,13 @@ func (g Guard) checkHost(ctx context.Context, host string) *Refusal {
 }
 
 var (
-	embeddedURL = regexp.MustCompile(`(?i)[a-z][a-z0-9+.-]*://\S*`)
+	embeddedURL = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)[a-z][a-z0-9+.-]*://\S*`)
+	})
 	// embeddedRange also takes nmap's octet ranges, which no CIDR expresses.
-	embeddedRange = regexp.MustCompile(`[\d*][\d*,-]*(?:\.[\d*,-]+){3,}(?:/\d+)?|[[:xdigit:]]*:[[:xdigit:]]*:[[:xdigit:]:.]*(?:/\d+)?`)
+	embeddedRange = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`[\d*][\d*,-]*(?:\.[\d*,-]+){3,}(?:/\d+)?|[[:xdigit:]]*:[[:xdigit:]]*:[[:xdigit:]:.]*(?:/\d+)?`)
+	})
 )
 
 // checkEntry finds the targets in a list, where a second one could ride along with the flags.
@@ -138,7 +143,7 @@ func (g Guard) checkEntry(ctx context.Context, text string) *Refusal {
 	if g.Policy.Scope() == nil || g.Tool.Rules == nil && g.Tool.Scope == nil {
 		return nil
 	}
-	for _, found := range embeddedURL.FindAllString(text, -1) {
+	for _, found := range embeddedURL().FindAllString(text, -1) {
 		u, err := url.Parse(found)
 		if err != nil {
 			return badValue("it holds a URL that cannot be read")
@@ -147,7 +152,7 @@ func (g Guard) checkEntry(ctx context.Context, text string) *Refusal {
 			return refusal
 		}
 	}
-	for _, found := range embeddedRange.FindAllString(embeddedURL.ReplaceAllString(text, " "), -1) {
+	for _, found := range embeddedRange().FindAllString(embeddedURL().ReplaceAllString(text, " "), -1) {
 		for piece := range strings.SplitSeq(found, ",") {
 			prefix, err := netip.ParsePrefix(piece)
 			if _, a, _ := rules.ParseHost(piece); a.IsValid() {
