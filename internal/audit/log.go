@@ -40,6 +40,8 @@ type Options struct {
 	MaxSize int64
 	// Keep, unless zero, is how many of the files that were set aside are kept.
 	Keep int
+	// Unique says that no log has had this name, so its folder, which may hold thousands, is not searched for one.
+	Unique bool
 	// Observe sees each entry before it is folded. It must not use the log.
 	Observe func(Entry)
 	// Key, if set, signs checkpoints.
@@ -134,6 +136,9 @@ func (l *Log) open(path string) (err error) {
 	l.chain.size = info.Size()
 	if info.Size() > 0 {
 		return l.chain.resume(path)
+	}
+	if l.options.Unique && l.chain.seq == 0 {
+		return nil
 	}
 	if earlier := rotated(path); len(earlier) > 0 {
 		return l.chain.resume(earlier[len(earlier)-1])

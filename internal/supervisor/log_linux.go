@@ -26,6 +26,7 @@ func (l Log) open(mode, id string) (log *audit.Log, path string, err error) {
 			return nil, "", err
 		}
 		l.Path = filepath.Join(folder, mode+"-"+time.Now().UTC().Format("20060102-150405")+"-"+id+".jsonl")
+		l.Options.Unique = true
 	}
 	switch {
 	case l.Key != "":
