@@ -78,7 +78,7 @@ func (b *broker) start(roles map[string]git.Role) (err error) {
 	}
 	ready := make(chan error)
 	go func() {
-		runtime.LockOSThread() // never unlocked, since the thread has a umask of its own
+		runtime.LockOSThread() // never unlocked, since the thread has a umask and a working directory of its own
 		// A signal in the middle of handing a file over would end the command's call with a wrong result.
 		var all unix.Sigset_t
 		all.Val[0] = ^all.Val[0]

@@ -125,14 +125,14 @@ func (t thread) locate(start int, address uint64, follow bool) (string, error) {
 			from = t.proc() + "/root/"
 		}
 		parent, base := filepath.Split(strings.TrimRight(name, "/"))
-		if parent, err = realFolder(from + parent); err != nil {
+		if parent, err = enter(from + parent); err != nil {
 			return "", err
 		}
 		place := filepath.Join(parent, base)
 		if !follow {
 			return place, nil
 		}
-		if name, err = os.Readlink(place); err != nil {
+		if name, err = os.Readlink(base); err != nil {
 			return place, nil
 		}
 		from = parent + "/"
@@ -140,13 +140,17 @@ func (t thread) locate(start int, address uint64, follow bool) (string, error) {
 	return "", unix.ELOOP
 }
 
-func realFolder(name string) (string, error) {
-	fd, err := unix.Open(name, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+// enter makes a folder the broker's working directory, which is the kernel's cheapest way to its real path.
+func enter(folder string) (string, error) {
+	if err := unix.Chdir(folder); err != nil {
+		return "", err
+	}
+	var path [unix.PathMax]byte
+	n, err := unix.Getcwd(path[:])
 	if err != nil {
 		return "", err
 	}
-	defer unix.Close(fd)
-	return os.Readlink(ownPath(fd))
+	return strings.TrimPrefix(string(path[:n-1]), "(unreachable)"), nil // which it says of a mount namespace that the command has made
 }
 
 func ownPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
