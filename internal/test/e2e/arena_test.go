@@ -178,9 +178,12 @@ func (a *arena) wrapped(program, args string) contender {
 	if program == base && !hasBase() {
 		return contender{}
 	}
-	policy := a.sitesPolicy()
-	return contender{path.Base(program), func() turn {
-		l := a.prepare([]string{"taskset", "-c", subjectCore, program, "run", policy, "--audit", a.base + "/run.jsonl", "--"}, args)
+	return a.under(args, program, "run", a.sitesPolicy(), "--audit", a.base+"/run.jsonl", "--")
+}
+
+func (a *arena) under(args string, wrapper ...string) contender {
+	return contender{path.Base(wrapper[0]), func() turn {
+		l := a.prepare(append([]string{"taskset", "-c", subjectCore}, wrapper...), args)
 		defer l.finish()
 		return l.do(l.process)
 	}}

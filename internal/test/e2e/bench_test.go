@@ -57,10 +57,11 @@ func BenchmarkStartUp(b *testing.B) {
 	l.bare("git init -q").exits(0)
 	l.env = append(l.env, "ANTHROPIC_API_KEY="+apiToken)
 	gate := l.bareGate()
-	var ours, theirs, floor, bare, preset, earlier, ourselves []time.Duration
+	var ours, theirs, rulesAlone, floor, bare, preset, earlier, ourselves []time.Duration
 	for b.Loop() {
 		for range 3 {
-			ours, floor = append(ours, timed(postern, "run", policy, "--", "true")), append(floor, timed(gate...))
+			ours, rulesAlone = append(ours, timed(postern, "run", policy, "--", "true")), append(rulesAlone, timed(gate...))
+			floor = append(floor, timed(floorProgram, "gate", os.DevNull, "true"))
 			for range 3 {
 				bare, preset = append(bare, timed(postern, "run", "--", "true")), append(preset, timed(postern, "run", "--preset=claude-code", "--", "true"))
 				if hasBase() {
@@ -75,6 +76,7 @@ func BenchmarkStartUp(b *testing.B) {
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
 	reportRatio(b, "srt", ratios(ours, theirs))
 	reportRatio(b, "floor", ratios(ours, floor))
+	reportRatio(b, "rules-alone", ratios(ours, rulesAlone))
 	b.ReportMetric(median(ratios(preset, bare)), "preset-x-none")
 	if hasBase() {
 		reportRatio(b, "base", ratios(ourselves, earlier))

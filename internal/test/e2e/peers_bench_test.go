@@ -61,7 +61,8 @@ func BenchmarkTunnels(b *testing.B) {
 // BenchmarkTransparentFlows does the same under postern run, with no proxy settings.
 func BenchmarkTransparentFlows(b *testing.B) {
 	a := newArena(b)
-	a.compare("tunnel", a.wrapped(postern, "tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"), a.floorProxy("tunnels"), a.wrapped(base, "tunnels"))
+	a.compare("tunnel", a.wrapped(postern, "tunnels"), a.through("squid", a.squid(), toSquid+"tunnels"),
+		a.under("tunnels", floorProgram, "gate", a.base+"/floor.log"), a.wrapped(base, "tunnels"))
 }
 
 // BenchmarkBulkTunnel sends as much as it can through one tunnel.

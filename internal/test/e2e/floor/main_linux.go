@@ -7,14 +7,20 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+
+	"postern/internal/sandbox"
 )
 
 // record is as long as an audit record of a request.
 var record = make([]byte, 330)
 
 func main() {
-	work := map[string]func(args []string) error{"proxy": proxy, "parse": parse, "inspect": inspect, "resolve": resolve, "watch": watch}
-	err := errors.New("say proxy or parse ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS or watch COMMAND")
+	if sandbox.IsInit() {
+		sandbox.Init()
+		return
+	}
+	work := map[string]func(args []string) error{"proxy": proxy, "parse": parse, "inspect": inspect, "resolve": resolve, "watch": watch, "gate": gate}
+	err := errors.New("say proxy or parse ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS, watch COMMAND or gate LOG COMMAND")
 	if len(os.Args) > 2 && work[os.Args[1]] != nil {
 		err = work[os.Args[1]](os.Args[2:])
 	}

@@ -76,11 +76,7 @@ func relay(client net.Conn, log *os.File) {
 	defer server.Close()
 	if tunnel {
 		_, _ = io.WriteString(client, established)
-		var replies sync.WaitGroup
-		replies.Go(func() { pass(client, server) })
-		pass(server, client)
-		replies.Wait()
-		_, _ = log.Write(record)
+		passBoth(client, server, log)
 		return
 	}
 	for ; n > 0; n, _ = client.Read(buffer[:]) {
@@ -89,6 +85,15 @@ func relay(client net.Conn, log *os.File) {
 		n, _ = server.Read(buffer[:])
 		_, _ = client.Write(buffer[:n])
 	}
+}
+
+// passBoth relays a flow, and writes the record of its end.
+func passBoth(client, server net.Conn, log *os.File) {
+	var replies sync.WaitGroup
+	replies.Go(func() { pass(client, server) })
+	pass(server, client)
+	replies.Wait()
+	_, _ = log.Write(record)
 }
 
 func pass(to, from net.Conn) {
