@@ -24,7 +24,6 @@ func (p *Proxy) ServeExplicit(listener *net.TCPListener) {
 		}
 		st.explicit = true
 		st.spawn(func() {
-			growStack()
 			_ = conn.SetDeadline(time.Now().Add(openingTimeout))
 			first, _ := p.buffers.Take(conn) // after an error, there is nothing
 			switch {

@@ -10,7 +10,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"runtime"
 	"sync"
 	"time"
 
@@ -55,7 +54,7 @@ type Proxy struct {
 	replies replySockets
 	web     *webServer
 	loops   socket.Loops
-	workers sync.WaitGroup
+	workers workers
 	recent  *lru.Cache[tuple, struct{}]
 	dialed  *lru.Cache[opener, dialed]
 	routed  *lru.Cache[netip.Addr, time.Time]
@@ -81,6 +80,7 @@ func New(config Config) *Proxy {
 	p.dialed, _ = lru.New[opener, dialed](recentSYNs)
 	p.routed, _ = lru.New[netip.Addr, time.Time](recentRoutes)
 	p.replies.open = map[replyKey]*replySocket{}
+	p.workers.work, p.workers.closing = make(chan func()), make(chan struct{})
 	p.web = startWebServer()
 	return p
 }
@@ -91,7 +91,7 @@ func (p *Proxy) StopAccepting(ctx context.Context) { p.loops.Stop(ctx) }
 
 // Close waits for the proxy's work to stop. The sessions must have ended.
 func (p *Proxy) Close() {
-	p.workers.Wait()
+	p.workers.close()
 	p.web.close()
 }
 
@@ -116,15 +116,6 @@ func (p *Proxy) newStream(conn *net.TCPConn, s *session.Session, plan session.Ev
 	}
 	session.Reset(conn)
 	return nil
-}
-
-// growStack gives a new goroutine at once the stack that judging and dialing need. Left to
-// itself, the runtime would copy it three times, each time with more frames to adjust.
-//
-//go:noinline
-func growStack() {
-	var room [24 << 10]byte
-	runtime.KeepAlive(&room)
 }
 
 func socketOf(client *net.TCPConn) judge.Socket {

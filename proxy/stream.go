@@ -43,15 +43,17 @@ type stream struct {
 	replies chan struct{}
 }
 
-// spawn drives the stream on a new goroutine.
-func (st *stream) spawn(drive func()) {
-	st.proxy.workers.Go(func() {
+// spawn drives the stream on another goroutine, through a step that may be judged or recorded.
+func (st *stream) spawn(drive func()) { st.proxy.workers.goDeep(st.guarded(drive)) }
+
+func (st *stream) guarded(drive func()) func() {
+	return func() {
 		defer st.session.Recover(&st.plan.Flow, func() {
 			st.abort()
 			st.close()
 		})
 		drive()
-	})
+	}
 }
 
 func (st *stream) attach(conn *net.TCPConn) bool {
@@ -133,10 +135,10 @@ func (st *stream) serve(first []byte) {
 	}
 	// A new goroutine's stack is small, and this may be a long wait.
 	err := st.send(first)
-	st.spawn(func() {
+	st.proxy.workers.Go(st.guarded(func() {
 		st.sendRequests(err)
 		st.finish()
-	})
+	}))
 }
 
 // admit has an opening that is not HTTP judged, and dials if that is still to do.
@@ -191,7 +193,7 @@ func (st *stream) finish() {
 			}
 		}
 	}
-	st.close()
+	st.spawn(st.close)
 }
 
 func (st *stream) send(data []byte) error {

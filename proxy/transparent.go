@@ -122,7 +122,6 @@ func (p *Proxy) holdSYN(s *session.Session, pkt packet.Packet, e session.Event, 
 	}
 	st := &stream{proxy: p, session: s, key: held.first.tuple, flow: held.flow, plan: e, connect: p.connect}
 	st.spawn(func() {
-		growStack()
 		if conn := st.release(held, answer); conn == nil {
 			st.close()
 		} else if st.attach(conn) {
