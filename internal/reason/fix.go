@@ -140,20 +140,20 @@ func allowAnswer(a Attempt, policy *rules.Policy) string {
 	unresolved.Address = netip.Addr{}
 	switch {
 	case !a.matches(unresolved, policy):
-		return a.newRule()
+		return a.newRule(policy)
 	case policy.Position(a.Rule) != "":
 		return fmt.Sprintf("add %q to resolves_to in %s", a.Address, a.rule(policy))
 	}
 	return allowAddress(a, policy)
 }
 
-func (a Attempt) newRule() string {
+func (a Attempt) newRule(policy *rules.Policy) string {
 	a.Method = "" // the name's address is what is lacking
-	return a.ruleFor()
+	return a.ruleFor(policy)
 }
 
-func (a Attempt) ruleFor() string {
-	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, "", outline.Rule{}))
+func (a Attempt) ruleFor(policy *rules.Policy) string {
+	return "add this rule to the policy\n" + strings.TrimSpace(AsRule(a.Flow, policy.Speaker(a.Source).Name, outline.Rule{}))
 }
 
 func stateName(a Attempt, policy *rules.Policy) string {
@@ -170,15 +170,15 @@ func allowIt(a Attempt, policy *rules.Policy) string {
 	case a.ToProxy:
 		return stateName(a, policy)
 	case a.Method != "" && a.Reason != rules.ReasonNoRule:
-		return a.ruleFor()
+		return a.ruleFor(policy)
 	case !a.Name.IsValid(), leadsInside(a.Flow) && policy.Zone(a.Name) != nil:
 		return allowAddress(a, policy)
 	case leadsInside(a.Flow):
-		return a.newRule()
+		return a.newRule(policy)
 	}
 	flags := a.flags(a.Name.String())
 	if a.NoFlags && flags != "" {
-		flags = a.newRule()
+		flags = a.newRule(policy)
 	}
 	if suffix, icann := publicsuffix.PublicSuffix(a.Name.String()); flags != "" && !a.Address.IsValid() && !icann && !strings.Contains(suffix, ".") {
 		flags += "\nif it leads to a private address, write a rule with domains and resolves_to instead"
@@ -186,11 +186,11 @@ func allowIt(a Attempt, policy *rules.Policy) string {
 	return flags
 }
 
-func allowAddress(a Attempt, _ *rules.Policy) string {
+func allowAddress(a Attempt, policy *rules.Policy) string {
 	flags := a.flags(a.Address.String())
 	if a.NoFlags && flags != "" {
 		a.Name = rules.Name{}
-		return a.newRule()
+		return a.newRule(policy)
 	}
 	return flags
 }
