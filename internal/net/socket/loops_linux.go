@@ -87,10 +87,16 @@ func (l *Loops) Stop(ctx context.Context) {
 		}
 		_ = source.SetReadDeadline(time.Unix(1, 0))
 	}
-	l.running.Wait()
+	lastSteps, done := context.WithTimeout(ctx, drainPatience) // one may be stuck in a write
+	go func() {
+		l.running.Wait()
+		done()
+	}()
+	<-lastSteps.Done()
 	for _, source := range l.sources {
 		_ = source.Close()
 	}
+	l.running.Wait()
 	l.sources, l.stopped = nil, nil
 }
 
