@@ -188,12 +188,12 @@ func route(from, to *net.UDPAddr) (net.IP, error) {
 
 // checkRoute lets a client hear of a missing route before its handshake. A route that was there a second ago is taken to be there still.
 func (p *Proxy) checkRoute(s *session.Session, e session.Event) error {
-	if found, _ := p.routed.Get(e.Address); time.Since(found) < time.Second {
+	if time.Since(p.routed.get(e.Address)) < time.Second {
 		return nil
 	}
 	_, err := route(nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(e.Address, e.Port)))
 	if err == nil {
-		p.routed.Add(e.Address, time.Now())
+		p.routed.add(e.Address, time.Now())
 	} else if socket.IsShortage(err) {
 		return refusedError{s.Record(e.Refused(reason.Limit))}
 	}

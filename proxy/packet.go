@@ -21,7 +21,7 @@ func (p *Proxy) HandlePacket(s *session.Session, pkt packet.Packet, forged bool,
 	q := s.About(judge.Direct, judge.FlowOf(pkt))
 	q.From = judge.Socket{Protocol: q.Protocol, Port: pkt.Source.Port()}
 	e := s.JudgePacket(q, judge.Packet{
-		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind != packet.Opening && p.recent.Contains(key), Routed: p.config.Forward != nil,
+		Kind: pkt.Kind, Forged: forged, Late: pkt.Kind != packet.Opening && p.recent.get(key), Routed: p.config.Forward != nil,
 	})
 	switch {
 	case e.Carry == judge.Refuse && pkt.Kind == packet.Opening:
@@ -113,9 +113,9 @@ func (p *Proxy) Probe(pkt packet.Packet) {
 	key := tuple{pkt.Protocol, pkt.Source, pkt.Destination}
 	p.AwaitVerdicts()
 	p.forget(key, nil)
-	p.recent.Contains(key)
-	p.dialed.Contains(opener{})
-	p.routed.Contains(netip.Addr{})
+	p.recent.get(key)
+	p.dialed.get(opener{})
+	p.routed.get(netip.Addr{})
 	p.replies.mu.Lock()
 	defer p.replies.mu.Unlock()
 }

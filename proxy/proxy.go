@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"postern/internal/judge"
 	"postern/internal/net/address"
 	"postern/internal/net/packet"
@@ -55,9 +53,9 @@ type Proxy struct {
 	web     *webServer
 	loops   socket.Loops
 	workers workers
-	recent  *lru.Cache[tuple, struct{}]
-	dialed  *lru.Cache[opener, dialed]
-	routed  *lru.Cache[netip.Addr, time.Time]
+	recent  latest[tuple, bool]
+	dialed  latest[opener, dialed]
+	routed  latest[netip.Addr, time.Time]
 
 	// verdicts is held for reading from a flow's admission until the kernel is told to forward it.
 	verdicts sync.RWMutex
@@ -76,9 +74,7 @@ type tuple struct {
 // New makes a proxy.
 func New(config Config) *Proxy {
 	p := &Proxy{config: config, connect: connectOutside, held: map[tuple]*heldFlow{}, datagrams: map[tuple]*datagramFlow{}}
-	p.recent, _ = lru.New[tuple, struct{}](recentFlows) // fails only for a size below 1
-	p.dialed, _ = lru.New[opener, dialed](recentSYNs)
-	p.routed, _ = lru.New[netip.Addr, time.Time](recentRoutes)
+	p.recent.size, p.dialed.size, p.routed.size = recentFlows, recentSYNs, recentRoutes
 	p.replies.open = map[replyKey]*replySocket{}
 	p.workers.work, p.workers.closing = make(chan func()), make(chan struct{})
 	p.web = startWebServer()

@@ -71,7 +71,7 @@ func (st *stream) close() {
 	}
 	st.flow.Close()
 	if st.key.protocol == packet.TCP && st.client != nil {
-		st.proxy.recent.Add(st.key, struct{}{})
+		st.proxy.recent.add(st.key, true)
 	}
 }
 

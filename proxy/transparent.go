@@ -78,8 +78,8 @@ func (p *Proxy) repeat(first opener) (fate packet.Fate, repeats bool) {
 	defer p.mu.Unlock()
 	switch held := p.held[first.tuple]; {
 	case held == nil:
-		earlier, known := p.dialed.Peek(first)
-		return earlier.fate, known && time.Since(earlier.at) < dialTimeout
+		earlier := p.dialed.get(first)
+		return earlier.fate, time.Since(earlier.at) < dialTimeout
 	case held.released:
 		return packet.Relay, true
 	}
@@ -142,7 +142,7 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 	if err := st.reach(); err != nil {
 		fate = fateOf(packet.TCP, err)
 		if fate != packet.Drop && !errors.As(err, new(refusedError)) {
-			p.dialed.Add(held.first, dialed{fate, time.Now()})
+			p.dialed.add(held.first, dialed{fate, time.Now()})
 		}
 		return nil
 	}
@@ -150,7 +150,7 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 		return nil
 	}
 
-	p.recent.Add(st.key, struct{}{})
+	p.recent.add(st.key, true)
 	p.mu.Lock()
 	held.released, fate = true, packet.Relay
 	p.mu.Unlock()
@@ -184,7 +184,7 @@ func (p *Proxy) ServeTransparent(listener *net.TCPListener) {
 			return
 		}
 		delete(p.held, key)
-		p.dialed.Add(held.first, dialed{packet.Drop, time.Now()})
+		p.dialed.add(held.first, dialed{packet.Drop, time.Now()})
 		held.flow.Stand(session.Firm, nil)
 		held.flow.SetBusy(true)
 		held.arrived <- conn

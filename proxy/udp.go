@@ -67,7 +67,7 @@ func (p *Proxy) sendDatagram(s *session.Session, e session.Event, pkt packet.Pac
 	p.mu.Lock()
 	p.datagrams[key] = d
 	p.mu.Unlock()
-	p.recent.Add(key, struct{}{})
+	p.recent.add(key, true)
 	defer p.workers.Go(func() { p.relayReplies(key, d) })
 	d.send(pkt.Payload, answer)
 }
