@@ -261,7 +261,7 @@ func (l *lab) run(script string, flags ...string) *process {
 
 func (l *lab) records() (records []audit.Record) {
 	l.t.Helper()
-	for line := range strings.Lines(l.read(l.base + "/audit.jsonl")) {
+	for line := range strings.Lines(l.wholeLines()) {
 		var record audit.Record
 		check(l.t, json.Unmarshal([]byte(line), &record))
 		records = append(records, record)
@@ -269,11 +269,17 @@ func (l *lab) records() (records []audit.Record) {
 	return records
 }
 
+// wholeLines is the log without a last record that is still being written: a read can come between two pages of one write.
+func (l *lab) wholeLines() string {
+	log := l.read(l.base + "/audit.jsonl")
+	return log[:strings.LastIndexByte(log, '\n')+1]
+}
+
 // count adds up the decisions whose records have each of the fields, written as in `kind=dns port=53`.
 func (l *lab) count(fields string) (total int) {
 	l.t.Helper()
 lines:
-	for line := range strings.Lines(l.read(l.base + "/audit.jsonl")) {
+	for line := range strings.Lines(l.wholeLines()) {
 		var record map[string]json.RawMessage
 		check(l.t, json.Unmarshal([]byte(line), &record))
 		for field := range strings.FieldsSeq(fields) {
