@@ -94,11 +94,8 @@ func (l *lab) arrivals(destination string) int {
 
 // decisions lists the records that have a verdict, but for those of a flow's end.
 func (r *rig) decisions() []audit.Decision {
-	for line := range strings.Lines(r.read(r.base + "/audit.jsonl")[r.offset:]) {
+	for line := range strings.Lines(r.wholeLines()[r.offset:]) {
 		var record audit.Record
-		if !strings.HasSuffix(line, "\n") {
-			break
-		}
 		check(r.t, json.Unmarshal([]byte(line), &record))
 		if r.offset += len(line); record.Verdict != "" && record.Reason != "closed" {
 			r.logged = append(r.logged, record.Decision)
