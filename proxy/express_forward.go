@@ -39,6 +39,9 @@ func (x *express) send(r *request) (*http.Response, error) {
 		}
 		x.room, x.asking = maxReplyHead, r.flow
 		r.flow.OnEnd(x.server.flow.Cut)
+		if over := r.flow.Context().Err(); over != nil { // which would cut the server too late
+			return nil, over
+		}
 		reply, err := x.ask(r)
 		if err == nil {
 			x.room = math.MaxInt64

@@ -195,6 +195,25 @@ func TestReloadCutsAStreamingReplyThatItNoLongerAllows(t *testing.T) {
 	})
 }
 
+func TestRequestThatIsRevokedBeforeItIsSentNeverArrives(t *testing.T) {
+	everyWay(t, func(t *testing.T, way wayIn, method string) {
+		f := newFixture(t, way, `paths = ["/ok/**"]`, "")
+		narrower := f.policy(`paths = ["/ok/control"]`, "")
+		f.onDial.Store(new(func() { f.session.SetPolicy(narrower) }))
+		if reply, err := f.newClient().try(method, "/ok/revoked", bodyFor(method)); isTimeout(err) || err == nil && reply.status == http.StatusOK {
+			t.Errorf("the client got %+v, %v", reply, err)
+		}
+		f.onDial.Store(nil)
+		if way.explicit && way.inspected && !way.absolute { // a tunnel is dialed before its request is read
+			f.awaitRecord(audit.HTTP, rules.ReasonRequestNotAllowed)
+		} else {
+			f.awaitRecord(audit.HTTP, reason.Revoked)
+		}
+		f.newClient().expect("", method, "/ok/control", bodyFor(method))
+		f.arrived(method + " /ok/control")
+	})
+}
+
 func TestConnectionKeepsAnAddressButNoVerdict(t *testing.T) {
 	const requests = 50
 	f := newFixture(t, wayIn{explicit: true}, someRequests, "")
