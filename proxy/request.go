@@ -116,12 +116,8 @@ func (r *request) judge() (err error) {
 		if r.URL.Scheme == "https" { // the client leaves TLS to the proxy
 			port, r.verified = "443", cmp.Or(judge.ParseHost(host).Name.String(), host)
 		}
-		if r.plan, err = r.conn.settleTarget(st.judgeTarget(host, cmp.Or(r.URL.Port(), port))); err != nil {
+		if r.plan, err = r.conn.judgeProxied(host, cmp.Or(r.URL.Port(), port), asked); err != nil {
 			return err
-		}
-		if q := r.plan.Question; r.plan.Verdict == rules.Allow {
-			q.Opening, q.Request = judge.HTTP, asked
-			r.plan = s.Judge(q)
 		}
 	}
 	if r.plan, err = st.proxy.settle(st.flow.Context(), s, r.plan); err != nil {

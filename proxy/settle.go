@@ -36,27 +36,34 @@ func (p *Proxy) settle(ctx context.Context, s *session.Session, e session.Event)
 
 // located is where a connection's last lookup led.
 type located struct {
-	name    rules.Name
-	address netip.Addr
-	policy  *rules.Policy
-	at      time.Time
+	host, port string
+	question   judge.Question
+	policy     *rules.Policy
+	at         time.Time
 }
 
-// settleTarget is settle for a request to the explicit proxy. For a second, which is the unit of a TTL,
+// judgeProxied gives the plan for a request to the explicit proxy. For a second, which is the unit of a TTL,
 // a connection keeps a name's address as a client would. The request is still judged at that address.
-func (c *webConn) settleTarget(e session.Event) (session.Event, error) {
-	s, last := c.stream.session, c.located
+func (c *webConn) judgeProxied(host, port string, asked *judge.Request) (session.Event, error) {
+	s, last := c.stream.session, &c.located
 	policy := s.Policy()
-	if e.Carry == judge.Resolve && last.name == e.Name && last.policy == policy && time.Since(last.at) < time.Second {
-		if there := s.Judge(s.At(e.Question, last.address)); there.Verdict == rules.Allow {
-			return there, nil
+	judgeAt := func(q judge.Question) session.Event {
+		q.Opening, q.Request = judge.HTTP, asked
+		return s.Judge(q)
+	}
+	if last.policy == policy && last.host == host && last.port == port && time.Since(last.at) < time.Second {
+		if e := judgeAt(last.question); e.Verdict == rules.Allow {
+			return e, nil
 		}
 	}
-	e, err := c.stream.proxy.settle(c.stream.flow.Context(), s, e)
-	if err == nil && e.Verdict == rules.Allow {
-		c.located = located{e.Name, e.Address, policy, time.Now()}
+	e, err := c.stream.proxy.settle(c.stream.flow.Context(), s, c.stream.judgeTarget(host, port))
+	if err != nil || e.Verdict != rules.Allow {
+		return e, err
 	}
-	return e, err
+	if e.Question.Name.IsValid() { // what an address could mean changes with each lookup
+		*last = located{host, port, e.Question, policy, time.Now()}
+	}
+	return judgeAt(e.Question), nil
 }
 
 // permit is settle for a flow, of which a refusal is recorded and returned as an error.
