@@ -168,9 +168,13 @@ func dial(ctx context.Context, s *session.Session, q judge.Question, connect con
 // already told it that it was connected. It returns the address that answered.
 func (st *stream) dial(e session.Event) (*outbound, netip.Addr, error) {
 	questions := fallbacks(st.session, e)
+	connect := func(ctx context.Context, policy *rules.Policy, f rules.Flow) (net.Conn, error) {
+		st.yield()
+		return st.connect(ctx, policy, f)
+	}
 	out, winner, err := stagger.First(st.flow.Context(), len(questions), fallbackDelay,
 		func(ctx context.Context, i int) (*outbound, error) {
-			return dial(ctx, st.session, questions[i], st.connect)
+			return dial(ctx, st.session, questions[i], connect)
 		},
 		func(spare *outbound) { spare.flow.Close() })
 	return out, questions[max(winner, 0)].Address, err

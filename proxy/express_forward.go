@@ -60,6 +60,7 @@ func (x *express) ask(r *request) (*http.Response, error) {
 	r.Close = false
 	err := errors.Join(r.Write(x.writer), x.writer.Flush())
 	x.writer.Reset(x.Conn)
+	x.stream.yield() // the reply may then be there, which saves a read that finds nothing
 	x.reader.Reset(readerFunc(x.readReply))
 	for interim := 0; err == nil && interim < maxInterim; interim++ {
 		if _, err := x.reader.Peek(1); err != nil {

@@ -57,6 +57,7 @@ type request struct {
 func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
 	defer c.stream.session.Recover(&c.stream.plan.Flow, func() { whole = false })
 	r := &request{Request: from, conn: c, exchange: x, rawPath: cmp.Or(from.URL.RawPath, from.URL.EscapedPath())}
+	c.stream.yield()
 	err := r.judge()
 	if err == nil && r.Method == http.MethodConnect {
 		return r.tunnel()
@@ -74,6 +75,7 @@ func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
 	defer r.flow.Close()
 
 	r.prepare()
+	c.stream.yield()
 	reply, err := x.send(r) // the end of the flow closes its body, without waiting for the rest of a broken one
 	if err == nil {
 		err = r.prepareReply(reply)
@@ -84,6 +86,7 @@ func (c *webConn) serveRequest(x exchange, from *http.Request) (whole bool) {
 	case reply.StatusCode == http.StatusSwitchingProtocols:
 		return r.upgrade(reply)
 	}
+	c.stream.yield()
 	return x.deliver(reply) == nil
 }
 

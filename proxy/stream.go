@@ -119,6 +119,7 @@ func (st *stream) serve(first []byte) {
 			newWebConn(st, rest).serve()
 			return
 		}
+		st.yield()
 		if err == nil {
 			err = st.admit(kind, serverName)
 		}

@@ -146,6 +146,7 @@ func (st *stream) release(held *heldFlow, answer func(packet.Fate)) *net.TCPConn
 		}
 		return nil
 	}
+	st.yield()
 	if held.settled.Swap(true) {
 		return nil
 	}

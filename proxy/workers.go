@@ -3,6 +3,7 @@ package proxy
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,6 +15,17 @@ type workers struct {
 	sync.WaitGroup
 	work    chan func()
 	closing chan struct{}
+	// active is the stream that came to a yield last.
+	active atomic.Pointer[stream]
+}
+
+// yield stands between judging and sending. If other streams are under way, those that are ready go first, so that
+// they all pass each stage together: the judge finds its caches warm, and a run of sends wakes a peer only once.
+// The stream may be cut meanwhile, as at any other moment.
+func (st *stream) yield() {
+	if st.proxy.workers.active.Swap(st) != st {
+		runtime.Gosched()
+	}
 }
 
 // goDeep is Go for judging, dialing and recording. To grow a stack for
