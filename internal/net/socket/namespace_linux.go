@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,8 +32,12 @@ func Control(c Conn, do func(fd int) error) error {
 	if err != nil {
 		return err
 	}
+	return controlRaw(raw, do)
+}
+
+func controlRaw(raw syscall.RawConn, do func(fd int) error) error {
 	var inner error
-	err = raw.Control(func(fd uintptr) { inner = do(int(fd)) })
+	err := raw.Control(func(fd uintptr) { inner = do(int(fd)) })
 	return errors.Join(err, inner)
 }
 
@@ -42,63 +47,6 @@ func Sockaddr(a netip.AddrPort) (family int, sa unix.Sockaddr) {
 		return unix.AF_INET, &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
 	}
 	return unix.AF_INET6, &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
-}
-
-// bind makes a bound socket. A transparent one can take traffic for, and answer
-// as, an address that the namespace does not have.
-func (n Namespace) bind(a netip.AddrPort, kind int, transparent bool) (*os.File, error) {
-	family, sa := Sockaddr(a)
-	file, err := n(family, kind, 0)
-	if err != nil {
-		return nil, err
-	}
-	options := [][2]int{{unix.SOL_SOCKET, unix.SO_REUSEADDR}}
-	if family == unix.AF_INET6 {
-		options = append(options, [2]int{unix.SOL_IPV6, unix.IPV6_V6ONLY})
-	}
-	if transparent {
-		options = append(options, [2]int{unix.SOL_IP, unix.IP_TRANSPARENT})
-	}
-	err = Control(file, func(fd int) error {
-		for _, option := range options {
-			if err := unix.SetsockoptInt(fd, option[0], option[1], 1); err != nil {
-				return err
-			}
-		}
-		if err := unix.Bind(fd, sa); err != nil || kind != unix.SOCK_STREAM {
-			return err
-		}
-		return unix.Listen(fd, unix.SOMAXCONN)
-	})
-	if err != nil {
-		_ = file.Close()
-		return nil, fmt.Errorf("listen on %s: %w", a, err)
-	}
-	return file, nil
-}
-
-// ListenTCP listens on an address.
-func (n Namespace) ListenTCP(a netip.AddrPort, transparent bool) (*net.TCPListener, error) {
-	file, err := n.bind(a, unix.SOCK_STREAM, transparent)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	listener, err := net.FileListener(file)
-	tcp, _ := listener.(*net.TCPListener)
-	return tcp, err
-}
-
-// ListenUDP binds to an address.
-func (n Namespace) ListenUDP(a netip.AddrPort, transparent bool) (*net.UDPConn, error) {
-	file, err := n.bind(a, unix.SOCK_DGRAM, transparent)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	udp, _ := conn.(*net.UDPConn)
-	return udp, err
 }
 
 // Dial connects a socket of any kind.

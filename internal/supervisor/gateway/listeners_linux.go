@@ -11,6 +11,7 @@ import (
 	"postern/internal/lang/outline"
 	"postern/internal/net/address"
 	"postern/internal/net/packet"
+	"postern/internal/net/socket"
 	"postern/internal/reason"
 	"postern/internal/session"
 	"postern/rules"
@@ -77,7 +78,7 @@ func (s *server) planListeners() (err error) {
 
 func (s *server) openListeners() error {
 	if s.proxyAt.IsValid() {
-		listener, err := net.ListenTCP(network("tcp", s.proxyAt), net.TCPAddrFromAddrPort(s.proxyAt))
+		listener, err := socket.ListenTCP(network("tcp", s.proxyAt), s.proxyAt)
 		if err != nil {
 			return fmt.Errorf("--listen-proxy: %w", err)
 		}
