@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -105,22 +106,31 @@ func (o *outbound) Close() error {
 }
 
 // connector opens the socket of an allowed flow. Only dial may call one.
-type connector func(context.Context, *rules.Policy, rules.Flow) (net.Conn, error)
+type connector func(context.Context, *rules.Policy, judge.Plan) (net.Conn, error)
 
-func connectOutside(ctx context.Context, policy *rules.Policy, f rules.Flow) (net.Conn, error) {
-	to := netip.AddrPortFrom(f.Address, f.Port)
-	switch f.Protocol {
+func connectOutside(ctx context.Context, policy *rules.Policy, p judge.Plan) (net.Conn, error) {
+	to := netip.AddrPortFrom(p.Address, p.Port)
+	switch p.Protocol {
 	case rules.TCP:
-		if parent := policy.ParentProxy(f.Address); parent != nil {
+		if parent := policy.ParentProxy(p.Address); parent != nil {
 			return dialThrough(ctx, parent, to)
 		}
+		var dialer net.Dialer
+		if p.Question.Opening != judge.Unread {
+			dialer.Control = ackWithData
+		}
 		// DialTCP would bind first, and so use up a port for all destinations at once.
-		return new(net.Dialer).DialContext(ctx, "tcp", to.String())
+		return dialer.DialContext(ctx, "tcp", to.String())
 	case rules.UDP:
 		return socket.Namespace(socket.Here).Dial(ctx, unix.SOCK_DGRAM, 0, to)
 	default:
 		return dialEcho(ctx, to)
 	}
+}
+
+// ackWithData has the handshake's last packet carry the client's first bytes, which are at hand.
+func ackWithData(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_TCP, unix.TCP_DEFER_ACCEPT, 1) }) // without it, there is one more packet
 }
 
 // dial is the one way out. It asks the judge itself, whatever its caller has
@@ -151,7 +161,7 @@ func dial(ctx context.Context, s *session.Session, q judge.Question, connect con
 	limited, cancel := context.WithTimeout(flow.Context(), dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	conn, err := connect(limited, s.Policy(), e.Flow)
+	conn, err := connect(limited, s.Policy(), e.Plan)
 	switch {
 	case socket.IsShortage(err):
 		return nil, refusedError{s.Record(e.Refused(reason.Limit))}
@@ -168,9 +178,9 @@ func dial(ctx context.Context, s *session.Session, q judge.Question, connect con
 // already told it that it was connected. It returns the address that answered.
 func (st *stream) dial(e session.Event) (*outbound, netip.Addr, error) {
 	questions := fallbacks(st.session, e)
-	connect := func(ctx context.Context, policy *rules.Policy, f rules.Flow) (net.Conn, error) {
+	connect := func(ctx context.Context, policy *rules.Policy, p judge.Plan) (net.Conn, error) {
 		st.yield()
-		return st.connect(ctx, policy, f)
+		return st.connect(ctx, policy, p)
 	}
 	out, winner, err := stagger.First(st.flow.Context(), len(questions), fallbackDelay,
 		func(ctx context.Context, i int) (*outbound, error) {

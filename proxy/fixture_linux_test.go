@@ -141,7 +141,7 @@ func newFixture(t *testing.T, way wayIn, attributes, blocks string) *fixture {
 			return []netip.Addr{serverAddress}, rules.Decision{Verdict: rules.Allow}, nil
 		},
 	})
-	f.proxy.connect = func(ctx context.Context, _ *rules.Policy, _ rules.Flow) (net.Conn, error) {
+	f.proxy.connect = func(ctx context.Context, _ *rules.Policy, _ judge.Plan) (net.Conn, error) {
 		return socket.Namespace(f.socketToServer).Dial(ctx, unix.SOCK_STREAM, 0, f.server)
 	}
 	switch {

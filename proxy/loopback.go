@@ -25,7 +25,7 @@ func (p *Proxy) ServeLoopback(listener *net.TCPListener, to socket.Namespace, po
 	if at.Addr().Is6() {
 		other = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	connect := func(ctx context.Context, _ *rules.Policy, _ rules.Flow) (net.Conn, error) {
+	connect := func(ctx context.Context, _ *rules.Policy, _ judge.Plan) (net.Conn, error) {
 		conn, err := to.Dial(ctx, unix.SOCK_STREAM, 0, at)
 		if err != nil && !errors.Is(err, ctx.Err()) {
 			return to.Dial(ctx, unix.SOCK_STREAM, 0, netip.AddrPortFrom(other, at.Port()))
