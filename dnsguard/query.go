@@ -60,7 +60,7 @@ func (g *Guard) handle(s *session.Session, from netip.AddrPort, wire []byte, str
 		e, rcode = e.Refused(reason.Limit), dns.RcodeServerFailure
 	default:
 		if packed := g.resolve(s, e, question.Qtype, pending, reply); packed != nil && e.Reason != reason.Approved {
-			return &repeat{s, policy, e, query, packed}
+			return &repeat{s, policy, s.Priced(e), query, packed}
 		}
 		return nil
 	}

@@ -39,6 +39,8 @@ type Event struct {
 
 	// policy is the one that made the plan. It is nil if none did.
 	policy *rules.Policy
+	// price is set by Priced.
+	price *price
 }
 
 // Refusal is the event of something that could not even be put to the judge.

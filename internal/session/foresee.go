@@ -30,8 +30,8 @@ func (s *Session) Foresee(v judge.Visit) []judge.Plan {
 		case s.Killed() != nil:
 			e.Decision = rules.Decision{Reason: reason.Killed}
 		case p.Verdict == rules.Allow:
-			limits, cost := s.price(&e)
-			e.Decision = s.overrun(&e, s.ledger.Lacks(limits, cost))
+			price := s.price(&e)
+			e.Decision = s.overrun(&e, s.ledger.Lacks(price.limits, price.cost))
 		}
 		if e.Decision != p.Decision {
 			e.Carry = judge.Refuse

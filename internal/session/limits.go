@@ -20,22 +20,38 @@ func newLedger(gateway bool) *budget.Ledger {
 }
 
 // price is what an allowed event costs, and under which limits.
-func (s *Session) price(e *Event) (limits []*budget.Limit, cost budget.Cost) {
-	switch policy := s.Policy(); {
+type price struct {
+	policy *rules.Policy
+	limits []*budget.Limit
+	cost   budget.Cost
+}
+
+// Priced works out once what an event costs, for one that is recorded many times under the policy in force.
+func (s *Session) Priced(e Event) Event {
+	e.price = new(s.price(&e))
+	return e
+}
+
+func (s *Session) price(e *Event) (p price) {
+	p.policy = s.Policy()
+	switch {
+	case e.price != nil && e.price.policy == p.policy:
+		return *e.price
 	case e.Kind == audit.HTTP:
-		cost.Request = true
+		p.cost.Request = true
 	case e.Kind == audit.Flow:
-		cost.Flow = true
-	case e.Kind == audit.DNS && policy.AsksUpstream(e.Name):
-		if threshold, on := policy.Tunnelling(); on {
-			labels, domain := policy.ChosenLabels(e.Flow)
-			cost.Disclosure = budget.Disclosure{Threshold: threshold, Labels: labels, Under: domain}
+		p.cost.Flow = true
+	case e.Kind == audit.DNS && p.policy.AsksUpstream(e.Name):
+		if threshold, on := p.policy.Tunnelling(); on {
+			labels, domain := p.policy.ChosenLabels(e.Flow)
+			p.cost.Disclosure = budget.Disclosure{Threshold: threshold, Labels: labels, Under: domain}
 		}
-		cost.Name, cost.Bytes = e.Name.String(), int64(len(e.Name.String()))
+		p.cost.Name, p.cost.Bytes = e.Name.String(), int64(len(e.Name.String()))
 	default:
-		return nil, cost
+		return p
 	}
-	return s.judge().Limits(&e.Plan), cost
+	p.limits = s.judge().Limits(&e.Plan)
+	return p
 }
 
 // overrun is the decision that stands for an allowed event, given what has run out.
@@ -54,17 +70,17 @@ func (s *Session) charge(e *Event, opened *Flow) rules.Decision {
 	if e.Kind == audit.Flow && opened == nil {
 		return e.Decision
 	}
-	limits, cost := s.price(e)
-	if len(limits) == 0 && cost.Disclosure.Labels == "" {
+	p := s.price(e)
+	if len(p.limits) == 0 && p.cost.Disclosure.Labels == "" {
 		return e.Decision
 	}
-	if over := s.ledger.Spend(limits, cost); over != (budget.Overrun{}) {
+	if over := s.ledger.Spend(p.limits, p.cost); over != (budget.Overrun{}) {
 		return s.overrun(e, over)
 	}
-	if cost.Flow {
+	if p.cost.Flow {
 		opened.mu.Lock()
 		defer opened.mu.Unlock()
-		opened.limits = limits
+		opened.limits = p.limits
 	}
 	return e.Decision
 }
