@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"postern/internal/sandbox"
-
 	"github.com/miekg/dns"
 )
 
@@ -23,15 +21,6 @@ const benchPolicy = `
 
 func percentile(times []time.Duration, p int) float64 {
 	return float64(slices.Sorted(slices.Values(times))[(len(times)-1)*p/100]) / float64(time.Millisecond)
-}
-
-// bareGate is a command that makes a run's namespaces and loads its rules, with no postern.
-func (l *lab) bareGate() []string {
-	script := ""
-	for i, g := range sandbox.Gates() {
-		script += fmt.Sprintf("/usr/sbin/ip%stables-restore %s & loader%d=$!\n", []string{"", "6"}[i], l.write(fmt.Sprint(l.base, "/rules", i), g.Ruleset().Text), i)
-	}
-	return []string{"unshare", "-Urnmpiuf", "sh", "-c", script + "wait $loader0 && wait $loader1"}
 }
 
 // BenchmarkStartUp alternates `postern run -- true` with `srt true`, from start to exit.
@@ -56,11 +45,10 @@ func BenchmarkStartUp(b *testing.B) {
 	}
 	l.bare("git init -q").exits(0)
 	l.env = append(l.env, "ANTHROPIC_API_KEY="+apiToken)
-	gate := l.bareGate()
-	var ours, theirs, rulesAlone, floor, bare, preset, earlier, ourselves []time.Duration
+	var ours, theirs, floor, bare, preset, earlier, ourselves []time.Duration
 	for b.Loop() {
 		for range 3 {
-			ours, rulesAlone = append(ours, timed(postern, "run", policy, "--", "true")), append(rulesAlone, timed(gate...))
+			ours = append(ours, timed(postern, "run", policy, "--", "true"))
 			floor = append(floor, timed(floorProgram, "gate", os.DevNull, "true"))
 			for range 3 {
 				bare, preset = append(bare, timed(postern, "run", "--", "true")), append(preset, timed(postern, "run", "--preset=claude-code", "--", "true"))
@@ -76,7 +64,6 @@ func BenchmarkStartUp(b *testing.B) {
 	b.ReportMetric(percentile(theirs, 50), "srt-ms")
 	reportRatio(b, "srt", ratios(ours, theirs))
 	reportRatio(b, "floor", ratios(ours, floor))
-	reportRatio(b, "rules-alone", ratios(ours, rulesAlone))
 	b.ReportMetric(median(ratios(preset, bare)), "preset-x-none")
 	if hasBase() {
 		reportRatio(b, "base", ratios(ourselves, earlier))

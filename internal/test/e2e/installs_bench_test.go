@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"os/exec"
 	"path"
 	"strings"
 	"testing"
@@ -56,7 +55,7 @@ func (l *lab) serveRegistry(dice *rand.Rand) {
 }
 
 // BenchmarkInstalls times git clone, pip install and npm ci from start to exit, with cold caches:
-// bare, under postern run, under that with inspection, and after a bare gate with a broker that reads nothing.
+// bare, under postern run, under that with inspection, and behind a gate and a broker that read nothing.
 func BenchmarkInstalls(b *testing.B) {
 	const npm = "npm --globalconfig=/dev/null --fetch-retries=0 --no-audit --no-fund --no-update-notifier --registry https://b.test --cache new "
 	for _, c := range []struct{ name, script, result string }{
@@ -84,18 +83,14 @@ func BenchmarkInstalls(b *testing.B) {
 			for b.Loop() {
 				for turn := range 2 * len(times) {
 					way, command := turn%len(times), l.command("bash", "-c", c.script)
-					var first *exec.Cmd
 					if way == 3 {
-						first, command = l.command(l.bareGate()...), l.command(floorProgram, "watch", "bash", "-c", c.script)
+						command = l.command(floorProgram, "gate", os.DevNull, "/run/bin/watch", "bash", "-c", c.script)
 					} else if way > 0 {
 						policy := l.policy(fmt.Sprintf("allow \"lab\" {\ndomains = [\"a.test\", \"b.test\"]\ninspect = %t\n}\nupstream { ca_file = %q }", way == 2, l.path("ca.pem")))
 						command = l.wrap([]string{policy, "--env=GIT_SSL_CAINFO", "--env=PIP_CERT", "--env=NODE_EXTRA_CA_CERTS"}, command.Args...)
 					}
 					l.bare("rm -rf new node_modules").exits(0)
 					start := time.Now()
-					if first != nil {
-						l.start(first).wait().exits(0)
-					}
 					l.start(command).wait().exits(0)
 					times[way] = append(times[way], time.Since(start))
 					equal(b, "the last file arrived", l.read(c.result) != "", true)

@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,27 +78,39 @@ func BenchmarkLookups(b *testing.B) {
 	equal(b, "lookups in postern's log", a.count("kind=dns verdict=allow"), totals[0])
 }
 
-// BenchmarkLookupsUnderRun asks from inside one run, whose cache the first turn fills.
-func BenchmarkLookupsUnderRun(b *testing.B) {
-	a := newArena(b)
-	command := a.command("taskset", "-c", subjectCore, postern, "run", a.sitesPolicy(), "--audit", a.base+"/audit.jsonl", "--",
-		"sh", "-c", "while read go; do "+a.dnsperf("-l 1 -s "+strings.TrimSuffix(gateResolver, ":53"))+"; echo done; done")
+// inside is a wrapper whose command asks the gate's resolver at each turn. finish ends it.
+func (a *arena) inside(wrapper ...string) (c contender, finish func()) {
+	command := a.command(slices.Concat([]string{"taskset", "-c", subjectCore}, wrapper, []string{
+		"sh", "-c", "while read go; do " + a.dnsperf("-l 1 -s "+strings.TrimSuffix(gateResolver, ":53")) + "; echo done; done",
+	})...)
 	proceed, err := command.StdinPipe()
-	check(b, err)
+	check(a.b, err)
 	p := a.start(command)
-	across := *a.lab // as the command is, from its resolver
-	across.before = func() error { return unix.Setns(a.World.Descriptor(), unix.CLONE_NEWNET) }
-	floor := a.start(a.command("taskset", "-c", subjectCore, floorProgram, "resolve", "192.0.2.2:5304"))
-	totals := a.compare("lookup", contender{"postern", func() turn {
+	c = contender{path.Base(wrapper[0]), func() turn {
 		used, seen := p.cpuTime(), len(p.stdout.String())
 		fmt.Fprintln(proceed)
-		poll(b, turnPoll, patience, func() bool { return strings.HasSuffix(p.stdout.String()[seen:], "done\n") }, p.String)
+		poll(a.b, turnPoll, patience, func() bool { return strings.HasSuffix(p.stdout.String()[seen:], "done\n") }, p.String)
 		t := a.answered(p.stdout.String())
 		t.cpu = p.cpuTime() - used
 		return t
-	}}, a.dnsmasq("unlogged-dnsmasq", ""), a.asked("floor", floor, &across, "-l 1 -s 192.0.2.2 -p 5304"))
-	check(b, proceed.Close())
-	p.wait().exits(0)
+	}}
+	return c, func() {
+		check(a.b, proceed.Close())
+		p.wait().exits(0)
+	}
+}
+
+// BenchmarkLookupsUnderRun asks from inside one run, whose cache the first turn fills.
+func BenchmarkLookupsUnderRun(b *testing.B) {
+	a := newArena(b)
+	ours, finish := a.inside(postern, "run", a.sitesPolicy(), "--audit", a.base+"/audit.jsonl", "--")
+	floor, _ := a.inside(floorProgram, "resolve", os.DevNull)
+	var earlier contender
+	if hasBase() {
+		earlier, _ = a.inside(base, "run", a.sitesPolicy(), "--audit", a.base+"/base.jsonl", "--")
+	}
+	totals := a.compare("lookup", ours, a.dnsmasq("unlogged-dnsmasq", ""), floor, earlier)
+	finish()
 	equal(b, "lookups in postern's log", a.count("kind=dns verdict=allow"), totals[0])
 }
 

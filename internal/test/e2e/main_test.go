@@ -54,7 +54,7 @@ func buildAndSeal() (int, error) {
 	}
 	defer os.RemoveAll(built)
 	info, _ := debug.ReadBuildInfo()
-	for _, program := range []string{"../../../cmd/postern", "../../../cmd/postern-agent", "./probe", "./load", "./floor"} {
+	for _, program := range []string{"../../../cmd/postern", "../../../cmd/postern-agent", "./probe", "./load", "./floor", "./floor/watch"} {
 		build := exec.Command("go", "build", "-ldflags=-w", "-o", built, program)
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) || *racePostern && program == "../../../cmd/postern" {

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
+	"syscall"
 
 	"github.com/miekg/dns"
 
@@ -20,6 +22,10 @@ import (
 // gate runs a command in postern's sandbox, behind a gate that has no policy: each queued packet
 // is let through unread, and each connection is relayed.
 func gate(args []string) error {
+	return wrap(args, func(queries *net.UDPConn) { _ = dns.ActivateAndServe(nil, queries, dns.HandlerFunc(askHost)) })
+}
+
+func wrap(args []string, resolver func(*net.UDPConn)) error {
 	links := sandbox.Gates()
 	box, err := sandbox.Launch(args[1:], []firewall.Ruleset{links[0].Ruleset(), links[1].Ruleset()}, false)
 	if err != nil {
@@ -32,7 +38,7 @@ func gate(args []string) error {
 		return err
 	}
 	box.Configure(files, os.Environ())
-	if err := errors.Join(openGate(box.Gate, links[0], args[0]), box.Ready()); err != nil {
+	if err := errors.Join(openGate(box.Gate, links[0], args[0], resolver), box.Ready()); err != nil {
 		return err
 	}
 	if err := box.Start(); err != nil {
@@ -45,7 +51,7 @@ func gate(args []string) error {
 	return err
 }
 
-func openGate(namespace socket.Namespace, link firewall.Gate, logPath string) error {
+func openGate(namespace socket.Namespace, link firewall.Gate, logPath string, resolver func(*net.UDPConn)) error {
 	log, noLog := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	queries, noResolver := namespace.ListenUDP(netip.AddrPortFrom(link.Address, 53), true)
 	listener, noRelay := namespace.ListenTCP(netip.AddrPortFrom(link.Address, link.RelayPort), true)
@@ -53,13 +59,13 @@ func openGate(namespace socket.Namespace, link firewall.Gate, logPath string) er
 	if err := errors.Join(noLog, noResolver, noRelay, noQueue); err != nil {
 		return err
 	}
-	go func() { _ = dns.ActivateAndServe(nil, queries, dns.HandlerFunc(askHost)) }()
+	go resolver(queries)
 	queue.Serve(func(_ packet.Packet, answer func(packet.Fate)) { answer(packet.Relay) }, func(int) {})
 	new(socket.Loops).Accept(listener, func(client *net.TCPConn) { go relayFlow(client, log) })
 	return nil
 }
 
-// askHost is for the lookups that come before anything is timed.
+// askHost passes a lookup on.
 func askHost(client dns.ResponseWriter, query *dns.Msg) {
 	host, err := dns.ClientConfigFromFile("/etc/resolv.conf")
 	if err != nil {
@@ -70,10 +76,15 @@ func askHost(client dns.ResponseWriter, query *dns.Msg) {
 	}
 }
 
+func ackWithData(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_TCP, syscall.TCP_DEFER_ACCEPT, 1) })
+}
+
 func relayFlow(client net.Conn, log *os.File) {
 	defer client.Close()
 	_, _ = log.Write(record)
-	server, err := net.Dial("tcp4", client.LocalAddr().String())
+	runtime.Gosched()
+	server, err := (&net.Dialer{Control: ackWithData}).Dial("tcp4", client.LocalAddr().String())
 	if err != nil {
 		return
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 
 	"postern/internal/sandbox"
 )
@@ -19,14 +18,12 @@ func main() {
 		sandbox.Init()
 		return
 	}
-	work := map[string]func(args []string) error{"proxy": proxy, "parse": parse, "inspect": inspect, "resolve": resolve, "watch": watch, "gate": gate}
-	err := errors.New("say proxy or parse ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, resolve ADDRESS, watch COMMAND or gate LOG COMMAND")
-	if len(os.Args) > 2 && work[os.Args[1]] != nil {
+	work := map[string]func(args []string) error{"proxy": proxy, "parse": parse, "inspect": inspect, "gate": gate, "resolve": resolve}
+	err := errors.New("say proxy or parse ADDRESS LOG, inspect ADDRESS LOG CERTIFICATE, or gate or resolve LOG COMMAND")
+	if len(os.Args) > 3 && work[os.Args[1]] != nil {
 		err = work[os.Args[1]](os.Args[2:])
 	}
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		os.Exit(failed.ExitCode())
-	} else if err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 )
 
 // parse is proxy for requests, but reads and writes each message with net/http, and hashes each record as a chain needs.
@@ -29,13 +30,16 @@ func forward(client net.Conn, log *os.File) {
 	for ; err == nil; r, err = http.ReadRequest(requests) {
 		sum := sha256.Sum256(record)
 		_, _ = log.Write(append(sum[:], record[len(sum):]...))
+		runtime.Gosched()
 		if errors.Join(r.Write(toServer), toServer.Flush()) != nil {
 			return
 		}
+		runtime.Gosched()
 		reply, err := http.ReadResponse(replies, r)
 		if err != nil {
 			return
 		}
+		runtime.Gosched()
 		_, _ = toClient.WriteString("HTTP/1.1 " + reply.Status + "\r\n")
 		_ = reply.Header.Write(toClient)
 		_, _ = toClient.WriteString("\r\n")

@@ -11,17 +11,21 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"os"
+	"runtime"
 	"sync"
+
+	"postern/internal/net/socket"
 )
 
 const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 
-var buffers = sync.Pool{New: func() any { return new([4096]byte) }}
+var buffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
 func listen(args []string) (net.Listener, *os.File, error) {
-	listener, err := net.Listen("tcp4", args[0])
+	listener, err := socket.ListenTCP("tcp4", netip.MustParseAddrPort(args[0]))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -57,7 +61,7 @@ func dialSite(text []byte, port int) (net.Conn, error) {
 
 func relay(client net.Conn, log *os.File) {
 	defer client.Close()
-	buffer, _ := buffers.Get().(*[4096]byte)
+	buffer, _ := buffers.Get().(*[128 << 10]byte)
 	defer buffers.Put(buffer)
 	n, _ := client.Read(buffer[:])
 	if n == 0 {
@@ -69,6 +73,7 @@ func relay(client net.Conn, log *os.File) {
 		_, _ = log.Write(record)
 		_, _ = log.Write(record)
 	}
+	runtime.Gosched() // here and below, as postern does
 	server, err := dialSite(buffer[:n], port)
 	if err != nil {
 		return
@@ -81,7 +86,9 @@ func relay(client net.Conn, log *os.File) {
 	}
 	for ; n > 0; n, _ = client.Read(buffer[:]) {
 		_, _ = log.Write(record)
+		runtime.Gosched()
 		_, _ = server.Write(buffer[:n])
+		runtime.Gosched()
 		n, _ = server.Read(buffer[:])
 		_, _ = client.Write(buffer[:n])
 	}
@@ -97,7 +104,7 @@ func passBoth(client, server net.Conn, log *os.File) {
 }
 
 func pass(to, from net.Conn) {
-	buffer, _ := buffers.Get().(*[4096]byte)
+	buffer, _ := buffers.Get().(*[128 << 10]byte)
 	defer buffers.Put(buffer)
 	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
 	_ = to.(*net.TCPConn).CloseWrite()
@@ -122,8 +129,8 @@ func (t tunnels) Accept() (net.Conn, error) {
 
 type pool struct{}
 
-func (pool) Get() []byte       { return buffers.Get().(*[4096]byte)[:] }
-func (pool) Put(buffer []byte) { buffers.Put((*[4096]byte)(buffer)) }
+func (pool) Get() []byte       { return buffers.Get().(*[128 << 10]byte)[:] }
+func (pool) Put(buffer []byte) { buffers.Put((*[128 << 10]byte)(buffer)) }
 
 // inspect is the standard library's server and transport, with TLS on both sides, in front of a.test.
 func inspect(args []string) error {

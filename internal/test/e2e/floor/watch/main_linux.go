@@ -1,7 +1,10 @@
+// Command watch runs a command whose changes of files wait for a broker, which lets each go on unread.
+// It is the part of floor that starts inside the sandbox, and is apart so that it starts quickly.
 package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -15,7 +18,13 @@ import (
 	"postern/internal/sandbox/confine"
 )
 
-// watch runs a command whose changes of files wait for a broker, which lets each go on unread.
+func main() {
+	if err := watch(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
 func watch(args []string) error {
 	machine, err := arch.GetInfo("")
 	if err != nil {
