@@ -14,34 +14,59 @@ import (
 )
 
 const (
-	// searchesPerSecond keeps a flood of refusals from being slowed by the search for their programs.
-	searchesPerSecond = 40
-	maxProgramName    = 64
+	// A search is charged searchCost, or searchShare times what it took if that is more, against a second of credit that
+	// time refills. So a flood of refusals is little slowed, even where the kernel walks a crowded host's sockets for each.
+	searchCost     = time.Second / 40
+	searchShare    = 4
+	maxProgramName = 64
 )
 
+// searches rations the searches for programs.
 type searches struct {
-	mu    sync.Mutex
-	since time.Time
-	count int
+	mu sync.Mutex
+	// paid is when all the credit will be back.
+	paid time.Time
 }
 
 func (s *searches) take() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.since) > time.Second {
-		s.since, s.count = time.Now(), 0
+	owed := max(0, time.Until(s.paid))
+	if owed+searchCost > time.Second {
+		return false
 	}
-	s.count++
-	return s.count <= searchesPerSecond
+	s.paid = time.Now().Add(owed + searchCost)
+	return true
+}
+
+// within does not wait for a search past its deadline, since a read of the kernel's table cannot be stopped.
+func (s *searches) within(patience time.Duration, search func(deadline time.Time) string) string {
+	if !s.take() {
+		return ""
+	}
+	began, found := time.Now(), make(chan string, 1)
+	go func() {
+		found <- search(began.Add(patience))
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.paid = s.paid.Add(max(0, searchShare*time.Since(began)-searchCost))
+	}()
+	select {
+	case name := <-found:
+		return name
+	case <-time.After(patience):
+		return ""
+	}
 }
 
 // Program names the process that has a port of the sandbox, by what it calls itself. protocol
 // is "tcp" or "udp". It is empty if that is not found within patience, as when the socket is closed already.
 func (s *Sandbox) Program(protocol string, port uint16, patience time.Duration) string {
-	if !s.searches.take() {
-		return ""
-	}
-	proc, deadline := s.Root()+"/proc/", time.Now().Add(patience)
+	proc := s.Root() + "/proc/"
+	return s.searches.within(patience, func(deadline time.Time) string { return programAt(proc, protocol, port, deadline) })
+}
+
+func programAt(proc, protocol string, port uint16, deadline time.Time) string {
 	socket := socketAt(proc+"1/net/"+protocol, port)
 	if socket == "" && time.Now().Before(deadline) {
 		socket = socketAt(proc+"1/net/"+protocol+"6", port)
