@@ -126,7 +126,8 @@ func (st *stream) serve(first []byte) {
 		switch {
 		case err != nil:
 			st.abort()
-			st.finish()
+			st.awaitReplies()
+			st.close()
 			return
 		case st.plan.Carry == judge.Inspect:
 			st.inspect(rest)
@@ -138,7 +139,8 @@ func (st *stream) serve(first []byte) {
 	err := st.send(first)
 	st.proxy.workers.Go(st.guarded(func() {
 		st.sendRequests(err)
-		st.finish()
+		st.awaitReplies()
+		st.spawn(st.close)
 	}))
 }
 
@@ -182,7 +184,7 @@ func (st *stream) admit(kind opening.Kind, serverName string) (err error) {
 	return err
 }
 
-func (st *stream) finish() {
+func (st *stream) awaitReplies() {
 	st.flow.SetBusy(false)
 	for waiting := st.replies != nil; waiting; {
 		select {
@@ -194,7 +196,6 @@ func (st *stream) finish() {
 			}
 		}
 	}
-	st.spawn(st.close)
 }
 
 func (st *stream) send(data []byte) error {

@@ -31,9 +31,12 @@ type gate struct {
 }
 
 // openGate also waits until the sandbox is whole. It returns a gate that must be closed, even with an error.
-func openGate(s *session.Session, box *sandbox.Sandbox, links []firewall.Gate) (g *gate, err error) {
-	defer func() { err = cmp.Or(box.Ready(), err) }()
-	namespace := box.Gate
+func openGate(s *session.Session, box *sandbox.Sandbox, links []firewall.Gate) (*gate, error) {
+	g, err := serveIn(box.Gate, s, links)
+	return g, cmp.Or(box.Ready(), err)
+}
+
+func serveIn(namespace socket.Namespace, s *session.Session, links []firewall.Gate) (g *gate, err error) {
 	sessions := func(client netip.Addr) *session.Session {
 		if slices.ContainsFunc(links, func(link firewall.Gate) bool { return link.Client == client }) {
 			return s
