@@ -70,6 +70,7 @@ func (st *stream) close() {
 		st.out.flow.Close()
 	}
 	st.flow.Close()
+	st.proxy.workers.active.CompareAndSwap(st, nil) // or it would keep its policy alive
 	if st.key.protocol == packet.TCP && st.client != nil {
 		st.proxy.recent.add(st.key, true)
 	}
