@@ -234,6 +234,20 @@ func TestConnectionKeepsAnAddressButNoVerdict(t *testing.T) {
 	f.arrived(slices.Repeat([]string{"GET /ok/a"}, requests+1)...)
 }
 
+func TestRefusedRequestIsJudgedAtTheAddressThatItsConnectionKeeps(t *testing.T) {
+	const connections = 20
+	f := newFixture(t, wayIn{explicit: true}, someRequests, "")
+	for range connections {
+		c := f.newClient()
+		c.expect("", http.MethodGet, "/ok/a", "")
+		c.expect("request_not_allowed", http.MethodGet, "/admin", "")
+	}
+	if lookups := f.lookups.Load(); lookups < connections || lookups >= 2*connections {
+		t.Errorf("%d lookups on %d connections", lookups, connections)
+	}
+	f.arrived(slices.Repeat([]string{"GET /ok/a"}, connections)...)
+}
+
 func isTimeout(err error) bool {
 	var timeout interface{ Timeout() bool }
 	return socket.IsTimeout(err) || errors.As(err, &timeout) && timeout.Timeout()

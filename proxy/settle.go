@@ -52,7 +52,8 @@ func (c *webConn) judgeProxied(host, port string, asked *judge.Request) (session
 		return s.Judge(q)
 	}
 	if last.policy == policy && last.host == host && last.port == port && time.Since(last.at) < time.Second {
-		if e := judgeAt(last.question); e.Verdict == rules.Allow {
+		// Only a refusal of the address itself calls for a new lookup.
+		if e := judgeAt(last.question); e.Verdict == rules.Allow || s.Judge(last.question).Verdict == rules.Allow {
 			return e, nil
 		}
 	}
