@@ -59,8 +59,8 @@ func (g *Guard) handle(s *session.Session, from netip.AddrPort, wire []byte, str
 	case !g.queries.take(s):
 		e, rcode = e.Refused(reason.Limit), dns.RcodeServerFailure
 	default:
-		if packed := g.resolve(s, e, question.Qtype, pending, reply); packed != nil && e.Reason != reason.Approved {
-			return &repeat{s, policy, s.Priced(e), query, packed}
+		if packed := g.resolve(s, &e, question.Qtype, pending, reply); packed != nil && e.Reason != reason.Approved {
+			return &repeat{s, policy, e, query, packed}
 		}
 		return nil
 	}
@@ -69,18 +69,19 @@ func (g *Guard) handle(s *session.Session, from netip.AddrPort, wire []byte, str
 }
 
 // resolve replies to an allowed query, at once if no upstream is needed, and then gives back its quota.
-// It returns the reply if that is sent and repeatable.
-func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer) []byte) []byte {
+// It returns the reply if that is sent and repeatable, and leaves e priced for the repeats.
+func (g *Guard) resolve(s *session.Session, e *session.Event, qtype uint16, pending *sync.WaitGroup, reply func(answer) []byte) []byte {
 	waits := false
 	defer func() {
 		if !waits {
 			g.queries.give(s)
 		}
 	}()
-	d := s.Record(e)
+	*e = s.Priced(*e)
+	d := s.Record(*e)
 	a, known := answer{rcode: dns.RcodeNameError, refusal: d}, true
 	if d.Verdict == rules.Allow {
-		a, known = g.recall(s, e, qtype)
+		a, known = g.recall(s, *e, qtype)
 	}
 	if d.Verdict != rules.Allow || known && a.refusal.Reason == "" {
 		if packed := reply(a); d.Verdict == rules.Allow && a.repeatable() {
@@ -89,7 +90,7 @@ func (g *Guard) resolve(s *session.Session, e session.Event, qtype uint16, pendi
 		return nil
 	}
 	waits = true
-	allowed, recalled, wasKnown := e, a, known // copies, so that only this path allocates
+	allowed, recalled, wasKnown := *e, a, known // copies, so that only this path puts them on the heap
 	pending.Go(func() {
 		defer g.queries.give(s)
 		defer s.Recover(&allowed.Flow, func() { reply(answer{rcode: dns.RcodeServerFailure}) })
