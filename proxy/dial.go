@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -117,7 +116,7 @@ func connectOutside(ctx context.Context, policy *rules.Policy, p judge.Plan) (ne
 		}
 		var dialer net.Dialer
 		if p.Question.Opening != judge.Unread {
-			dialer.Control = ackWithData
+			dialer.Control = socket.AckWithData
 		}
 		// DialTCP would bind first, and so use up a port for all destinations at once.
 		return dialer.DialContext(ctx, "tcp", to.String())
@@ -126,11 +125,6 @@ func connectOutside(ctx context.Context, policy *rules.Policy, p judge.Plan) (ne
 	default:
 		return dialEcho(ctx, to)
 	}
-}
-
-// ackWithData has the handshake's last packet carry the client's first bytes, which are at hand.
-func ackWithData(_, _ string, raw syscall.RawConn) error {
-	return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_TCP, unix.TCP_DEFER_ACCEPT, 1) }) // without it, there is one more packet
 }
 
 // dial is the one way out. It asks the judge itself, whatever its caller has

@@ -77,6 +77,11 @@ func (n Namespace) Dial(ctx context.Context, kind, protocol int, a netip.AddrPor
 	return net.FileConn(file)
 }
 
+// AckWithData is the Control of a dialer whose first bytes are at hand. It has the handshake's last packet carry them.
+func AckWithData(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_TCP, unix.TCP_DEFER_ACCEPT, 1) }) // without it, there is one more packet
+}
+
 // CanPing reports whether this process may send ICMP echo requests.
 func CanPing() bool {
 	for _, kind := range []int{unix.SOCK_DGRAM, unix.SOCK_RAW} {

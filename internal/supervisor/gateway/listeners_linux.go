@@ -87,7 +87,7 @@ func (s *server) openListeners() error {
 	if !s.resolverAt.IsValid() {
 		return nil
 	}
-	listener, err := net.ListenTCP(network("tcp", s.resolverAt), net.TCPAddrFromAddrPort(s.resolverAt))
+	listener, err := socket.ListenTCP(network("tcp", s.resolverAt), s.resolverAt)
 	if err != nil {
 		return fmt.Errorf("--listen-dns: %w", err)
 	}

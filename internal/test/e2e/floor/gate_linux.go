@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
-	"syscall"
 
 	"github.com/miekg/dns"
 
@@ -76,15 +75,11 @@ func askHost(client dns.ResponseWriter, query *dns.Msg) {
 	}
 }
 
-func ackWithData(_, _ string, raw syscall.RawConn) error {
-	return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_TCP, syscall.TCP_DEFER_ACCEPT, 1) })
-}
-
 func relayFlow(client net.Conn, log *os.File) {
 	defer client.Close()
 	_, _ = log.Write(record)
 	runtime.Gosched()
-	server, err := (&net.Dialer{Control: ackWithData}).Dial("tcp4", client.LocalAddr().String())
+	server, err := (&net.Dialer{Control: socket.AckWithData}).Dial("tcp4", client.LocalAddr().String())
 	if err != nil {
 		return
 	}
