@@ -112,6 +112,7 @@ func (t *Table) reconcile(entries []conntrack.Flow, began time.Time, complete bo
 			f.count(entry)
 		}
 		switch tcp := entry.ProtoInfo.TCP; {
+		case f != nil && f.revoked && f.plain(): // since this sweep looked
 		case f == nil || f.Context().Err() != nil:
 			revoked = append(revoked, entry)
 		case tcp == nil || tcp.State < tcpTimeWait && (tcp.State != tcpSynSent || began.Sub(f.opened) < unanswered) || tcp.State > tcpClose:

@@ -35,8 +35,8 @@ type flow struct {
 	counted map[uint32][2]int64
 	// past holds the totals of the entries that have gone.
 	past [2]int64
-	// over says that the latest sweep found it cut.
-	over bool
+	// over says that the latest sweep found it cut, and revoked that its entry was revoked at the cut.
+	over, revoked bool
 	// found says that the kernel knows the flow by its key. manifold says that it has had
 	// several verdicts, or came from outside, where two destinations may be translated to one.
 	found, manifold atomic.Bool
@@ -211,7 +211,8 @@ func (t *Table) cut(k key, f *flow) {
 	}
 	if entry, err := f.find(t.express, k); err == nil && carried(entry) {
 		f.count(entry)
-		if t.revoke(t.express, entry) != nil {
+		f.revoked = t.revoke(t.express, entry) == nil
+		if !f.revoked {
 			t.doubt()
 		}
 	}

@@ -35,8 +35,8 @@ type kernel struct {
 	mu      sync.Mutex
 	entries map[conntrack.Tuple]conntrack.Flow
 	// unlisted, if set, is the error of a dump.
-	unlisted error
-	walks    int
+	unlisted       error
+	walks, updates int
 }
 
 func (k *kernel) DumpFilter(conntrack.Filter, *conntrack.DumpOptions) ([]conntrack.Flow, error) {
@@ -67,7 +67,7 @@ func (k *kernel) Get(which conntrack.Flow) (found conntrack.Flow, err error) {
 }
 
 func (k *kernel) Update(to conntrack.Flow) error {
-	return k.change(to, func(e *conntrack.Flow) { e.Mark, e.Labels = to.Mark, to.Labels })
+	return k.change(to, func(e *conntrack.Flow) { e.Mark, e.Labels, k.updates = to.Mark, to.Labels, k.updates+1 })
 }
 
 func (k *kernel) Delete(which conntrack.Flow) error {
@@ -252,6 +252,40 @@ func TestKernelsTableIsWalkedOnlyInDoubt(t *testing.T) {
 			f.sweepAfter(sweepInterval)
 			f.expect(p, packet.Drop, false)
 			f.expect(control, packet.Forward, true)
+		})
+	}
+}
+
+// overtaken is a kernel in which something happens between a dump and its return.
+type overtaken struct {
+	*kernel
+	meanwhile func()
+}
+
+func (o overtaken) DumpFilter(filter conntrack.Filter, options *conntrack.DumpOptions) ([]conntrack.Flow, error) {
+	defer o.meanwhile()
+	return o.kernel.DumpFilter(filter, options)
+}
+
+// Each revocation sends both ends a packet.
+func TestFlowThatIsCutDuringASweepIsRevokedOnce(t *testing.T) {
+	p := opening(packet.TCP, 7000)
+	for name, c := range map[string]struct {
+		verdicts, updates int
+	}{"with one verdict": {1, 1}, "unless a second verdict may have undone that": {2, 2}} {
+		withTable(t, name, allowServer, func(f *fixture) {
+			for range c.verdicts {
+				f.open(p)
+			}
+			f.Table.kernel = overtaken{f.kernel, func() {
+				f.client.Flows()[0].Cut()
+				synctest.Wait()
+			}}
+			f.sweepAfter(0)
+			f.expect(p, packet.Closed, false)
+			if f.kernel.updates != c.updates {
+				f.Errorf("%d revocations, want %d", f.kernel.updates, c.updates)
+			}
 		})
 	}
 }
