@@ -14,28 +14,31 @@ import (
 )
 
 const (
-	// A search is charged searchCost, or searchShare times what it took if that is more, against a second of credit that
-	// time refills. So a flood of refusals is little slowed, even where the kernel walks a crowded host's sockets for each.
-	searchCost     = time.Second / 40
+	// Searches may come searchInterval apart, and take one part in searchShare of the time. So a flood of refusals is
+	// little slowed, even where the kernel walks a crowded host's sockets for each.
+	searchInterval = time.Second / 40
 	searchShare    = 4
+	// burst is how far searches may run ahead of either ration, so that one stall of a busy host costs no later name.
+	burst          = time.Second
 	maxProgramName = 64
 )
 
 // searches rations the searches for programs.
 type searches struct {
 	mu sync.Mutex
-	// paid is when all the credit will be back.
-	paid time.Time
+	// These are when the searches so far will be paid for, by their number and by their length.
+	byNumber, byLength time.Time
 }
+
+func owed(paid time.Time) time.Duration { return max(0, time.Until(paid)) }
 
 func (s *searches) take() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	owed := max(0, time.Until(s.paid))
-	if owed+searchCost > time.Second {
+	if owed(s.byNumber)+searchInterval > burst || owed(s.byLength) > searchShare*burst {
 		return false
 	}
-	s.paid = time.Now().Add(owed + searchCost)
+	s.byNumber = time.Now().Add(owed(s.byNumber) + searchInterval)
 	return true
 }
 
@@ -46,10 +49,11 @@ func (s *searches) within(patience time.Duration, search func(deadline time.Time
 	}
 	began, found := time.Now(), make(chan string, 1)
 	go func() {
-		found <- search(began.Add(patience))
+		name := search(began.Add(patience))
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.paid = s.paid.Add(max(0, searchShare*time.Since(began)-searchCost))
+		s.byLength = time.Now().Add(owed(s.byLength) + searchShare*time.Since(began))
+		found <- name
 	}()
 	select {
 	case name := <-found:

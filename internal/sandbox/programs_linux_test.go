@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// refuse has a search of the given length made for each of 1,000 refusals, a millisecond apart.
-func refuse(patience, length time.Duration) (named int, longest, waited time.Duration) {
+// refuse has a search of the given length made for each of so many refusals, a millisecond apart.
+func refuse(times int, patience, length time.Duration) (named int, longest, waited time.Duration) {
 	var s searches
-	for range 1000 {
+	for range times {
 		began := time.Now()
 		if s.within(patience, func(time.Time) string {
 			time.Sleep(length)
@@ -26,19 +26,29 @@ func refuse(patience, length time.Duration) (named int, longest, waited time.Dur
 
 func TestQuickSearchesNameABurstAndThenFortyASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		if named, _, _ := refuse(50*time.Millisecond, 0); named != 79 {
+		if named, _, _ := refuse(1000, time.Second, 0); named != 79 {
+			t.Errorf("%d were named", named)
+		}
+	})
+}
+
+func TestAFewStalledSearchesCostNoName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if named, _, _ := refuse(5, time.Second, 300*time.Millisecond); named != 5 {
 			t.Errorf("%d were named", named)
 		}
 	})
 }
 
 func TestSlowSearchesHoldUpNeitherAScanNorAKill(t *testing.T) {
+	const refusals = 30_000
 	for _, c := range []struct{ patience, length time.Duration }{
-		{50 * time.Millisecond, 30 * time.Millisecond}, {50 * time.Millisecond, 70 * time.Millisecond}, {2 * time.Millisecond, 70 * time.Millisecond},
+		{time.Second, 20 * time.Millisecond}, {time.Second, 70 * time.Millisecond}, {time.Second, 2 * time.Second}, {2 * time.Millisecond, 70 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			named, longest, waited := refuse(c.patience, c.length)
-			if longest != min(c.patience, c.length) || waited > time.Second || named > 0 != (c.length < c.patience) {
+			began := time.Now()
+			named, longest, waited := refuse(refusals, c.patience, c.length)
+			if longest != min(c.patience, c.length) || waited > time.Since(began)/4+time.Second+c.length || named > 0 != (c.length < c.patience) {
 				t.Errorf("%+v: %d were named, in %s, and the longest wait was %s", c, named, waited, longest)
 			}
 		})

@@ -226,7 +226,7 @@ func (s *Session) program(e Event) string {
 	case e.Verdict == rules.Kill && !e.DryRun:
 		return s.config.Program(e.Question.From, 2*time.Millisecond)
 	}
-	return s.config.Program(e.Question.From, 50*time.Millisecond)
+	return s.config.Program(e.Question.From, time.Second)
 }
 
 func (s *Session) awaitDeath() {

@@ -210,3 +210,21 @@ func TestKilledClientsGoodbyeIsNotPassedOn(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAKillGoesWithoutANameOnABusyHost(t *testing.T) {
+	const stall = 300 * time.Millisecond
+	s, _ := start(t, "")
+	s.config.Program = func(_ judge.Socket, patience time.Duration) string {
+		if patience < stall {
+			return ""
+		}
+		return "curl"
+	}
+	for verdict, want := range map[rules.Verdict]string{rules.Ask: "curl", rules.Deny: "curl", rules.Kill: ""} {
+		e := Decided(audit.Flow, rules.Decision{Verdict: verdict})
+		e.Question.From = judge.Socket{Protocol: rules.TCP, Port: 40000}
+		if got := s.program(e); got != want {
+			t.Errorf("%s: named %q, want %q", verdict, got, want)
+		}
+	}
+}
