@@ -7,14 +7,20 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// freezePatience is how long the sandbox's threads may take to come to rest.
-const freezePatience = 2 * time.Second
+const (
+	// freezePatience is how long the sandbox's threads may take to come to rest.
+	freezePatience = 2 * time.Second
+	// A program has redrawDelay to see that its terminal has changed, and up to redrawPatience more while the sandbox is busy.
+	redrawDelay, redrawPatience = 200 * time.Millisecond, time.Second
+)
 
 // ErrNoTerminal says that nobody can be asked where the command runs.
 var ErrNoTerminal = errors.New("there is no terminal in the foreground")
@@ -39,7 +45,7 @@ func (s *Sandbox) Borrow(ctx context.Context, use func(context.Context, *os.File
 		redraw, err = s.lend(ctx, use)
 	}
 	if _, ended := s.tell(ctx, thaw); redraw && ended == nil {
-		t.jiggle()
+		s.jiggle()
 	}
 	return err
 }
@@ -82,19 +88,38 @@ func (s *Sandbox) lend(ctx context.Context, use func(context.Context, *os.File) 
 	return redraw, unix.IoctlSetTermios(t.fd, unix.TCSETS, modes)
 }
 
-// jiggle has a full-screen program draw anew. Many ignore SIGWINCH unless the size has really changed.
-func (t terminal) jiggle() {
-	size, err := unix.IoctlGetWinsize(t.fd, unix.TIOCGWINSZ)
-	if err != nil || size.Col < 2 {
+// jiggle has a full-screen program draw anew. Many ignore SIGWINCH unless the size has really changed, so that
+// lasts until they have had time to look. It changes twice: just after a thaw, any thread may take the signal.
+func (s *Sandbox) jiggle() {
+	fd := s.terminal.fd
+	size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
+	if err != nil || size.Col < 3 {
 		return
 	}
 	narrower := *size
-	narrower.Col--
-	_ = unix.IoctlSetWinsize(t.fd, unix.TIOCSWINSZ, &narrower)
-	time.Sleep(200 * time.Millisecond)
-	if now, err := unix.IoctlGetWinsize(t.fd, unix.TIOCGWINSZ); err == nil && *now == narrower {
-		_ = unix.IoctlSetWinsize(t.fd, unix.TIOCSWINSZ, size)
+	for range 2 {
+		narrower.Col--
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &narrower)
+		time.Sleep(redrawDelay)
+		for deadline := time.Now().Add(redrawPatience); s.busy() && time.Now().Before(deadline); {
+			time.Sleep(redrawDelay / 10)
+		}
+		if now, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ); err != nil || *now != narrower { // the person has changed it
+			return
+		}
 	}
+	_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size)
+}
+
+// busy reports whether a thread of the command is running, or waits for a processor.
+func (s *Sandbox) busy() bool {
+	return slices.ContainsFunc(commandThreads(s.Root()), func(thread string) bool { return threadState(thread) == "R" })
+}
+
+// commandThreads lists the folders of all threads but init's, in the sandbox with that root.
+func commandThreads(root string) []string {
+	threads, _ := filepath.Glob(root + "/proc/[0-9]*/task/*")
+	return slices.DeleteFunc(threads, func(thread string) bool { return strings.HasPrefix(thread, root+"/proc/1/") })
 }
 
 // holdStill freezes the sandbox until the supervisor says otherwise, and returns the messages that came meanwhile.
@@ -130,12 +155,8 @@ func (j *jobControl) holdStill(messages <-chan message) (missed []message) {
 func seizeAll() error {
 	seized := map[string]bool{}
 	for deadline := time.Now().Add(freezePatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		threads, _ := filepath.Glob("/proc/[0-9]*/task/*")
 		settled := true
-		for _, thread := range threads {
-			if filepath.Dir(thread) == "/proc/1/task" {
-				continue
-			}
+		for _, thread := range commandThreads("") {
 			state := threadState(thread)
 			if !seized[thread] {
 				seized[thread], settled = true, false

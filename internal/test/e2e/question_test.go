@@ -92,6 +92,42 @@ func TestQuestionOverAFullScreenProgram(t *testing.T) {
 	l.run("curl -s c.test; curl -s a.test", "--policy=always.hcl").exits(6, "hello c.test")
 }
 
+// slowPainter draws only for a size that is new to it. It misses the first change, as when the signal goes
+// to a thread that does not draw, and is busy for so many seconds before it looks at the next.
+const slowPainter = `#!/usr/bin/python3
+import os, signal, subprocess, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+def draw():
+    os.write(1, b"\x1b[H\x1b[2Jthe painting")
+    return os.get_terminal_size()
+os.write(1, b"\x1b[?1049h")
+drawn = draw()
+subprocess.Popen(["curl", "-so", "/dev/null", "a.test"])
+signal.sigwait([signal.SIGWINCH])
+while signal.sigwait([signal.SIGWINCH]):
+    end = time.monotonic() + float(sys.argv[1])
+    while time.monotonic() < end: pass
+    if os.get_terminal_size() != drawn: drawn = draw()
+    open("columns", "w").write(str(drawn.columns))
+`
+
+func TestSlowProgramDrawsAgainAfterAQuestion(t *testing.T) {
+	for _, busy := range []string{"0", "0.5"} {
+		t.Run(busy, func(t *testing.T) {
+			l := newLab(t)
+			l.Resolver.Set("a.test. A 203.0.113.1")
+			l.web("203.0.113.1:80")
+			l.write("painter", slowPainter)
+			term := l.tmux()
+			term.keys(`'postern run --ask -- ./painter ` + busy + `' Enter`)
+			term.shows("Type a letter")
+			term.keys("o Enter")
+			term.shows("the painting")
+			eventually(t, func() bool { return l.read("columns") == "100" }, term.screen)
+		})
+	}
+}
+
 // impostor tries to answer for the person: by its output, by replies to its queries, and by waking itself to go on with both.
 const impostor = `#!/usr/bin/python3
 import ctypes, os, subprocess, time, tty
