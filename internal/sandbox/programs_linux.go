@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"postern/internal/plain"
@@ -25,40 +24,39 @@ const (
 
 // searches rations the searches for programs.
 type searches struct {
-	mu sync.Mutex
+	// turn is held during a search. Many at once would all be late.
+	turn chan struct{}
 	// These are when the searches so far will be paid for, by their number and by their length.
 	byNumber, byLength time.Time
 }
 
-func owed(paid time.Time) time.Duration { return max(0, time.Until(paid)) }
+func newSearches() *searches { return &searches{turn: make(chan struct{}, 1)} }
 
-func (s *searches) take() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if owed(s.byNumber)+searchInterval > burst || owed(s.byLength) > searchShare*burst {
-		return false
-	}
-	s.byNumber = time.Now().Add(owed(s.byNumber) + searchInterval)
-	return true
-}
+func owed(paid time.Time) time.Duration { return max(0, time.Until(paid)) }
 
 // within does not wait for a search past its deadline, since a read of the kernel's table cannot be stopped.
 func (s *searches) within(patience time.Duration, search func(deadline time.Time) string) string {
-	if !s.take() {
+	deadline, late := time.Now().Add(patience), time.After(patience)
+	select {
+	case s.turn <- struct{}{}:
+	case <-late:
+		return ""
+	}
+	if owed(s.byNumber)+searchInterval > burst || owed(s.byLength) > searchShare*burst {
+		<-s.turn
 		return ""
 	}
 	began, found := time.Now(), make(chan string, 1)
+	s.byNumber = began.Add(owed(s.byNumber) + searchInterval)
 	go func() {
-		name := search(began.Add(patience))
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		found <- search(deadline)
 		s.byLength = time.Now().Add(owed(s.byLength) + searchShare*time.Since(began))
-		found <- name
+		<-s.turn
 	}()
 	select {
 	case name := <-found:
 		return name
-	case <-time.After(patience):
+	case <-late:
 		return ""
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 // refuse has a search of the given length made for each of so many refusals, a millisecond apart.
 func refuse(times int, patience, length time.Duration) (named int, longest, waited time.Duration) {
-	var s searches
+	s := newSearches()
 	for range times {
 		began := time.Now()
 		if s.within(patience, func(time.Time) string {
@@ -36,6 +36,27 @@ func TestAFewStalledSearchesCostNoName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		if named, _, _ := refuse(5, time.Second, 300*time.Millisecond); named != 5 {
 			t.Errorf("%d were named", named)
+		}
+	})
+}
+
+func TestSearchesThatComeTogetherTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const patience = 500 * time.Millisecond
+		s, names, began := newSearches(), make(chan string), time.Now()
+		search := func(time.Time) string {
+			time.Sleep(30 * time.Millisecond)
+			return "x"
+		}
+		for range 40 {
+			go func() { names <- s.within(patience, search) }()
+		}
+		named := 0
+		for range 40 {
+			named += len(<-names)
+		}
+		if took := time.Since(began); named != 16 || took != patience || s.within(patience, search) == "" {
+			t.Errorf("%d were named, in %s, or the next one was not", named, took)
 		}
 	})
 }

@@ -53,7 +53,7 @@ type Sandbox struct {
 	terminal terminal
 	signals  chan os.Signal
 	killed   atomic.Bool
-	searches searches
+	searches *searches
 	// frozen gets init's answer to a freeze, and interrupt ends what Borrow is doing.
 	frozen    chan message
 	interrupt atomic.Pointer[context.CancelFunc]
@@ -72,7 +72,7 @@ func Launch(args []string, rulesets []firewall.Ruleset, verify bool) (*Sandbox, 
 }
 
 func newSandbox(args []string) *Sandbox {
-	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), frozen: make(chan message, 1), terminal: terminal{fd: -1}}
+	s := &Sandbox{args: args, messages: make(chan message, signalBacklog), frozen: make(chan message, 1), terminal: terminal{fd: -1}, searches: newSearches()}
 	s.process = &exec.Cmd{Path: "/proc/self/exe", Args: []string{initName}, SysProcAttr: SameUser(), Env: []string{
 		"PATH=/usr/local/bin:/usr/bin:/bin",
 		"XTABLES_LOCKFILE=/proc/self/comm", // the lock file of iptables' legacy back end is root's, and nobody shares the gate

@@ -63,6 +63,7 @@ func (a *approvals) Approved(asked judge.Approval) bool {
 // returns the decision then. That is never Ask, and is yet to be recorded.
 func (s *Session) Settle(ctx context.Context, e Event) Event {
 	for e.Carry == judge.Hold {
+		e.Program = s.program(e)
 		outcome := s.hold(ctx, e)
 		if outcome != "" {
 			e.Decision, e.Carry = rules.Decision{Rule: e.Rule, Reason: outcome}, judge.Refuse
@@ -75,7 +76,6 @@ func (s *Session) Settle(ctx context.Context, e Event) Event {
 
 func (s *Session) hold(ctx context.Context, e Event) rules.Reason {
 	a, q := s.approvals, judge.Judge{Policy: e.policy}.Awaited(e.Flow)
-	e.Program = s.program(e)
 	a.mu.Lock()
 	p := a.pending[q]
 	isNew := p == nil

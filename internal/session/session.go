@@ -218,7 +218,8 @@ func (s *Session) record(e Event, opened *Flow) rules.Decision {
 	return e.Decision
 }
 
-// program finds out what is behind a refusal or a question. A kill cannot wait long for that.
+// program finds out what is behind a refusal or a question. A kill cannot wait long for that,
+// and a refusal must come before the client repeats its SYN.
 func (s *Session) program(e Event) string {
 	switch {
 	case e.Program != "" || s.config.Program == nil || e.Question.From.Port == 0 || s.Killed() != nil:
@@ -226,7 +227,7 @@ func (s *Session) program(e Event) string {
 	case e.Verdict == rules.Kill && !e.DryRun:
 		return s.config.Program(e.Question.From, 2*time.Millisecond)
 	}
-	return s.config.Program(e.Question.From, time.Second)
+	return s.config.Program(e.Question.From, 500*time.Millisecond)
 }
 
 func (s *Session) awaitDeath() {

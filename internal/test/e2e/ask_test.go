@@ -97,7 +97,16 @@ func TestHeldFlowIsRefusedOtherwise(t *testing.T) {
 	}`)).exits(7, "will wait for postern ctl approve", "ask_timeout")
 	p = l.startAsking(asking, "for i in $(seq 40); do curl -s n$i.test & done; wait")
 	l.awaitRecord("reason=limit")
-	eventually(t, func() bool { return l.count("reason=limit") == 8 }, p.stderr.String)
+	refused := map[string]bool{} // a SYN that is repeated has a second record
+	eventually(t, func() bool {
+		for _, record := range l.records() {
+			if record.Reason == "limit" {
+				refused[record.Name] = true
+			}
+		}
+		return len(refused)+l.count("kind=flow verdict=ask") >= 40
+	}, func() string { return l.read(l.base + "/audit.jsonl") })
+	equal(t, "refused names", len(refused), 8)
 	equal(t, "questions", l.count("kind=flow verdict=ask"), 32)
 	l.ctl("kill " + l.records()[0].Session)
 	p.wait().exits(122)
