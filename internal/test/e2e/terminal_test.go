@@ -155,10 +155,11 @@ func TestFullScreenProgram(t *testing.T) {
 	l.write("editor", `#!/usr/bin/env python3
 import curses, os, signal, socket
 def main(screen):
+    screen.timeout(50)  # a read that blocks would miss a SIGWINCH that came just before it
     while True:
         screen.refresh()
         os.write(1, b"<%dx%d>" % screen.getmaxyx())
-        key = screen.getch()
+        while (key := screen.getch()) == -1: pass
         if key == ord("z"): os.kill(0, signal.SIGTSTP)
         if key == ord("k"): socket.gethostbyname("evil.test")
 curses.wrapper(main)
